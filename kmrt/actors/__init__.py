@@ -1,0 +1,1 @@
+"""A small actor runtime on asyncio, in memory and over ZeroMQ."""

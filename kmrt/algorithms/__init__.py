@@ -1,0 +1,1 @@
+"""Pure programs: each is a chain of passes over the rows."""

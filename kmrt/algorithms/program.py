@@ -1,0 +1,192 @@
+"""What a program is, and what the engine promises it.
+
+A program is a generator. It yields a pass, is sent that pass's total, and at last returns its result. All that it
+needs in order to go on lives in its `state`, which the engine may snapshot at any yield. Run afresh on such a
+snapshot, the program goes through the same later states to the same result, though it may ask for the first total in
+another form. Arrays in a state, a pass or a result are replaced, never changed in place.
+"""
+
+import threading
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+import msgspec
+
+from kmrt.events import Event
+from kmrt.rows import Array, Rows
+
+Answer = TypeVar("Answer")
+Result = TypeVar("Result")
+
+
+class Record(msgspec.Struct, frozen=True):
+    """A value that may cross the wire: plain fields, arrays and other records."""
+
+
+class Shape(Record, frozen=True):
+    n_rows: int
+    n_columns: int
+    dtype: str  # one of ROW_TYPES
+    weighted: bool = False
+
+
+class Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+class Block(Protocol):
+    """Rows `start` to `stop` of the input, on a worker. One thread at a time has it."""
+
+    start: int
+    stop: int
+    cache: dict[str, Sized]  # may be emptied whenever no thread has the block: that costs time only
+
+    def load(self) -> Rows:
+        """The rows, from memory or from disk."""
+
+    def emit(self, **columns: Array) -> None:
+        """Send one value per row and column to the client. For passes that declare `emits`."""
+
+
+@dataclass
+class Workspace:
+    """One job's standing on one worker. The worker runs one task of the job at a time."""
+
+    shape: Shape
+    device: str = "cpu"
+    cache_bytes_per_row: float = float("inf")  # what the blocks' caches may take and still be kept
+    cache: dict[str, Any] = field(default_factory=dict)
+
+
+class Mapper(Protocol[Answer]):  # type: ignore[misc]
+    """One task under way. Threads call `add` at once, on different blocks; `answer` is called once, after them."""
+
+    def add(self, block: Block) -> None: ...
+
+    def answer(self) -> Answer: ...
+
+
+PASSES: dict[str, type["Pass[Any]"]] = {}
+
+
+class Pass(Record, Generic[Answer], frozen=True):
+    """A map over blocks with an associative, commutative combine. Its fields are what is broadcast.
+
+    An answer depends on the pass and the rows alone, never on a cache or on how blocks were grouped into tasks.
+    """
+
+    answer_type: ClassVar[type]
+    emits: ClassVar[bool] = False  # only a program's last pass may emit
+    one_block_a_task: ClassVar[bool] = False  # for answers that grow with the rows
+
+    def __init_subclass__(cls) -> None:
+        PASSES[cls.__name__] = cls
+
+    def map(self, block: Block, workspace: Workspace) -> Answer:
+        raise NotImplementedError
+
+    def combine(self, total: Answer, part: Answer) -> Answer:
+        """Both arguments are given up to the call, which may reuse their arrays if they are writable."""
+        raise NotImplementedError
+
+    def mapper(self, workspace: Workspace) -> Mapper[Answer]:
+        """Override this instead of `map` to share work between the blocks of a task."""
+        return _MapAndCombine(self, workspace)
+
+
+class _MapAndCombine(Generic[Answer]):
+    def __init__(self, work: Pass[Answer], workspace: Workspace) -> None:
+        self._work, self._workspace = work, workspace
+        self._lock = threading.Lock()
+        self._total: Answer | None = None
+
+    def add(self, block: Block) -> None:
+        part = self._work.map(block, self._workspace)
+        with self._lock:
+            self._total = part if self._total is None else self._work.combine(self._total, part)
+
+    def answer(self) -> Answer:
+        assert self._total is not None, "a task has at least one block"
+        return self._total
+
+
+Steps = Generator[Pass[Any], Any, Result]
+Report = Callable[[Event], None]
+
+
+class State(msgspec.Struct):
+    """A program's progress. Every field has a default, and the defaults are the start."""
+
+    iteration: int = 0  # as `snapshot` and `resumed` events tell it
+
+
+PROGRAMS: dict[str, type["Program[Any]"]] = {}
+
+BLOCK_BYTES = 8 << 20
+BLOCKS_WANTED = 64
+BLOCK_OPERATIONS = 30_000_000
+
+
+class Program(Record, Generic[Result], frozen=True):
+    """An algorithm. Its fields are the options that affect the result."""
+
+    state_type: ClassVar[type[State]]
+    result_type: ClassVar[type]
+    version: ClassVar[int] = 1  # raise it when the same options and rows would give other states
+
+    def __init_subclass__(cls) -> None:
+        PROGRAMS[cls.__name__] = cls
+
+    def check(self, shape: Shape) -> None:
+        """Raise InputError if the options cannot suit such an input. Quick, and called before the job is sent."""
+
+    def operations_per_row(self, shape: Shape) -> int:
+        """Roughly, in one pass."""
+        return shape.n_columns
+
+    def block_rows(self, shape: Shape) -> int:
+        """Enough blocks to share out, each worth the cost of a call and small enough to hold."""
+        worth_a_call = BLOCK_OPERATIONS // self.operations_per_row(shape)
+        fits = BLOCK_BYTES // (4 * shape.n_columns + 8)
+        rows = min(max(-(-shape.n_rows // BLOCKS_WANTED), worth_a_call), fits)
+        return max(64, -(-rows // 64) * 64)
+
+    def run(self, shape: Shape, state: Any, report: Report) -> Steps[Result]:
+        raise NotImplementedError
+
+
+@dataclass
+class HeldBlock:
+    """A block whose rows are at hand."""
+
+    rows: Rows
+    start: int = 0
+    cache: dict[str, Sized] = field(default_factory=dict)
+    emitted: dict[str, Array] = field(default_factory=dict)
+    stop: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.stop = self.start + len(self.rows.values)
+
+    def load(self) -> Rows:
+        return self.rows
+
+    def emit(self, **columns: Array) -> None:
+        self.emitted = columns
+
+
+def run_here(steps: Steps[Result], blocks: Iterable[Block], workspace: Workspace) -> Result:
+    """Run a program on this thread: for a summary of the data inside another program, or a handful of rows."""
+    total = None
+    while True:
+        try:
+            work = steps.send(total)
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+        mapper = work.mapper(workspace)
+        for block in blocks:
+            mapper.add(block)
+        total = mapper.answer()

@@ -1,0 +1,144 @@
+"""The event stream: what `--events` writes, and all that the progress bar and the dashboard know."""
+
+import re
+
+import msgspec
+
+
+def _event_name(class_name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", class_name).lower()
+
+
+class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="event", tag=_event_name):
+    time: float = 0.0  # Unix seconds; stamped, like `job`, by the node that publishes the event
+    job: str | None = None
+
+
+# From programs.
+
+
+class Phase(Event, frozen=True):
+    name: str  # "profiling", "seeding", "iterating", "labelling", ...
+
+
+class Iteration(Event, frozen=True):
+    iteration: int  # from 1, within its run
+    inertia: float  # a running estimate; the result's inertia is exact
+    shift: float  # summed squared movement of the centroids
+    changed: int  # rows that changed cluster
+    max_iter: int
+    shift_goal: float  # the fit stops once `shift` and `changed` are both at or below their goals
+    changed_goal: int
+    run: int = 1  # which of `n_init` runs
+    runs: int = 1
+    sizes: list[int] = []  # largest first, evenly thinned to at most 64; empty without a Picture
+    centroids: list[tuple[float, float]] = []  # at most 256, in the plane of the Picture
+
+
+class Picture(Event, frozen=True):
+    points: list[tuple[float, float]]  # a fixed sample of at most 2,000 rows, projected on a plane
+
+
+# From nodes.
+
+
+class JobQueued(Event, frozen=True):
+    title: str
+
+
+class JobStarted(Event, frozen=True):
+    title: str
+    n_rows: int
+    n_columns: int
+
+
+class Resumed(Event, frozen=True):
+    iteration: int
+
+
+class Snapshot(Event, frozen=True):
+    """A snapshot has reached stable storage."""
+
+    iteration: int
+    step: int
+    blocked_s: float  # how long the job has waited for the journal so far
+
+
+class Notice(Event, frozen=True):
+    """Something that the user should be told: a first compile, a damaged journal, no workers."""
+
+    text: str
+
+
+class Finished(Event, frozen=True):
+    outcome: str  # "done", "cancelled" or "failed"
+    reason: str = ""
+
+
+class WorkerJoined(Event, frozen=True):
+    worker: str
+    host: str
+    pid: int
+    device: str
+    threads: int
+
+
+class WorkerLost(Event, frozen=True):
+    worker: str
+    reason: str
+
+
+class Reassigned(Event, frozen=True):
+    worker: str  # whose rows moved
+    rows: int
+    reason: str
+
+
+class MasterChanged(Event, frozen=True):
+    master: str  # the address of the master that the stream now comes from
+
+
+class MasterLost(Event, frozen=True):
+    master: str
+
+
+class WorkerStatus(msgspec.Struct, frozen=True):
+    worker: str
+    host: str
+    pid: int
+    device: str
+    state: str  # "busy", "idle" or "silent"
+    share: float  # of the running job's rows
+    rows_per_s: float
+    memory_bytes: int
+    heartbeat_age_s: float
+
+
+class Status(Event, frozen=True):
+    """The cluster at a glance, about twice a second. `job` is the running job, if any."""
+
+    master: str
+    workers: list[WorkerStatus]
+    queued: list[tuple[str, str]]  # (job, title)
+    step: int = 0  # passes finished
+    rows_done: int = 0  # in the pass under way
+    bytes_per_pass: int = 0  # sent to the master in the last pass
+
+
+AnyEvent = (
+    Phase
+    | Iteration
+    | Picture
+    | JobQueued
+    | JobStarted
+    | Resumed
+    | Snapshot
+    | Notice
+    | Finished
+    | WorkerJoined
+    | WorkerLost
+    | Reassigned
+    | MasterChanged
+    | MasterLost
+    | Status
+)

@@ -1,0 +1,1 @@
+"""The master, worker and client actors."""

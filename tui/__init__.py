@@ -1,0 +1,1 @@
+"""The dashboard, drawn from the event stream."""
