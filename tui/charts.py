@@ -1,0 +1,196 @@
+"""The plots: convergence, cluster sizes, and the picture of the data."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+
+import numpy as np
+from textual_hires_canvas import Canvas, TextAlign
+from textual_plot import NumericAxisFormatter
+
+from kmrt import events
+from kmrt.rows import Array
+from kmrt.tui import palette, words
+from kmrt.tui.panel import Panel, title
+from kmrt.tui.plane import bounds, nearest
+from kmrt.tui.story import tell
+from kmrt.tui.view import Job
+
+EIGHTHS = " ▁▂▃▄▅▆▇█"
+ROOMY_COLUMNS = 40
+
+
+def _scale(values: Array | float, low: float, high: float, start: float, stop: float) -> Array:
+    return np.asarray(start + (values - low) / ((high - low) or 1.0) * (stop - start))
+
+
+def _ticks(low: float, high: float, most: int) -> list[float]:
+    if high - low <= 1e-9 * abs(high):
+        return [low]
+    ticks = [tick for tick in NumericAxisFormatter().get_ticks(low, high) if low <= tick <= high]
+    return ticks[:: math.ceil(len(ticks) / max(1, most))]
+
+
+class Chart(Panel, Canvas, can_focus=True):
+    heading = ""
+
+    def draw(self) -> None:
+        with self.batch_refresh():
+            self.reset(self.size)
+            job = self.frame.view.job
+            details = self.plot(job) if job and job.latest else None
+            if details is None:
+                self.label(self.size.width // 2, self.size.height // 2, self.excuse(job), TextAlign.CENTER)
+        self.entitle(title(self.heading, details or ()))
+
+    def subject(self) -> object:
+        job = self.frame.view.job
+        return job and (job.latest, job.picture)
+
+    def plot(self, job: Job) -> Sequence[str] | None:
+        """Returns what to add to the title, or None if there is nothing to plot."""
+        raise NotImplementedError
+
+    def excuse(self, job: Job | None) -> str:
+        return "not sent" if job and job.latest else "nothing yet"
+
+    def label(self, x: int, y: int, text: str, align: TextAlign = TextAlign.LEFT, colour: str = palette.MUTED) -> None:
+        left = {TextAlign.LEFT: x, TextAlign.CENTER: x - len(text) // 2, TextAlign.RIGHT: x - len(text) + 1}[align]
+        left = max(0, min(left, self.size.width - len(text)))
+        for offset, char in enumerate(text):
+            self.set_pixel(left + offset, y, char, colour)
+
+
+class Curve(Chart):
+    """A figure by iteration, with a mark at each failure."""
+
+    def subject(self) -> object:
+        return super().subject(), self.frame.view.happenings
+
+    def trace(self, job: Job, values: Array, colour: str, log: bool, goal: float | None = None) -> None:
+        steps = np.array([point.iteration for point in job.curve], float)
+        known = np.isfinite(values)
+        steps, values = steps[known], values[known]
+        if not len(values):
+            return
+        low, high = min(values.min(), math.inf if goal is None else goal), values.max()
+        floor = self.size.height - 1  # the row of the iterations' numbers
+        labels = self._labels(low, high, log)
+        left = 1 + max(map(len, labels.values()), default=0)
+        first, last = steps[0], max(steps[-1], steps[0] + 9)
+
+        def across(step: Array | float) -> Array:
+            return _scale(step, first, last, left + 0.01, self.size.width - 0.01)
+
+        def down(value: Array | float) -> Array:
+            return _scale(value, low, high, floor - 0.01, 0.01)
+
+        for value, text in labels.items():
+            self.label(left - 2, int(down(value)), text, TextAlign.RIGHT)
+        for tick in _ticks(first, last, (self.size.width - left) // 6):
+            self.label(int(across(tick)), floor, f"{tick:.0f}", TextAlign.CENTER)
+        if goal is not None:
+            self.label(left, int(down(goal)), "goal ".ljust(self.size.width - left, "╌"), colour=palette.GREEN)
+        marks = [(int(across(step)), sign) for step, sign in self._failures(job)]
+        for x, _ in marks:
+            self.draw_line(x, 0, x, floor - 1, "┊", palette.RED)
+        xs, ys = across(steps).tolist(), down(values).tolist()
+        self.draw_hires_lines(list(zip(xs, ys, [*xs[1:], xs[-1]], [*ys[1:], ys[-1]], strict=True)), style=colour)
+        for x, sign in marks:
+            self.set_pixel(x, 0, sign, f"bold {palette.RED}")
+
+    def _labels(self, low: float, high: float, log: bool) -> dict[float, str]:
+        most = (self.size.height + 1) // 3
+        if log:
+            powers = range(math.ceil(low), math.floor(high) + 1)[::-1]
+            return {power: words.number(10.0**power) for power in powers[:: math.ceil(len(powers) / most) or 1]}
+        ticks = _ticks(low, high, most) if most > 3 else sorted({low, high})
+        for digits in range(3, 9):
+            labels = {tick: words.number(tick, digits) for tick in ticks}
+            if len(set(labels.values())) == len(ticks):
+                break
+        return labels
+
+    def _failures(self, job: Job) -> list[tuple[int, str]]:
+        times = [point.time for point in job.curve]
+        until = job.finished.time if job.finished else math.inf
+        return [
+            (job.curve[bisect_right(times, event.time) - 1].iteration, entry.sign)
+            for event in self.frame.view.happenings
+            if isinstance(event, events.WorkerLost | events.MasterLost) and times[0] <= event.time <= until
+            if (entry := tell(event))
+        ]
+
+
+class Inertia(Curve):
+    heading = "²Inertia"
+
+    def plot(self, job: Job) -> Sequence[str]:
+        self.trace(job, np.array([point.inertia for point in job.curve]), palette.BLUE, log=False)
+        return [words.number(job.curve[-1].inertia, 6 if self.size.width >= ROOMY_COLUMNS else 3)]
+
+
+class Shift(Curve):
+    heading = "³Shift"
+
+    def plot(self, job: Job) -> Sequence[str]:
+        latest = job.curve[-1]
+        with np.errstate(divide="ignore"):
+            powers = np.log10([point.shift for point in job.curve])
+        self.trace(job, powers, palette.VIOLET, True, math.log10(latest.shift_goal) if latest.shift_goal > 0 else None)
+        return [words.number(latest.shift), *["log scale"] * (self.size.width >= ROOMY_COLUMNS)]
+
+
+class Sizes(Chart):
+    heading = "⁴Sizes"
+
+    def plot(self, job: Job) -> Sequence[str] | None:
+        sizes = job.recent[-1].sizes
+        if not sizes:
+            return None
+        width, floor = self.size.width, self.size.height - 1
+        shown = np.array(sizes)[np.linspace(0, len(sizes) - 1, min(width, len(sizes))).round().astype(int)]
+        pitch = width // len(shown)
+        for place, size in enumerate(shown):
+            eighths = math.ceil(8 * floor * size / max(1, sizes[0]))
+            columns = range(place * pitch, (place + 1) * pitch - (pitch > 1))
+            for level in range(floor):
+                block = EIGHTHS[min(8, max(0, eighths - 8 * level))]
+                self.set_pixels([(x, floor - 1 - level) for x in columns], block, palette.TEAL)
+        roomy = width >= ROOMY_COLUMNS
+        self.label(0, floor, f"largest {sizes[0]:,}" if roomy else words.number(sizes[0]))
+        smallest = f"smallest {sizes[-1]:,}" if roomy else words.number(sizes[-1])
+        self.label(width - 1, floor, smallest, TextAlign.RIGHT)
+        return ["rows in each cluster"] * roomy
+
+
+class Scatter(Chart):
+    heading = "¹Clusters"
+
+    def subject(self) -> object:
+        job = self.frame.view.job
+        return job and (job.picture, job.latest and job.latest.centroids)
+
+    def plot(self, job: Job) -> Sequence[str] | None:
+        if not (job.picture and job.picture.points):
+            return None
+        points = np.array(job.picture.points)
+        centroids = np.array(job.recent[-1].centroids).reshape(-1, 2)
+        low, high = bounds(points)
+        width, height = self.size
+
+        def place(plane: Array) -> Array:
+            x = _scale(plane[:, 0], low[0], high[0], 0.01, width - 0.01)
+            return np.column_stack([x, _scale(plane[:, 1], low[1], high[1], height - 0.01, 0.01)])
+
+        # More dots than this would fill a small plot solid.
+        points = points[:: math.ceil(len(points) / (3 * width * height))]
+        dots = place(points)
+        # A cell has one colour, so all of its dots follow its first.
+        _, firsts, cells = np.unique(np.floor(dots) @ (1, width), return_index=True, return_inverse=True)
+        shades = nearest(points[firsts], centroids)[cells] % len(palette.CLUSTERS)
+        for shade in np.unique(shades):
+            self.set_hires_pixels(dots[shades == shade].tolist(), style=palette.CLUSTERS[shade])
+        crowded = len(centroids) > width * height / 10
+        self.set_pixels(np.floor(place(centroids)).astype(int).tolist(), "•" if crowded else "◉", "bold #ffffff")
+        return ["◉ centroids", f"{len(points):,} sample rows"] * (width >= ROOMY_COLUMNS)

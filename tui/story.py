@@ -1,0 +1,66 @@
+"""What happened, in sentences."""
+
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Literal, NamedTuple
+
+from kmrt import events
+from kmrt.tui.words import address, count, plain
+
+Tone = Literal["calm", "good", "warning", "bad"]
+
+OUTCOMES: dict[str, tuple[str, Tone]] = {"done": ("✔", "good"), "cancelled": ("■", "warning")}
+
+
+class Entry(NamedTuple):
+    sign: str  # tells the kind of entry without colour
+    tone: Tone
+    text: str
+    time: float
+
+
+def outcome_sign(outcome: str) -> tuple[str, Tone]:
+    return OUTCOMES.get(outcome, ("✖", "bad"))
+
+
+def tell(event: events.Event) -> Entry | None:
+    """None for the steady flow of iterations, snapshots and statuses."""
+
+    def entry(sign: str, tone: Tone, text: str) -> Entry:
+        return Entry(sign, tone, plain(text), event.time)
+
+    match event:
+        case events.JobQueued():
+            return entry("·", "calm", f"queued {event.title}")
+        case events.JobStarted():
+            return entry("▶", "calm", f"running {event.title}")
+        case events.Resumed():
+            return entry("↻", "good", f"resumed from iteration {event.iteration}")
+        case events.Notice():
+            return entry("!", "warning", event.text)
+        case events.Finished():
+            return entry(*outcome_sign(event.outcome), f"job {event.outcome}" + (event.reason and f": {event.reason}"))
+        case events.WorkerJoined():
+            return entry(
+                "+", "calm", f"worker {event.worker} joined ({event.device}, {count(event.threads, 'thread')})"
+            )
+        case events.WorkerLost():
+            return entry("✖", "bad", f"worker {event.worker} lost: {event.reason}")
+        case events.Reassigned():
+            return entry("→", "warning", f"{count(event.rows, 'row')} moved from {event.worker}: {event.reason}")
+        case events.MasterChanged():
+            return entry("★", "good", f"master {address(event.master)} leads")
+        case events.MasterLost():
+            return entry("◆", "bad", f"master {address(event.master)} lost")
+    return None
+
+
+def tell_all(happenings: Iterable[events.Event]) -> list[Entry]:
+    """A crowd of workers joining takes one entry, so that it cannot bury a failure."""
+    entries = []
+    for kind, group in groupby(happenings, type):
+        told = [entry for event in group if (entry := tell(event))]
+        if kind is events.WorkerJoined and len(told) > 1:
+            told = [told[-1]._replace(text=f"{len(told):,} workers joined")]
+        entries += told
+    return entries

@@ -1,0 +1,153 @@
+"""The top of the screen: how the job stands."""
+
+from rich.text import Text
+from textual.strip import Strip
+
+from kmrt import events
+from kmrt.tui import forecast, palette, words
+from kmrt.tui.panel import Frame, Panel, bar, strip
+from kmrt.tui.story import Tone, outcome_sign, tell
+from kmrt.tui.view import Job
+
+QUIET_LIMIT_S = 3.0  # six missed statuses
+ALERT_S = 8.0
+ROOMY_COLUMNS = 130
+
+
+def headline(frame: Frame) -> tuple[str, Tone, str]:
+    """The state in a word, its tone, and what goes with it."""
+    view, job = frame.view, frame.view.job
+    if lost := view.master_lost:
+        return "◆ MASTER LOST", "bad", f"looking for another for {words.duration(frame.now - lost.time)}"
+    if view.master is None and job is None:
+        return "… CONNECTING", "warning", "no master has answered yet"
+    if job and job.finished:
+        sign, tone = outcome_sign(job.finished.outcome)
+        after = f"after {words.count(job.latest.iteration, 'iteration')}" if job.latest else ""
+        return f"{sign} {job.finished.outcome.upper()}", tone, job.finished.reason or after
+    if frame.quiet_s > QUIET_LIMIT_S:
+        return "? NO NEWS", "warning", f"nothing heard for {words.duration(frame.quiet_s)}"
+    if job is None:
+        return "· IDLE", "calm", "no job is running"
+    if view.status and not view.workers:
+        return "! WAITING", "warning", "no worker is left; the job goes on when one joins"
+    detail = ""
+    if latest := job.latest:
+        run = f"run {latest.run} of {latest.runs}, " if latest.runs > 1 else ""
+        detail = f"{run}iteration {latest.iteration:,}"
+    return f"▶ {job.phase.upper()}", "calm", detail
+
+
+def _progress(frame: Frame) -> tuple[float, str] | None:
+    job, status = frame.view.job, frame.view.status
+    if job is None:
+        return None
+    if job.finished:
+        return (1.0, "") if job.finished.outcome == "done" else None
+    if job.phase == "iterating" and job.curve:
+        return forecast.progress(job), "converged"
+    return (status.rows_done / max(1, job.started.n_rows), "of this pass") if status else None
+
+
+def _left(frame: Frame, job: Job) -> str:
+    if job.finished:
+        return "-"
+    outlook = forecast.forecast(job)
+    stalled = frame.view.master_lost or (frame.view.status and not frame.view.workers)
+    if outlook is None or stalled or job.phase != "iterating":
+        return "unknown"
+    if outlook.likely_s is None:
+        return f"up to {words.roughly(outlook.limit_s)}"
+    return f"about {words.roughly(outlook.likely_s)}"
+
+
+def _snapshot(job: Job) -> str:
+    if job.snapshot is None:
+        return "none"
+    behind = max(0, (job.latest.iteration if job.latest else 0) - job.snapshot.iteration)
+    return f"{job.snapshot.iteration:,} ({behind:,} behind)"
+
+
+def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
+    view, job, status = frame.view, frame.view.job, frame.view.status
+    tiles = []
+    if job:
+        pace_s = forecast.pace_s(job) if job.phase == "iterating" or job.finished else None
+        speed = job.started.n_rows / pace_s if pace_s else sum(worker.rows_per_s for worker in view.workers)
+        tiles = [
+            ("elapsed", words.duration((job.finished.time if job.finished else frame.now) - job.started.time)),
+            ("left", _left(frame, job)),
+            ("rows/s", words.number(speed) if speed and not view.master_lost else "-"),
+            ("saved iteration", _snapshot(job)),
+        ]
+        if roomy:
+            latest = job.latest
+            tiles += [
+                (
+                    "an iteration takes",
+                    f"{words.number(pace_s * 1000)} ms"
+                    if pace_s and pace_s < 1
+                    else words.duration(pace_s)
+                    if pace_s
+                    else "-",
+                ),
+                ("rows that moved", f"{latest.changed:,} (goal {latest.changed_goal:,})" if latest else "-"),
+                ("sent a pass", words.size(status.bytes_per_pass) if status and status.bytes_per_pass else "-"),
+            ]
+    queued = status.queued if status else []
+    names = f": {', '.join(words.plain(title) for _, title in queued[:3])}" if roomy and queued else ""
+    leader = "none" if view.master_lost or view.master is None else words.address(view.master)
+    return [*tiles, ("master", leader), ("queued", f"{len(queued):,}{names}"[:40])]
+
+
+def _alert(frame: Frame) -> Text:
+    """The newest failure or notice, while it is news."""
+    for event in reversed(frame.view.happenings):
+        if frame.now - event.time > ALERT_S:
+            break
+        if isinstance(event, events.WorkerLost | events.MasterLost | events.Notice) and (entry := tell(event)):
+            return Text.assemble((f" {entry.sign} {entry.text} ", f"bold reverse {palette.TONES[entry.tone]}"))
+    return Text()
+
+
+class Summary(Panel):
+    _lines: tuple[Text, ...] = ()
+
+    def draw(self) -> None:
+        self._lines = (self._heading(), self._state(), *self._figures())
+        self.refresh()
+
+    def render_line(self, y: int) -> Strip:
+        return strip(self, self._lines[y] if y < len(self._lines) else Text())
+
+    def _heading(self) -> Text:
+        heading = Text.assemble(("kmrt", f"bold {palette.BLUE}"))
+        if job := self.frame.view.job:
+            shape = f"{words.count(job.started.n_rows, 'row')}, {words.count(job.started.n_columns, 'column')}"
+            heading.append_tokens([(f"  {words.plain(job.started.title)}", "bold"), (f"  {shape}", palette.MUTED)])
+        aside = _alert(self.frame) or Text.assemble((words.plain(self.frame.note), palette.AMBER))
+        aside.truncate(self.size.width - 6, overflow="ellipsis")
+        heading.truncate(self.size.width - aside.cell_len - 1, overflow="ellipsis", pad=True)
+        return Text.assemble(heading, " ", aside)
+
+    def _state(self) -> Text:
+        word, tone, detail = headline(self.frame)
+        colour = palette.TONES[tone]
+        line = Text.assemble((f" {words.plain(word)} ", f"bold reverse {colour}"), f" {words.plain(detail):<14} ")
+        if progress := _progress(self.frame):
+            share, meaning = progress
+            figure = Text.assemble((f" {min(share, 1):4.0%}", "bold"), (meaning and f" {meaning}", palette.MUTED))
+            if (room := self.size.width - line.cell_len - figure.cell_len) > 4:
+                return Text.assemble(line, bar(share, room, colour), figure)
+        return line
+
+    def _figures(self) -> tuple[Text, Text]:
+        tiles = figures(self.frame, self.size.width >= ROOMY_COLUMNS)
+        # Widths come in steps, so that the tiles hold still while their figures change.
+        widths = [max(len(label), 12 if label == "left" else -(-len(value) // 4) * 4) + 1 for label, value in tiles]
+        spare = min(12, max(0, self.size.width - sum(widths)) // len(tiles))
+        labels, values = Text(), Text()
+        for (label, value), width in zip(tiles, widths, strict=True):
+            labels.append(label.ljust(width + spare), palette.MUTED)
+            values.append(value.ljust(width + spare), "bold")
+        return labels, values

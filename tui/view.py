@@ -1,0 +1,148 @@
+"""All that the dashboard knows: a pure fold of the event stream, in bounded memory.
+
+Views are immutable and share what did not change. One thread may fold while another draws, and a widget can tell by
+identity that it has nothing new to draw.
+"""
+
+from statistics import median_high
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kmrt import events
+from kmrt.events import Event, Iteration, WorkerStatus
+
+CURVE_POINTS = 256
+RECENT_ITERATIONS = 16
+HAPPENINGS = 1000
+LOST_WORKERS = 64
+LOST_SHOWN_S = 30.0
+SLOW_SHARE = 0.5  # of the median worker's speed
+
+
+class Job(Struct, frozen=True):
+    started: events.JobStarted
+    phase: str = "starting"
+    curve: tuple[Iteration, ...] = ()  # of the current run, thinned, ending with the furthest iteration
+    stride: int = 1  # iterations between the points of `curve`
+    recent: tuple[Iteration, ...] = ()
+    picture: events.Picture | None = None
+    snapshot: events.Snapshot | None = None
+    finished: events.Finished | None = None
+
+    @property
+    def latest(self) -> Iteration | None:
+        return self.recent[-1] if self.recent else None
+
+
+class View(Struct, frozen=True):
+    now: float = 0.0  # the newest event's time
+    job: Job | None = None  # the running job, or the last one
+    master: str | None = None
+    master_lost: events.MasterLost | None = None
+    status: events.Status | None = None
+    workers: tuple[WorkerStatus, ...] = ()
+    lost: tuple[tuple[float, WorkerStatus], ...] = ()  # with the time of each loss
+    happenings: tuple[Event, ...] = ()  # the timeline, oldest first
+
+    @property
+    def running(self) -> Job | None:
+        return self.job if self.job and not self.job.finished else None
+
+
+def fold(view: View, event: Event) -> View:
+    if not isinstance(event, Iteration | events.Status | events.Snapshot | events.Phase | events.Picture):
+        if event in view.happenings:  # a master tells its past again to a watcher that comes back
+            return view
+        view = replace(view, happenings=(*view.happenings, event)[-HAPPENINGS:])
+    return replace(_fold_cluster(view, event), now=max(view.now, event.time), job=_fold_job(view.job, event))
+
+
+def _fold_cluster(view: View, event: Event) -> View:
+    match event:
+        case events.Status():
+            present = {worker.worker for worker in event.workers}
+            lost = tuple(
+                (time, worker)
+                for time, worker in view.lost
+                if worker.worker not in present and event.time - time < LOST_SHOWN_S
+            )
+            workers = tuple(event.workers)
+            return replace(view, status=event, master=event.master, master_lost=None, workers=workers, lost=lost)
+        case events.MasterChanged():
+            return replace(view, master=event.master, master_lost=None)
+        case events.MasterLost():
+            return replace(view, master_lost=event)
+        case events.WorkerJoined():
+            view = _without(view, event.worker)
+            joined = WorkerStatus(event.worker, event.host, event.pid, event.device, "idle", 0.0, 0.0, 0, 0.0)
+            return replace(view, workers=(*view.workers, joined))
+        case events.WorkerLost():
+            gone = [
+                (event.time, replace(worker, state="lost")) for worker in view.workers if worker.worker == event.worker
+            ]
+            view = _without(view, event.worker)
+            return replace(view, lost=(*view.lost, *gone)[-LOST_WORKERS:])
+    return view
+
+
+def _without(view: View, name: str) -> View:
+    return replace(
+        view,
+        workers=tuple(worker for worker in view.workers if worker.worker != name),
+        lost=tuple(loss for loss in view.lost if loss[1].worker != name),
+    )
+
+
+def _fold_job(job: Job | None, event: Event) -> Job | None:
+    if isinstance(event, events.JobStarted):
+        # A master that takes a job over starts it again: the story so far still holds.
+        return job if job and job.started.job == event.job and not job.finished else Job(event)
+    if job is None or event.job != job.started.job:
+        return job
+    match event:
+        case events.Phase():
+            return replace(job, phase=event.name)
+        case events.Picture():
+            return replace(job, picture=event)
+        case events.Snapshot():
+            return replace(job, snapshot=event)
+        case events.Finished():
+            return replace(job, finished=event)
+        case Iteration():
+            return _fold_iteration(job, event)
+    return job
+
+
+def _fold_iteration(job: Job, event: Iteration) -> Job:
+    latest = job.latest
+    if latest and event.time <= latest.time and (event.run, event.iteration) <= (latest.run, latest.iteration):
+        return job
+    curve, stride = (job.curve, job.stride) if latest and latest.run == event.run else ((), 1)
+    if not curve or event.iteration > curve[-1].iteration:  # one repeated after a failure has the same figures
+        if len(curve) > 2 and curve[-1].iteration - curve[-2].iteration < stride:
+            curve = curve[:-1]
+        if len(curve) == CURVE_POINTS:
+            curve, stride = curve[::2], 2 * stride
+        curve = (*curve, replace(event, sizes=[], centroids=[]))
+    return replace(job, curve=curve, stride=stride, recent=(*job.recent, event)[-RECENT_ITERATIONS:])
+
+
+def worker_rows(view: View) -> list[WorkerStatus]:
+    """Workers in trouble come first, so that they are seen among hundreds."""
+    speeds = [worker.rows_per_s for worker in view.workers if worker.rows_per_s > 0]
+    slow_below = SLOW_SHARE * median_high(speeds) if speeds and view.running else 0.0
+
+    def judged(worker: WorkerStatus) -> WorkerStatus:
+        if view.master_lost:
+            return replace(worker, state="unknown")
+        is_slow = worker.state != "silent" and 0 < worker.rows_per_s < slow_below
+        return replace(worker, state="slow") if is_slow else worker
+
+    rank = {"silent": 0, "slow": 1}
+    living = sorted(map(judged, view.workers), key=lambda worker: (rank.get(worker.state, 2), *_natural(worker)))
+    return [worker for _, worker in reversed(view.lost)] + living
+
+
+def _natural(worker: WorkerStatus) -> tuple[int, str, int]:
+    return len(worker.host), worker.host, worker.pid  # node9 before node10

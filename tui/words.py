@@ -1,0 +1,51 @@
+"""Numbers and users' text, as they are written on a screen."""
+
+import math
+
+TEXT_LIMIT = 500
+
+
+def plain(text: str) -> str:
+    """`text` with control characters spelled out, so that a name can never drive the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:TEXT_LIMIT])
+
+
+def number(value: float, digits: int = 3) -> str:
+    """Such as 0.25, 1.23k, 40M or 3e-07."""
+    if not math.isfinite(value):
+        return "-"
+    value = float(f"{value:.{digits}g}")  # first, so that 999,999 becomes 1M
+    for scale, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if scale <= abs(value) < 1000 * scale:
+            return f"{value / scale:.{digits}g}{suffix}"
+    return f"{value:.{digits}g}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def size(n_bytes: float) -> str:
+    text = number(n_bytes)
+    return f"{text[:-1]} {text[-1]}B" if text[-1].isalpha() else f"{text} B"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{max(seconds, 0):.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes:02} m"
+    return f"{minutes} m {seconds:02} s" if minutes else f"{seconds} s"
+
+
+def roughly(seconds: float) -> str:
+    """A duration with no more digits than a guess deserves."""
+    if seconds < 90:
+        return f"{max(1, round(seconds)) if seconds < 20 else 5 * round(seconds / 5)} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{round(seconds / 3600)} h"
+
+
+def address(master: str) -> str:
+    return plain(master.removeprefix("tcp://"))
