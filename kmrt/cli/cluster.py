@@ -1,0 +1,172 @@
+"""A real cluster of child processes on loopback, for the demo, the chaos script and the tests to harm."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from kmrt.errors import KmrtError
+
+PACE_PERIOD_S = 0.05
+START_TIMEOUT_S = 60
+
+# Leads the nodes' process group. Its stdin closes however the parent ends, and then it takes the group with it.
+_GUARD = "import os, sys; sys.stdin.read(); os.killpg(0, 9)"
+
+
+class Node:
+    """One `kmrt` command. Signals go to the child that it started, and only while that child lives."""
+
+    def __init__(self, cluster: "LocalCluster", name: str, arguments: Sequence[str | Path], address: str = "") -> None:
+        self.name, self.address = name, address
+        self.output, self.log = cluster.folder / f"{name}.out", cluster.folder / f"{name}.log"
+        self._cluster, self._arguments = cluster, arguments
+        self._pacer: threading.Thread | None = None
+        self._stop_pacing = threading.Event()
+        self.start()
+
+    def start(self) -> None:
+        """Start the command, or start it again after its end. `output` is replaced, and `log` goes on."""
+        with self.output.open("wb") as output, self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "kmrt", *self._arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=log,
+                env=self._cluster.environment,
+                process_group=self._cluster.group,
+            )
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self._process.poll()
+
+    @property
+    def alive(self) -> bool:
+        return self.returncode is None
+
+    def wait(self, timeout_s: float | None = None) -> int:
+        return self._process.wait(timeout_s)
+
+    def signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._end_pacing()
+
+    def terminate(self) -> None:
+        self.thaw()
+        self._process.terminate()
+
+    def freeze(self) -> None:
+        self._end_pacing()
+        self.signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._end_pacing()
+        self.signal(signal.SIGCONT)
+
+    def pace(self, share: float) -> None:
+        """Let the process run for only this share of the time, until it is thawed."""
+        self.thaw()
+        if share < 1:
+            self._stop_pacing.clear()
+            self._pacer = threading.Thread(target=self._stop_and_go, args=(share,), daemon=True)
+            self._pacer.start()
+
+    def _stop_and_go(self, share: float) -> None:
+        while not self._stop_pacing.wait(share * PACE_PERIOD_S):
+            self.signal(signal.SIGSTOP)
+            self._stop_pacing.wait((1 - share) * PACE_PERIOD_S)
+            self.signal(signal.SIGCONT)
+
+    def _end_pacing(self) -> None:
+        if self._pacer is not None:
+            self._stop_pacing.set()
+            self._pacer.join()
+            self._pacer = None
+
+
+class LocalCluster:
+    """Masters and workers with a throwaway key. Their state and logs go in `folder`. None outlives this process."""
+
+    def __init__(
+        self,
+        folder: Path,
+        masters: int = 2,
+        workers: int = 3,
+        *,
+        threads: int = 1,
+        master_args: Sequence[str] = (),
+        worker_args: Sequence[str] = (),
+    ) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.key_file = folder, folder / "key"
+        self.environment = {**os.environ, "KMRT_KEY_FILE": str(self.key_file)}
+        self.addresses = _free_addresses(masters)
+        self.masters: list[Node] = []
+        self.workers: list[Node] = []
+        self._nodes: list[Node] = []
+        self._n_workers = workers
+        self._master_args, self._worker_args = master_args, ["--threads", str(threads), *worker_args]
+
+    def __enter__(self) -> Self:
+        self._guard = subprocess.Popen([sys.executable, "-ISc", _GUARD], stdin=subprocess.PIPE, process_group=0)
+        self.group = self._guard.pid
+        try:
+            for address in self.addresses:
+                self._add_master(address)
+            for _ in range(self._n_workers):
+                self.add_worker()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for node in self._nodes:
+            node.kill()
+        self._guard.communicate()
+
+    def spawn(self, name: str, *arguments: str | Path, address: str = "") -> Node:
+        """Start any `kmrt` command that holds the cluster's key."""
+        self._nodes.append(Node(self, name, arguments, address))
+        return self._nodes[-1]
+
+    def client(self, arguments: Sequence[str | Path], name: str = "client") -> Node:
+        """Start a job's command, such as `fit`, on the cluster."""
+        return self.spawn(name, *arguments, "--master", ",".join(self.addresses))
+
+    def add_worker(self) -> Node:
+        self.workers.append(self.client(["worker", *self._worker_args], f"worker-{len(self.workers) + 1}"))
+        return self.workers[-1]
+
+    def _add_master(self, address: str) -> None:
+        name = f"master-{len(self.masters) + 1}"
+        place = ["--bind", address, "--state", str(self.folder / name), "--masters", ",".join(self.addresses)]
+        master = self.spawn(name, "master", *place, *self._master_args, address=address)
+        self.masters.append(master)
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not self.key_file.exists():
+            if not master.alive or time.monotonic() > deadline:
+                raise KmrtError(f"{name} did not start: {master.log.read_text()}")
+            time.sleep(0.02)
+
+
+def _free_addresses(count: int) -> list[str]:
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"tcp://127.0.0.1:{server.getsockname()[1]}" for server in held]
