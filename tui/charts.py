@@ -1,20 +1,18 @@
 """The plots: convergence, cluster sizes, and the picture of the data."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
 from textual_hires_canvas import Canvas, TextAlign
 from textual_plot import NumericAxisFormatter
 
-from kmrt import events
 from kmrt.rows import Array
 from kmrt.tui import palette, words
 from kmrt.tui.panel import Panel, title
 from kmrt.tui.plane import bounds, nearest
 from kmrt.tui.story import tell
-from kmrt.tui.view import Job
+from kmrt.tui.view import Job, failures
 
 EIGHTHS = " ▁▂▃▄▅▆▇█"
 ROOMY_COLUMNS = 40
@@ -91,7 +89,7 @@ class Curve(Chart):
             self.label(int(across(tick)), floor, f"{tick:.0f}", TextAlign.CENTER)
         if goal is not None:
             self.label(left, int(down(goal)), "goal ".ljust(self.size.width - left, "╌"), colour=palette.GREEN)
-        marks = [(int(across(step)), sign) for step, sign in self._failures(job)]
+        marks = [(int(across(step)), entry.sign) for step, loss in failures(self.frame.view) if (entry := tell(loss))]
         for x, _ in marks:
             self.draw_line(x, 0, x, floor - 1, "┊", palette.RED)
         xs, ys = across(steps).tolist(), down(values).tolist()
@@ -110,16 +108,6 @@ class Curve(Chart):
             if len(set(labels.values())) == len(ticks):
                 break
         return labels
-
-    def _failures(self, job: Job) -> list[tuple[int, str]]:
-        times = [point.time for point in job.curve]
-        until = job.finished.time if job.finished else math.inf
-        return [
-            (job.curve[bisect_right(times, event.time) - 1].iteration, entry.sign)
-            for event in self.frame.view.happenings
-            if isinstance(event, events.WorkerLost | events.MasterLost) and times[0] <= event.time <= until
-            if (entry := tell(event))
-        ]
 
 
 class Inertia(Curve):

@@ -1,6 +1,7 @@
 """Files of events: reading one, and the short account of a fit that is kept beside its result."""
 
 from collections.abc import Iterator
+from functools import partial, reduce
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -46,6 +47,14 @@ def _parse(file: BinaryIO, path: Path) -> Iterator[Event | None]:
                 raise InputError(f"{path}, line {number}: not an event as `--events` writes them ({error})") from error
             newest = events.Notice(f"skipped line {number} of {path.name}: {error}", time=newest.time)
         yield newest
+
+
+def load_history(folder: Path) -> View:
+    """Empty for a model that was saved without one."""
+    path = folder / FILE_NAME
+    if not path.exists():
+        return View()
+    return reduce(fold, iter(partial(next, read_events(path)), None), View())
 
 
 class History:

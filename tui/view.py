@@ -4,6 +4,8 @@ Views are immutable and share what did not change. One thread may fold while ano
 identity that it has nothing new to draw.
 """
 
+import math
+from bisect import bisect_right
 from statistics import median_high
 
 from msgspec import Struct
@@ -126,6 +128,20 @@ def _fold_iteration(job: Job, event: Iteration) -> Job:
             curve, stride = curve[::2], 2 * stride
         curve = (*curve, replace(event, sizes=[], centroids=[]))
     return replace(job, curve=curve, stride=stride, recent=(*job.recent, event)[-RECENT_ITERATIONS:])
+
+
+def failures(view: View) -> list[tuple[int, Event]]:
+    """Each loss of a worker or master during the job's current run, with the iteration that it followed."""
+    job = view.job
+    if not (job and job.curve):
+        return []
+    times = [point.time for point in job.curve]
+    until = job.finished.time if job.finished else math.inf
+    return [
+        (job.curve[bisect_right(times, event.time) - 1].iteration, event)
+        for event in view.happenings
+        if isinstance(event, events.WorkerLost | events.MasterLost) and times[0] <= event.time <= until
+    ]
 
 
 def worker_rows(view: View) -> list[WorkerStatus]:

@@ -43,6 +43,10 @@ def show(work: Callable[[Listener], T], after: Listener | None = None) -> T:
     """Show a job that this process runs. If the user leaves, the job goes on and its events go to `after`."""
     require_terminal("leave out --watch, or record the run with --events FILE")
     dashboard: Dashboard = Dashboard(cancel=lambda _: dashboard.action_interrupt())
+    return attend(dashboard, work, after)
+
+
+def attend(dashboard: Dashboard, work: Callable[[Listener], T], after: Listener | None) -> T:
     left, stopping = threading.Event(), threading.Event()
 
     def listen(event: Event) -> None:

@@ -1,0 +1,21 @@
+"""`kmrt demo`: a job that survives whatever the user kills."""
+
+from typing import Annotated
+
+import typer
+
+EXAMPLES = ["kmrt demo", "kmrt demo | cat"]
+
+
+def demo(
+    pace: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", min=0.05, max=60, help="What each pass is slowed to. Default: 0.8; 0.2 as lines."
+        ),
+    ] = None,
+) -> None:
+    """Start a small cluster here, kill parts of it in mid-job, and see that the answer is unchanged."""
+    from kmrt.cli.showcase import perform
+
+    perform(pace)

@@ -1,0 +1,182 @@
+"""The demo itself: its data, its cluster, the killing and the verdict."""
+
+import asyncio
+import contextlib
+import hashlib
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from rich.text import Text
+
+from kmrt import events
+from kmrt.algorithms.kmeans import Fit
+from kmrt.cli.cluster import START_TIMEOUT_S, LocalCluster, Node
+from kmrt.data.arrays import ArraySource
+from kmrt.errors import KmrtError
+from kmrt.nodes.cluster import watch as watch_cluster
+from kmrt.nodes.jobs import Placement, run_job
+from kmrt.rows import Array
+from kmrt.tui import palette, story, watch, words
+from kmrt.tui.app import Action, Dashboard
+from kmrt.tui.view import View, fold
+
+N_ROWS = 1_000_000
+PROGRAM = Fit(k=10, init="first", max_iter=60, picture=True)
+SCREEN_PACE_S, LINES_PACE_S = 0.8, 0.2
+RESTART_S = 10.0
+KILL_WORKER_AT, KILL_MASTER_AT = 5, 10  # iterations, when there is nobody to press the keys
+
+
+def spiral() -> Array:
+    """Two arms, with the first rows at one tip: from there the centroids have a long way to go."""
+    random = np.random.default_rng(0)
+    radius = np.sqrt(random.uniform(0.01, 1, N_ROWS))
+    angle = 6 * radius + np.pi * random.integers(2, size=N_ROWS)
+    radius[: PROGRAM.k], angle[: PROGRAM.k] = 1, 6
+    points = np.column_stack([radius * np.cos(angle), radius * np.sin(angle)])
+    return (points + random.normal(scale=0.05, size=points.shape)).astype(np.float32)
+
+
+def fit_digest(rows: Array, placement: Placement, listener: watch.Listener | None = None) -> str:
+    labels = np.full(len(rows), -1, np.int32)
+
+    def keep(start: int, columns: dict[str, Array]) -> None:
+        labels[start : start + len(columns["label"])] = columns["label"]
+
+    title = f"spiral, k={PROGRAM.k}"
+    model = run_job(PROGRAM, ArraySource(rows), placement, title=title, on_event=listener, on_rows=keep)
+    parts = (model.centroids, labels, np.float64(model.labelling.inertia))
+    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+
+class Saboteur:
+    """Kills the cluster's processes, and starts each again a little later, as a service manager would."""
+
+    def __init__(self, cluster: LocalCluster) -> None:
+        self._cluster = cluster
+        self._restarts: list[threading.Timer] = []
+        self.workers_killed = self.masters_killed = 0
+
+    def kill_worker(self, view: View) -> None:
+        shares = {worker.pid: worker.share for worker in view.workers}
+        working = [node for node in self._cluster.workers if node.alive and node.pid in shares]
+        if working and view.running:
+            self._kill(max(working, key=lambda node: shares[node.pid]))
+            self.workers_killed += 1
+
+    def kill_master(self, view: View) -> None:
+        for node in self._cluster.masters:
+            if node.alive and node.address == view.master and view.running:
+                self._kill(node)
+                self.masters_killed += 1
+
+    def _kill(self, node: Node) -> None:
+        node.kill()
+        self._restarts.append(threading.Timer(RESTART_S, node.start))
+        self._restarts[-1].start()
+
+    def close(self) -> None:
+        for restart in self._restarts:
+            restart.cancel()
+            restart.join()
+
+
+async def _all_joined(cluster: LocalCluster) -> None:
+    async with asyncio.timeout(START_TIMEOUT_S):
+        async for event in watch_cluster(cluster.addresses, cluster.key_file):
+            if isinstance(event, events.Status) and len(event.workers) == len(cluster.workers):
+                return
+
+
+@contextlib.contextmanager
+def _stage(pace_s: float) -> Iterator[tuple[Placement, Saboteur]]:
+    with tempfile.TemporaryDirectory(prefix="kmrt-demo-") as folder, LocalCluster(Path(folder), 2, 3) as cluster:
+        try:
+            asyncio.run(_all_joined(cluster))
+        except TimeoutError:
+            raise KmrtError(f"the workers did not join: {cluster.workers[0].log.read_text()}") from None
+        with contextlib.closing(Saboteur(cluster)) as saboteur:
+            yield Placement(masters=tuple(cluster.addresses), key_file=cluster.key_file, pace_s=pace_s), saboteur
+
+
+def _verdict(expected: str, found: str, saboteur: Saboteur) -> Text:
+    if found != expected:
+        raise KmrtError(f"the results differ: SHA-256 {expected} undisturbed, but {found} on the cluster")
+    kills = f"{words.count(saboteur.workers_killed, 'worker')} and {words.count(saboteur.masters_killed, 'master')}"
+    return Text.assemble(
+        (f"✔ The same bytes, with {kills} killed on the way.\n\n", f"bold {palette.GREEN}"),
+        "SHA-256 of the centroids, the labels and the inertia:\n",
+        f"  undisturbed, in one process  {expected[:32]}…\n",
+        f"  on the cluster               {found[:32]}…",
+    )
+
+
+class _Left(Exception):
+    """The user closed the dashboard before the end."""
+
+
+def _on_screen(rows: Array, expected: str, placement: Placement, saboteur: Saboteur) -> Text:
+    dashboard: Dashboard = Dashboard(
+        actions=[
+            Action("w", "Kill a worker", lambda: saboteur.kill_worker(dashboard.view)),
+            Action("m", "Kill the master", lambda: saboteur.kill_master(dashboard.view)),
+        ],
+        note="slowed down to be watched",
+    )
+
+    def work(listener: watch.Listener) -> Text:
+        verdict = _verdict(expected, fit_digest(rows, placement, listener), saboteur)
+        dashboard.announce("One answer", verdict)
+        return verdict
+
+    def leave(_: events.Event) -> None:
+        raise _Left
+
+    try:
+        return watch.attend(dashboard, work, leave)
+    except _Left:
+        return Text("Left before the end, so there is no result to compare.")
+
+
+def _as_lines(rows: Array, expected: str, placement: Placement, saboteur: Saboteur) -> Text:
+    view = View()
+
+    def narrate(event: events.Event) -> None:
+        nonlocal view
+        before, view = view, fold(view, event)
+        if view.happenings is not before.happenings and (entry := story.tell(event)):
+            _say(f"  {entry.sign} {entry.text}")
+        if not isinstance(event, events.Iteration):
+            return
+        if event.iteration % 5 == 0:
+            _say(f"    iteration {event.iteration}: inertia {event.inertia:,.1f}")
+        if event.iteration >= KILL_WORKER_AT and not saboteur.workers_killed:
+            _say("Killing a worker with SIGKILL.")
+            saboteur.kill_worker(view)
+        elif event.iteration >= KILL_MASTER_AT and not saboteur.masters_killed:
+            _say("Killing the leading master with SIGKILL.")
+            saboteur.kill_master(view)
+
+    return _verdict(expected, fit_digest(rows, placement, narrate), saboteur)
+
+
+def _say(line: str) -> None:
+    print(line, flush=True)
+
+
+def perform(pace_s: float | None) -> None:
+    on_screen = watch.has_terminal() and sys.stdout.isatty()
+    pace_s = pace_s or (SCREEN_PACE_S if on_screen else LINES_PACE_S)
+    _say(f"Clustering {N_ROWS:,} generated rows in this process, undisturbed. A first run also compiles the kernels.")
+    rows = spiral()
+    expected = fit_digest(rows, Placement())
+    _say(
+        f"Starting two masters and three workers for the same job, slowed to {pace_s:g} s a pass so that you can follow."
+    )
+    with _stage(pace_s) as (placement, saboteur):
+        verdict = (_on_screen if on_screen else _as_lines)(rows, expected, placement, saboteur)
+    _say(verdict.plain)

@@ -1,0 +1,90 @@
+"""A finished fit on one matplotlib figure."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from kmrt.data.model import SavedModel
+from kmrt.rows import Array
+from kmrt.tui import words
+from kmrt.tui.plane import bounds
+from kmrt.tui.view import View, failures
+
+COLOURS = np.array([f"C{index}" for index in range(10)])
+NUMBERED_CLUSTERS = 30
+
+
+def draw(model: SavedModel, history: View) -> Figure:
+    info, job = model.info, history.job
+    figure = Figure(figsize=(12, 6.5), layout="constrained")
+    axes = figure.subplot_mosaic("CS;CI;CM", width_ratios=(5, 4))
+    ending = f"{'converged' if info.converged else 'stopped'} after {words.count(info.n_iter, 'iteration')}"
+    facts = (
+        f"{words.count(info.n_rows, 'row')} in {words.count(info.k, 'cluster')}, {ending}, inertia {info.inertia:.6g}"
+    )
+    figure.suptitle(f"{words.plain(job.started.title)}\n{facts}" if job else facts, parse_math=False)
+    _clusters(axes["C"], model, history)
+    _sizes(axes["S"], np.array(info.sizes))
+    _convergence(axes["I"], axes["M"], history)
+    for each in axes.values():
+        each.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _missing(axes: Axes, what: str) -> None:
+    axes.set_axis_off()
+    axes.text(0.5, 0.5, f"No {what} was saved with this model.", ha="center", color="grey", transform=axes.transAxes)
+
+
+def _clusters(axes: Axes, model: SavedModel, history: View) -> None:
+    job, labels = history.job, model.labels()
+    if not (job and job.picture and job.picture.points) or labels is None:
+        _missing(axes, "sample of the rows")
+        return
+    points, labels = np.array(job.picture.points), labels[job.picture.rows]
+    axes.scatter(*points.T, s=7, c=COLOURS[labels % len(COLOURS)], alpha=0.6, linewidths=0)
+    centroids = np.array(job.latest.centroids if job.latest else []).reshape(-1, 2)
+    if model.info.k <= NUMBERED_CLUSTERS:
+        for label, centroid in enumerate(centroids):
+            ring = {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": COLOURS[label % len(COLOURS)], "lw": 1.5}
+            axes.annotate(str(label), centroid, ha="center", va="center", fontsize=8, bbox=ring)
+    else:
+        axes.scatter(*centroids.T, s=14, c="black", marker="+", linewidths=0.8)
+    low, high = bounds(points)
+    axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xticks=[], yticks=[])
+    axes.set_title(f"{len(points):,} sample rows and the centroids, on a plane", loc="left")
+
+
+def _sizes(axes: Axes, sizes: Array) -> None:
+    order = np.argsort(-sizes, kind="stable")
+    if len(sizes) <= NUMBERED_CLUSTERS:
+        axes.bar(order.astype(str), sizes[order], color=COLOURS[order % len(COLOURS)])
+        axes.tick_params("x", labelsize=8)
+    else:
+        axes.stairs(sizes[order], fill=True)
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_title("Rows in each cluster, largest first", loc="left")
+
+
+def _convergence(inertia: Axes, shift: Axes, history: View) -> None:
+    job = history.job
+    if not (job and job.curve):
+        _missing(inertia, "history")
+        shift.set_axis_off()
+        return
+    steps = [point.iteration for point in job.curve]
+    inertia.plot(steps, [point.inertia for point in job.curve], ".-", markersize=3)
+    inertia.set_title("Inertia by iteration", loc="left")
+    shift.plot(steps, [point.shift for point in job.curve], ".-", markersize=3, color="C4")
+    if any(point.shift > 0 for point in job.curve):
+        shift.set_yscale("log", nonpositive="mask")
+    if goal := job.curve[-1].shift_goal:
+        shift.axhline(goal, color="C2", linestyle="--", linewidth=1)
+    shift.set_title("Shift of the centroids by iteration" + ", and its goal" * bool(goal), loc="left")
+    marks = [step for step, _ in failures(history)]
+    for axes in (inertia, shift):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        lines = [axes.axvline(step, color="C3", linestyle=":") for step in marks]
+    if lines:
+        inertia.legend(lines[:1], ["a worker or master was lost"], frameon=False)
