@@ -26,7 +26,7 @@ def _ticks(low: float, high: float, most: int) -> list[float]:
     if high - low <= 1e-9 * abs(high):
         return [low]
     ticks = [tick for tick in NumericAxisFormatter().get_ticks(low, high) if low <= tick <= high]
-    return ticks[:: math.ceil(len(ticks) / max(1, most))]
+    return ticks[:: math.ceil(len(ticks) / max(1, most)) or 1]
 
 
 class Chart(Panel, Canvas, can_focus=True):
@@ -98,7 +98,7 @@ class Curve(Chart):
             self.set_pixel(x, 0, sign, f"bold {palette.RED}")
 
     def _labels(self, low: float, high: float, log: bool) -> dict[float, str]:
-        most = (self.size.height + 1) // 3
+        most = max(1, (self.size.height + 1) // 3)
         if log:
             powers = range(math.ceil(low), math.floor(high) + 1)[::-1]
             return {power: words.number(10.0**power) for power in powers[:: math.ceil(len(powers) / most) or 1]}
@@ -139,9 +139,10 @@ class Sizes(Chart):
         width, floor = self.size.width, self.size.height - 1
         shown = np.array(sizes)[np.linspace(0, len(sizes) - 1, min(width, len(sizes))).round().astype(int)]
         pitch = width // len(shown)
+        margin = (width - pitch * len(shown) + 1) // 2
         for place, size in enumerate(shown):
             eighths = math.ceil(8 * floor * size / max(1, sizes[0]))
-            columns = range(place * pitch, (place + 1) * pitch - (pitch > 1))
+            columns = range(margin + place * pitch, margin + (place + 1) * pitch - (pitch > 1))
             for level in range(floor):
                 block = EIGHTHS[min(8, max(0, eighths - 8 * level))]
                 self.set_pixels([(x, floor - 1 - level) for x in columns], block, palette.TEAL)
@@ -172,7 +173,7 @@ class Scatter(Chart):
             return np.column_stack([x, _scale(plane[:, 1], low[1], high[1], height - 0.01, 0.01)])
 
         # More dots than this would fill a small plot solid.
-        points = points[:: math.ceil(len(points) / (3 * width * height))]
+        points = points[:: math.ceil(len(points) / (3 * width * height or 1))]
         dots = place(points)
         # A cell has one colour, so all of its dots follow its first.
         _, firsts, cells = np.unique(np.floor(dots) @ (1, width), return_index=True, return_inverse=True)
@@ -180,5 +181,7 @@ class Scatter(Chart):
         for shade in np.unique(shades):
             self.set_hires_pixels(dots[shades == shade].tolist(), style=palette.CLUSTERS[shade])
         crowded = len(centroids) > width * height / 10
-        self.set_pixels(np.floor(place(centroids)).astype(int).tolist(), "•" if crowded else "◉", "bold #ffffff")
+        self.set_pixels(
+            np.floor(place(centroids.clip(low, high))).astype(int).tolist(), "•" if crowded else "◉", "bold #ffffff"
+        )
         return ["◉ centroids", f"{len(points):,} sample rows"] * (width >= ROOMY_COLUMNS)

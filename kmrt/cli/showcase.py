@@ -175,7 +175,7 @@ def perform(pace_s: float | None) -> None:
     rows = spiral()
     expected = fit_digest(rows, Placement())
     _say(
-        f"Starting two masters and three workers for the same job, slowed to {pace_s:g} s a pass so that you can follow."
+        f"Starting two masters and three workers for the same job, slowed to {pace_s:g} s a pass to be watched."
     )
     with _stage(pace_s) as (placement, saboteur):
         verdict = (_on_screen if on_screen else _as_lines)(rows, expected, placement, saboteur)

@@ -37,6 +37,7 @@ def top(
     else:
         raise InputError(f"{target} is neither a file nor an address such as tcp://HOST:PORT")
     watch.run(dashboard)
+    raise typer.Exit(dashboard.return_code or 0)
 
 
 def cluster_dashboard(masters: Sequence[str], key_file: Path | None) -> "Dashboard":
