@@ -8,8 +8,39 @@ import numpy as np
 from kmrt.rows import Rows
 
 
+class ReadOptions(msgspec.Struct, frozen=True):
+    """What the user said about the input. A column is given by its name, or by its position from 1."""
+
+    columns: tuple[str, ...] = ()  # also ranges of positions, such as "2-5"
+    id_column: str | None = None
+    weights: str | None = None  # a column, or a file with one number for each row
+    raw_type: str | None = None  # with `raw_width`: the files are bare arrays of this numpy type
+    raw_width: int | None = None
+    header: bool | None = None  # this and the rest are for text, and are found out when None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+
+
+class Columns(msgspec.Struct, frozen=True):
+    """Which columns of an input are clustered: enough to find the same ones in another input."""
+
+    count: int
+    names: list[str] | None = None  # one for each of `count`
+    vector: str | None = None  # or the one list column that holds them all
+    positions: list[int] | None = None  # from 0, among the `input_width` columns of the input
+    input_width: int | None = None
+    id_name: str | None = None
+    id_position: int | None = None
+
+
 class Recipe(msgspec.Struct, frozen=True):
     """How another process may open the same rows, if it can see the same files."""
+
+    files: list[tuple[bytes, int]]  # absolute path or URL (bytes, as a path need not be text), and size
+    options: ReadOptions
+    like: Columns | None
+    shape: tuple[int, int, str]  # rows, columns and type
 
 
 class Source(Protocol):

@@ -1,0 +1,37 @@
+"""Between numpy and Arrow. `pyarrow.array`, `scalar` and `to_numpy` are avoided: they import pandas, which is slow."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kmrt.rows import Array
+
+
+def to_arrow(values: Array, valid: Array | None = None) -> Any:
+    """A vector as an array, null where not `valid`; a matrix as an array of lists."""
+    if values.ndim == 2:
+        return pa.FixedSizeListArray.from_arrays(to_arrow(values.reshape(-1)), values.shape[1])
+    values = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else None)
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])
+
+
+def to_arrow_text(texts: Sequence[str]) -> Any:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.Array.from_buffers(
+        pa.string(), len(texts), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    )
+
+
+def to_matrix(batch: Any) -> Array:
+    """A record batch of numbers as rows, with NaN for null."""
+    return np.asarray(batch.to_tensor(null_to_nan=any(column.null_count for column in batch.columns)))
+
+
+def to_vector(array: Any) -> Array:
+    if array.null_count or not len(array):
+        return to_matrix(pa.record_batch([array], [""]))[:, 0]
+    return np.from_dlpack(array)

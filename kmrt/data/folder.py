@@ -1,0 +1,124 @@
+"""Replacing one set of result files by another, so that a kill at any moment leaves one of them whole.
+
+The new set is written in a hidden folder and synced. Renaming that folder to READY is the moment of commitment. Then
+model.json is taken away, the files are moved into place, and the new model.json comes last. Those steps can be done
+again, and whoever opens the folder next and finds READY does them.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from kmrt.data.files import shown
+from kmrt.errors import InputError, KmrtError
+
+MODEL = "model.json"
+CLUSTERS = "clusters"
+HISTORY = "history.jsonl"
+PARTIAL, READY, LOCK = ".kmrt-partial", ".kmrt-ready", ".kmrt-lock"
+OBSOLETE = ".obsolete"  # within READY: the earlier result's files that have no successor
+RESULT_FILE = re.compile(r"(centroids|labels)\.(npy|csv|parquet)|history\.jsonl")
+CLUSTER_FILE = re.compile(r"(cluster_\d+|skipped)\.(csv|parquet)")
+SYNC_THREADS = 16  # a file system commits the syncs that wait together
+
+
+def _sync(path: Path) -> None:
+    if os.name == "posix" or path.is_file():  # Windows cannot open a folder
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class ResultFolder:
+    """Sole use of a folder's result files, from opening to `close`. Files are written in `staging`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name, self.staging = path, shown(str(path)), path / PARTIAL
+        self._lock = FileLock(path / LOCK, thread_local=False)
+        self._is_new = not path.exists()
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"another run is writing to {self.name}; wait for it, or choose another folder") from None
+        except OSError as error:
+            raise InputError(f"cannot write to the folder {self.name}: {error.strerror}") from error
+        try:
+            with self.writing():
+                self._move_into_place()
+                shutil.rmtree(self.staging, ignore_errors=True)
+                self.staging.mkdir()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._lock.is_locked:
+            shutil.rmtree(self.staging, ignore_errors=True)
+            with suppress(OSError):
+                (self.path / LOCK).unlink()
+            self._lock.release()
+            if self._is_new:
+                with suppress(OSError):
+                    self.path.rmdir()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise KmrtError(f"cannot write the result to {self.name}: {cause}") from error
+
+    def occupied(self, name: str) -> list[Path]:
+        """What stands under one of a result's names. In the folder of clusters, other files are the user's."""
+        path = self.path / name
+        if name == CLUSTERS and path.is_dir():
+            return [file for file in path.iterdir() if CLUSTER_FILE.fullmatch(file.name)]
+        return [path] if os.path.lexists(path) else []
+
+    def commit(self, earlier: list[str]) -> None:
+        """Put the staged files, model.json among them, in place of the earlier result's."""
+        files = (
+            file for name in earlier if name == CLUSTERS or RESULT_FILE.fullmatch(name) for file in self.occupied(name)
+        )
+        names = (file.relative_to(self.path).as_posix() for file in files)
+        (self.staging / OBSOLETE).write_text("\n".join(name for name in names if not (self.staging / name).exists()))
+        with ThreadPoolExecutor(SYNC_THREADS) as pool:
+            paths = [*self.staging.rglob("*"), self.staging]
+            list(pool.map(lambda at: list(map(_sync, paths[at::SYNC_THREADS])), range(min(len(paths), SYNC_THREADS))))
+        self.staging.rename(self.path / READY)
+        self._move_into_place()
+
+    def _move_into_place(self) -> None:
+        ready = self.path / READY
+        if (ready / MODEL).exists():
+            _sync(self.path)
+            (self.path / MODEL).unlink(missing_ok=True)
+            _sync(self.path)
+            for name in (ready / OBSOLETE).read_text().split():
+                if RESULT_FILE.fullmatch(name) or CLUSTER_FILE.fullmatch(name.removeprefix(f"{CLUSTERS}/")):
+                    (self.path / name).unlink(missing_ok=True)
+                    if name.startswith(CLUSTERS) and not (ready / CLUSTERS).exists():
+                        with suppress(OSError):
+                            (self.path / CLUSTERS).rmdir()
+            if (ready / CLUSTERS).exists():
+                (self.path / CLUSTERS).mkdir(exist_ok=True)
+                for file in (ready / CLUSTERS).iterdir():
+                    file.replace(self.path / CLUSTERS / file.name)
+                _sync(self.path / CLUSTERS)
+            for file in ready.iterdir():
+                if RESULT_FILE.fullmatch(file.name):
+                    file.replace(self.path / file.name)
+            _sync(self.path)
+            (ready / MODEL).replace(self.path / MODEL)
+            _sync(self.path)
+        shutil.rmtree(ready, ignore_errors=True)

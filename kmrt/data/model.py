@@ -1,0 +1,112 @@
+"""A saved model: model.json, which describes it, and .npy files. Nothing is pickled."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from kmrt.data.files import find_files, printable, reading, shown
+from kmrt.data.folder import MODEL, READY, ResultFolder
+from kmrt.data.source import Columns, ReadOptions
+from kmrt.errors import InputError
+from kmrt.rows import Array
+
+FORMAT = 1
+CENTROIDS = "centroids.npy"
+LABELS = "labels.npy"
+
+
+class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """The content of model.json."""
+
+    format: int = FORMAT
+    k: int
+    n_rows: int
+    n_iter: int
+    converged: bool
+    inertia: float
+    sizes: list[int]
+    columns: list[str] | None = None  # a name for each column of the centroids, if they have names
+    metric: str = "euclidean"
+    n_skipped: int = 0
+    options: dict[str, Any] = {}
+    # The rest is filled in as the model is saved.
+    layout: Columns = Columns(0)
+    job: str | None = None  # a hash of the input's names, sizes and times, and of the options
+    files: list[str] = []  # those beside model.json that belong to this result
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    folder: Path
+    centroids: Array
+    info: ModelInfo
+
+    def labels(self) -> Array | None:
+        """None if they were not saved, or were not copied along with the model."""
+        if LABELS not in self.info.files or not (self.folder / LABELS).exists():
+            return None
+        return _load_array(self.folder / LABELS, (self.info.n_rows,), ("int32",))
+
+
+def _load_array(path: Path, shape: tuple[int, ...], types: tuple[str, ...]) -> Array:
+    from kmrt.data.binary import BinaryTable
+
+    BinaryTable(find_files([str(path)]), ReadOptions(), None)  # checks the header against the size
+    with reading(str(path)):
+        array: Array = np.load(path, allow_pickle=False)
+    if array.shape != shape or array.dtype.name not in types:
+        found = f"{array.dtype.name} of shape {array.shape}"
+        raise InputError(f"{shown(str(path))} does not belong to its {MODEL}: it holds {found}, not shape {shape}")
+    return np.ascontiguousarray(array, array.dtype.name)
+
+
+def read_info(folder: Path) -> ModelInfo:
+    path = str(folder / MODEL)
+    with reading(path):
+        text = (folder / MODEL).read_bytes()
+    try:
+        found = msgspec.json.decode(text)
+        version = found.get("format") if isinstance(found, dict) else None
+        if not isinstance(version, int):
+            raise InputError(f"{shown(path)} is not a kmrt model: it has no format number")
+        if version > FORMAT:
+            raise InputError(f"{shown(path)} has format {version}, and this kmrt reads up to {FORMAT}; upgrade kmrt")
+        info = msgspec.convert(found, ModelInfo)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"{shown(path)} is damaged: {printable(str(error))}") from error
+    layout = info.layout
+    positions = [*(layout.positions or []), *([] if layout.id_position is None else [layout.id_position])]
+    if (
+        len(info.sizes) != info.k
+        or any(part is not None and len(part) != layout.count for part in (info.columns, layout.positions))
+        or not all(0 <= at < (layout.input_width or 0) for at in positions)
+    ):
+        raise InputError(f"{shown(path)} is damaged: its counts of clusters or columns disagree")
+    return msgspec.structs.replace(info, layout=msgspec.structs.replace(layout, names=info.columns))
+
+
+def encode_info(info: ModelInfo) -> bytes:
+    """One line for each field, so that long lists leave the file readable."""
+    fields = msgspec.to_builtins(info, enc_hook=lambda value: value.tolist())
+    del fields["layout"]["names"]  # they are `columns`
+    lines = (b'  "%b": %b' % (name.encode(), msgspec.json.encode(value)) for name, value in fields.items())
+    return b"{\n" + b",\n".join(lines) + b"\n}\n"
+
+
+def load_model(path: str | os.PathLike[str]) -> SavedModel:
+    folder = Path(path)
+    if folder.name == MODEL and folder.is_file():
+        folder = folder.parent
+    if (folder / READY).exists():
+        ResultFolder(folder).close()  # finishes a replacement that was cut short
+    if not (folder / MODEL).exists():
+        raise InputError(f"there is no finished model in {shown(str(folder))}: it has no {MODEL}")
+    info = read_info(folder)
+    centroids = _load_array(folder / CENTROIDS, (info.k, info.layout.count), ("float32", "float64"))
+    if not np.isfinite(centroids).all():
+        raise InputError(f"{shown(str(folder / CENTROIDS))} is damaged: it holds values that are not finite")
+    return SavedModel(folder, centroids, info)

@@ -1,0 +1,84 @@
+"""The moving-points file: a line `N K T dT LIMIT QM`, then each point's position and velocity on a line."""
+
+from dataclasses import dataclass, replace
+from math import isfinite
+
+from kmrt.data.columns import Field
+from kmrt.data.dialect import ALIGNED, Dialect, number
+from kmrt.data.files import find_files
+from kmrt.data.inputs import AS_FOUND, MEMORY_BYTES
+from kmrt.data.source import ReadOptions, Source
+from kmrt.data.text import TextTable
+from kmrt.errors import InputError
+
+HEADER = ("N", "K", "T", "dT", "LIMIT", "QM")
+
+
+@dataclass(frozen=True)
+class MovingInput:
+    k: int
+    end: float  # T
+    step: float  # dT
+    limit: int  # of iterations at one moment
+    quality: float  # QM
+    points: Source  # each row is a position, then a velocity
+
+
+def _header_values(cells: list[str], decimal: str, place: str) -> list[float]:
+    if len(cells) != len(HEADER):
+        raise InputError(
+            f"{place}: expected the {len(HEADER)} numbers {' '.join(HEADER)}, but found {len(cells)} fields"
+        )
+    values = []
+    for name, cell in zip(HEADER, cells, strict=True):
+        value = number(cell, decimal)
+        is_count = name in ("N", "K", "LIMIT")
+        if value is None or not isfinite(value) or (is_count and not value.is_integer()):
+            raise InputError(f"{place}: {name} must be a {'whole ' * is_count}number, not {cell[:40]!r}")
+        values.append(value)
+    n, k, end, step, limit, _ = values
+    for holds, rule in (
+        (2 <= k <= n, f"K must be from 2 to N = {n:.0f}, not {k:.0f}"),
+        (end >= 0, f"T must be at least 0, not {end:g}"),
+        (step > 0, f"dT must be above 0, not {step:g}"),
+        (limit >= 1, f"LIMIT must be at least 1, not {limit:.0f}"),
+    ):
+        if not holds:
+            raise InputError(f"{place}: {rule}")
+    return values
+
+
+def read_moving(path: str, memory_bytes: float = MEMORY_BYTES) -> MovingInput:
+    files = find_files([path])
+    if len(files) > 1:
+        raise InputError(f"moving points are read from one file, and {len(files):,} were named")
+    values: list[float] = []
+    header_line = 0
+
+    def find(text: str, options: ReadOptions, name: str, usual_decimal: str | None) -> Dialect:
+        nonlocal header_line
+        aligned = Dialect(ALIGNED, quoted=False)
+        header = next((line for line in aligned.lines(text) if not line.is_comment), None)
+        if header is None:
+            raise InputError(f"{name} is empty; its first line must be {' '.join(HEADER)}")
+        header_line, words = header.number, " ".join(header.cells)
+        delimiter = ALIGNED
+        if ";" in words or (words.count(",") >= len(HEADER) - 1 and (len(header.cells) == 1 or ", " in words)):
+            delimiter = ";" if ";" in words else ","
+        dialect = replace(aligned, delimiter=delimiter, decimal="," if delimiter != "," and "," in words else ".")
+        lines = (line for line in dialect.lines(text) if not line.is_comment)
+        cells = [cell for cell in next(lines, header).cells if cell.strip()]
+        values.extend(_header_values(cells, dialect.decimal, f"{name}, line {header_line}"))
+        if (first := next(lines, None)) is None:
+            raise InputError(f"{name}, line {header_line}: N is {values[0]:.0f}, but no points follow")
+        width = max(at + 1 for at, cell in enumerate(first.cells) if cell.strip())
+        if width % 2:
+            raise InputError(f"{name}, line {first.number}: {width} fields cannot be a position and a velocity")
+        return replace(dialect, skipped_lines=header.last, fields=[Field()] * width)
+
+    points = TextTable(files, AS_FOUND, None, memory_bytes, find=find)
+    points.require_finite()
+    n, k, end, step, limit, quality = values
+    if points.n_rows != n:
+        raise InputError(f"{files[0].name}, line {header_line}: N is {n:.0f}, but {points.n_rows} points follow")
+    return MovingInput(int(k), end, step, int(limit), quality, points)

@@ -1,0 +1,221 @@
+"""Parquet with columns of numbers, or one column of lists. A row group is decoded once, when it is first read."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kmrt.data.arrays import row_type
+from kmrt.data.arrow import to_matrix, to_vector
+from kmrt.data.columns import Choice, Field
+from kmrt.data.files import URL, InputFile, printable
+from kmrt.data.source import Columns, ReadOptions
+from kmrt.data.store import Store
+from kmrt.data.table import Shard, Table, overlaps
+from kmrt.errors import InputError
+from kmrt.rows import Array, Rows
+
+BATCH_BYTES = 4 << 20
+BUFFER_BYTES = 32 << 20  # over all columns, so that a row group of any size is read in bounded memory
+ID_BATCH_ROWS = 1 << 16
+
+
+def _is_list(kind: Any) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _number_type(kind: Any) -> np.dtype | None:
+    if pa.types.is_dictionary(kind):
+        return _number_type(kind.value_type)
+    if pa.types.is_floating(kind):
+        return np.dtype(f"f{kind.byte_width}")
+    if pa.types.is_integer(kind):
+        return np.dtype(str(kind))
+    return np.dtype(np.float64) if pa.types.is_decimal(kind) or pa.types.is_boolean(kind) else None
+
+
+def _element(kind: Any) -> Any:
+    kind = getattr(kind, "storage_type", kind)  # an extension type, such as a tensor
+    return kind.value_type if _is_list(kind) else kind
+
+
+def _field(field: Any) -> Field:
+    if _number_type(_element(field.type)) is None:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        return Field(field.name, f"it holds {printable(str(kind))}, not numbers", is_text=str(kind).endswith("string"))
+    return Field(field.name, is_vector=_element(field.type) != field.type)
+
+
+@contextmanager
+def _open(file: InputFile, n_columns: int = 1, metadata: Any = None) -> Iterator[Any]:
+    buffer_bytes = max(BUFFER_BYTES // max(n_columns, 32), 4096)
+    with file.open() as stream:
+        source = stream if URL.match(file.location) else pa.OSFile(file.location)  # a native file needs no GIL
+        with source:
+            yield pq.ParquetFile(source, metadata=metadata, buffer_size=buffer_bytes, pre_buffer=False)
+
+
+def _may_have_nulls(metadata: Any, names: set[str]) -> bool:
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(metadata.num_columns)):
+            if {column.path_in_schema, column.path_in_schema.split(".list.")[0]} & names and (
+                column.statistics is None or not column.statistics.has_null_count or column.statistics.null_count
+            ):
+                return True
+    return False
+
+
+def _names(choice: Choice, positions: list[int]) -> list[str]:
+    return [choice.fields[at].name or "" for at in positions]
+
+
+def _lengths(lists: Any) -> Array:
+    return np.nan_to_num(to_vector(getattr(lists, "storage", lists).value_lengths())).astype(np.int64)
+
+
+def _vector_length(parquet: Any, name: str) -> int:
+    """That of the first vector; 0 if there is none."""
+    if isinstance(kind := parquet.schema_arrow.field(name).type, pa.FixedSizeListType):
+        return int(kind.list_size)
+    for batch in parquet.iter_batches(64, columns=[name], use_threads=False):
+        if (lengths := _lengths(batch[0])).any():
+            return int(lengths[lengths > 0][0])
+    return 0
+
+
+class _Group(NamedTuple):
+    shard: int
+    index: int  # type: ignore[assignment]
+    lock: threading.Lock
+
+
+class ParquetTable(Table):
+    def __init__(self, files: list[InputFile], options: ReadOptions, like: Columns | None, memory_bytes: float) -> None:
+        super().__init__(files, options, like)
+        self._groups: list[_Group] = []
+        self._decoded: set[_Group] = set()
+        self._latest_metadata: tuple[int, Any] = (-1, None)  # a footer may be large: keep one, not all
+        group_rows: list[int] = []
+        types: set[np.dtype] = set()
+        for file in files:
+            with _open(file) as parquet:
+                metadata = parquet.metadata
+                if metadata.num_rows:
+                    types |= self._add_file(file, parquet)
+                    indices = range(metadata.num_row_groups)
+                    self._groups += [_Group(len(self.shards) - 1, index, threading.Lock()) for index in indices]
+                    group_rows += [metadata.row_group(index).num_rows for index in indices]
+        self._require_rows()
+        self._group_starts = [0, *accumulate(group_rows)]
+        self.dtype = row_type(np.result_type(*types))
+        weight_bytes = 0 if options.weights is None else 8
+        row_bytes = self.n_columns * self.dtype.itemsize
+        share = memory_bytes / (row_bytes + weight_bytes)
+        self._values = Store(self.n_columns, self.dtype, share * row_bytes, self.n_rows)
+        self._weights = Store(1, np.float64, share * weight_bytes, self.n_rows) if weight_bytes else None
+
+    def _add_file(self, file: InputFile, parquet: Any) -> set[np.dtype]:
+        """Returns the types of its clustered columns."""
+        schema = parquet.schema_arrow
+        choice = self._choose(file, [_field(field) for field in schema])
+        for at in choice.numbers:
+            if choice.fields[at].unusable or (at == choice.weights and choice.fields[at].is_vector):
+                reason = choice.fields[at].unusable or "a weight is one number, not a list"
+                raise InputError(f"{file.name}, column {choice.label(at)}: {reason}")
+        if choice.id is not None and pa.types.is_nested(schema.field(choice.id).type):
+            raise InputError(
+                f"{file.name}, column {choice.label(choice.id)}: an id is one value, not a list or a record"
+            )
+        names = _names(choice, choice.used)
+        if len(set(schema.names)) < len(schema):
+            raise InputError(f"{file.name} has two columns of the same name")
+        width = _vector_length(parquet, names[0]) if choice.fields[choice.used[0]].is_vector else len(names)
+        if not width and not self.shards:
+            raise InputError(f"{file.name}, column {names[0]!r}: every list is empty")
+        self._add(Shard(file, choice, parquet.metadata.num_rows), width or self.n_columns)
+        types = {np.dtype(_number_type(_element(schema.field(at).type))) for at in choice.used}
+        if np.result_type(*types).itemsize == 1 and _may_have_nulls(parquet.metadata, set(names)):
+            types.add(np.dtype(np.float64))  # to hold NaN
+        return types
+
+    @property
+    def resident(self) -> bool:
+        return self._values.resident
+
+    def _read(self, start: int, stop: int) -> Rows:
+        for at, _, _ in overlaps(self._group_starts, start, stop):
+            group = self._groups[at]
+            with group.lock:
+                if group not in self._decoded:
+                    self._decode(group, self._group_starts[at], self._group_starts[at + 1])
+                    self._decoded.add(group)
+        weights = None if self._weights is None else self._weights.get(start, stop)[:, 0]
+        return Rows(self._values.get(start, stop), weights)
+
+    def _decode(self, group: _Group, start: int, stop: int) -> None:
+        shard = self.shards[group.shard]
+        used, wanted = _names(shard.choice, shard.choice.used), _names(shard.choice, shard.choice.numbers)
+        batch_rows = max(BATCH_BYTES // (self.n_columns * self.dtype.itemsize), 1 if self.columns.vector else 2048)
+        kind = pa.from_numpy_dtype(self.dtype)
+        latest, metadata = self._latest_metadata
+        with _open(shard.file, len(wanted), metadata if latest == group.shard else None) as parquet:
+            self._latest_metadata = group.shard, parquet.metadata
+            for batch in parquet.iter_batches(batch_rows, [group.index], list(dict.fromkeys(wanted))):
+                if start + batch.num_rows > stop:
+                    break
+                if shard.choice.fields[shard.choice.used[0]].is_vector:
+                    values = self._vectors(batch[used[0]], kind, start)
+                else:
+                    values = to_matrix(pa.record_batch([_as(batch[name], kind) for name in used], used))
+                self._values.put(start, values)
+                if self._weights is not None:
+                    self._weights.put(start, to_vector(_as(batch[wanted[-1]], pa.float64()))[:, None])
+                start += batch.num_rows
+        if start != stop:
+            raise InputError(f"{shard.file.name} is damaged, or has changed since it was opened")
+
+    def _vectors(self, lists: Any, kind: Any, start: int) -> Array:
+        """A null or empty list is a row of NaN."""
+        lengths = _lengths(lists)
+        is_whole = lengths == self.n_columns
+        if (is_wrong := ~is_whole & (lengths > 0)).any():
+            row = int(is_wrong.argmax())
+            place = self.locate(start + row, None)
+            raise InputError(f"{place}: a list of {lengths[row]:,} numbers, where the first has {self.n_columns:,}")
+        whole = to_vector(_as(getattr(lists, "storage", lists).flatten(), kind)).reshape(-1, self.n_columns)
+        if is_whole.all():
+            return whole
+        values = np.full((len(lists), self.n_columns), np.nan, self.dtype)
+        values[is_whole] = whole
+        return values
+
+    def _place(self, shard: int, row: int, column: int | None) -> str:
+        choice, place = self.shards[shard].choice, f"row {row} (counting from 0)"
+        if column is None:
+            return place
+        if choice.fields[choice.used[0]].is_vector:
+            return f"{place}, column {choice.label(choice.used[0])}, element {column}"
+        return f"{place}, column {choice.label(choice.used[column])}"
+
+    def ids(self) -> Iterator[Any]:
+        kind = None
+        for shard in self.shards:
+            assert shard.choice.id is not None
+            with _open(shard.file) as parquet:
+                if parquet.metadata.num_rows != shard.n_rows:
+                    raise InputError(f"{shard.file.name} has changed since it was opened")
+                for batch in parquet.iter_batches(ID_BATCH_ROWS, columns=_names(shard.choice, [shard.choice.id])):
+                    ids = batch[0].dictionary_decode() if pa.types.is_dictionary(batch[0].type) else batch[0]
+                    kind = kind or ids.type
+                    yield ids.cast(kind)
+
+
+def _as(array: Any, kind: Any) -> Any:
+    if pa.types.is_float16(kind) and array.null_count:
+        kind = pa.float32()  # pyarrow cannot put NaN for a null among float16
+    return array if array.type == kind else array.cast(kind, safe=False)

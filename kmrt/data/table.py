@@ -1,0 +1,150 @@
+"""What the inputs that come from files have in common."""
+
+import os
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+from urllib.parse import urlsplit
+
+import msgspec
+import numpy as np
+
+from kmrt.data.arrays import as_rows
+from kmrt.data.columns import Choice, Field, choose
+from kmrt.data.files import URL, InputFile
+from kmrt.data.source import Columns, ReadOptions, Recipe
+from kmrt.errors import InputError
+from kmrt.rows import Array, Rows
+
+SCAN_BYTES = 8 << 20
+
+
+def overlaps(starts: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """For parts that begin at `starts` (with the total last): each part within the range, and its own rows there."""
+    part = bisect_right(starts, start) - 1
+    while starts[part] < stop:
+        yield part, max(start - starts[part], 0), min(stop, starts[part + 1]) - starts[part]
+        part += 1
+
+
+@dataclass
+class Shard:
+    file: InputFile
+    choice: Choice
+    n_rows: int
+
+
+class Table(ABC):
+    """A Source over files of one kind, in order. Each subclass adds the shards that have rows as it opens."""
+
+    result_suffix: ClassVar[str] = ".parquet"
+    columns: Columns
+    dtype: np.dtype
+
+    def __init__(self, files: list[InputFile], options: ReadOptions, like: Columns | None) -> None:
+        self.files, self.options, self._like = files, options, like
+        self.title = files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
+        self.notes: list[str] = []
+        self.weights_file: Table | None = None
+        self.shards: list[Shard] = []
+        self._starts = [0]
+
+    @property
+    def n_rows(self) -> int:
+        return self._starts[-1]
+
+    @property
+    def n_columns(self) -> int:
+        return self.columns.count
+
+    @property
+    def weighted(self) -> bool:
+        return self.weights_file is not None or self.options.weights is not None
+
+    @property
+    @abstractmethod
+    def resident(self) -> bool: ...
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> Rows: ...
+
+    @abstractmethod
+    def _place(self, shard: int, row: int, column: int | None) -> str:
+        """A cell's place within its file."""
+
+    @abstractmethod
+    def ids(self) -> Iterator[Any]:
+        """The id column, if the input has one, as consecutive pyarrow arrays."""
+
+    def read(self, start: int, stop: int) -> Rows:
+        stop = min(stop, self.n_rows)
+        rows = self._read(start, stop)
+        if self.weights_file is None:
+            return rows
+        return Rows(rows.values, as_rows(self.weights_file.read(start, stop).values[:, 0], np.float64))
+
+    def scan(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Array]]:
+        """The values a piece at a time, each with its first row."""
+        stop = self.n_rows if stop is None else stop
+        step = max(1, SCAN_BYTES // (8 * self.n_columns))
+        for at in range(start, stop, step):
+            yield at, self._read(at, min(at + step, stop)).values
+
+    def require_finite(self) -> None:
+        for start, values in self.scan():
+            if not (finite := np.isfinite(values)).all():
+                row, column = np.argwhere(~finite)[0].tolist()
+                raise InputError(f"{self.locate(start + row, column)}: not a finite number")
+
+    def locate(self, row: int, column: int | None) -> str:
+        shard = bisect_right(self._starts, row) - 1
+        place = f"{self.shards[shard].file.name}, {self._place(shard, row - self._starts[shard], column)}"
+        if column is None and self.weights_file is not None:
+            return f"{place} (its weight is at {self.weights_file.locate(row, None)})"
+        return place
+
+    def recipe(self) -> Recipe | None:
+        options, files = self.options, self.files
+        if self.weights_file is not None:
+            if len(self.weights_file.files) > 1 or self.weights_file.recipe() is None:
+                return None
+            options = msgspec.structs.replace(options, weights=self.weights_file.files[0].location)
+        # A recipe is sent to other machines and journalled: no place for a secret.
+        if any(urlsplit(file.location).password for file in files if URL.match(file.location)):
+            return None
+        located = [(os.fsencode(file.location), file.size) for file in files]
+        return Recipe(located, options, self._like, (self.n_rows, self.n_columns, self.dtype.name))
+
+    def _choose(self, file: InputFile, fields: Sequence[Field]) -> Choice:
+        """The first shard settles the columns; the others must have the same ones."""
+        if not self.shards:
+            return choose(fields, self.options, self._like, file.name)
+        first = self.shards[0].choice
+        if fields == first.fields:
+            return first
+        has_names = fields[0].name is not None and first.fields[0].name is not None
+        if not has_names and len(fields) != len(first.fields):
+            raise self._unlike(file, f"{len(fields):,} columns", f"{len(first.fields):,}")
+        if not has_names:
+            return Choice(fields, first.used, first.id, first.weights, first.left_out)
+        weights = None if first.weights is None else first.fields[first.weights].name
+        choice = choose(fields, ReadOptions(id_column=self.columns.id_name, weights=weights), self.columns, file.name)
+        return Choice(fields, choice.used, None if first.id is None else choice.id, choice.weights, choice.left_out)
+
+    def _unlike(self, file: InputFile, has: str, first_has: str) -> InputError:
+        return InputError(f"{file.name} has {has}, but {self.shards[0].file.name} has {first_has}")
+
+    def _add(self, shard: Shard, n_columns: int) -> None:
+        if not self.shards:
+            self.columns = shard.choice.columns(n_columns)
+            self.notes += shard.choice.notes()
+        elif n_columns != self.n_columns:
+            raise self._unlike(shard.file, f"{n_columns:,} numbers in a row", f"{self.n_columns:,}")
+        self.shards.append(shard)
+        self._starts.append(self.n_rows + shard.n_rows)
+
+    def _require_rows(self) -> None:
+        if not self.n_rows:
+            raise InputError(f"there are no rows of numbers in {self.title}")
