@@ -37,6 +37,7 @@ class Iteration(Event, frozen=True):
 
 class Picture(Event, frozen=True):
     points: list[tuple[float, float]]  # a fixed sample of at most 2,000 rows, projected on a plane
+    rows: list[int] = []  # which rows of the input those are
 
 
 # From nodes.

@@ -1,0 +1,112 @@
+"""Choosing rows by a priority, in two passes: first which rows, then their coordinates."""
+
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+
+from kmrt.algorithms.program import Block, Pass, Record, Steps, Workspace
+from kmrt.algorithms.views import Selection, View, view_of
+from kmrt.kernels.definition import coordinates
+from kmrt.kernels.keyed import hash_rows
+from kmrt.rows import Array
+
+
+class Ranking(Record, frozen=True):
+    """Highest priority first; ties go to the earliest row."""
+
+    priorities: Array
+    indexes: Array
+    identities: Array  # only the first row of each identity is kept
+
+
+class Choose(Pass[Ranking], frozen=True):
+    """Up to `count` rows of the highest priority above zero, no two of them equal."""
+
+    answer_type: ClassVar[type] = Ranking
+    distinct: ClassVar[bool] = True
+
+    selection: Selection
+    count: int
+
+    def priorities(self, block: Block, view: View, workspace: Workspace) -> Array:
+        raise NotImplementedError
+
+    def map(self, block: Block, workspace: Workspace) -> Ranking:
+        view = view_of(block, self.selection, workspace.shape)
+        priorities, indexes = self.priorities(block, view, workspace), view.indexes
+        looked_at = self.count
+        while True:
+            least = np.partition(priorities, -looked_at)[-looked_at] if looked_at < len(view) else 0
+            rows = np.flatnonzero(priorities >= least if least > 0 else priorities > 0)
+            identities = hash_rows(coordinates(view.points, rows)) if self.distinct else indexes[rows]
+            ranking = self._best(Ranking(priorities[rows], indexes[rows], identities))
+            if len(ranking.indexes) == self.count or least <= 0:
+                return ranking
+            looked_at = 4 * len(rows)
+
+    def combine(self, total: Ranking, part: Ranking) -> Ranking:
+        fields = zip(msgspec.structs.astuple(total), msgspec.structs.astuple(part), strict=True)
+        return self._best(Ranking(*map(np.concatenate, fields)))
+
+    def _best(self, ranking: Ranking) -> Ranking:
+        order = np.lexsort((ranking.indexes, -ranking.priorities))
+        order = order[np.sort(np.unique(ranking.identities[order], return_index=True)[1])[: self.count]]
+        return Ranking(*(field[order] for field in msgspec.structs.astuple(ranking)))
+
+
+class Found(Record, frozen=True):
+    indexes: Array
+    rows: Array  # float64
+    weights: Array
+
+
+class Finds(Record, frozen=True):
+    parts: list[Found]
+
+
+class Fetch(Pass[Finds], frozen=True):
+    answer_type: ClassVar[type] = Finds
+
+    selection: Selection
+    indexes: Array | None  # rising; None for every row
+
+    def map(self, block: Block, workspace: Workspace) -> Finds:
+        wanted = self.indexes
+        if wanted is not None:
+            wanted = wanted[slice(*np.searchsorted(wanted, [block.start, block.stop]))]
+            if not len(wanted):
+                return Finds([])
+        view = view_of(block, self.selection, workspace.shape)
+        indexes = view.indexes
+        rows = slice(None) if wanted is None else np.flatnonzero(np.isin(indexes, wanted, assume_unique=True))
+        return Finds([Found(indexes[rows], coordinates(view.points, rows), view.weights[rows])])
+
+    def combine(self, total: Finds, part: Finds) -> Finds:
+        return Finds(total.parts + part.parts)
+
+
+def fetch(selection: Selection, indexes: Array | None) -> Steps[Found]:
+    """In the input's order. Rows that the selection leaves out are missing."""
+    finds: Finds = yield Fetch(selection, indexes)
+    parts = sorted(finds.parts, key=lambda part: part.indexes[:1].tolist())
+    return Found(*map(np.concatenate, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+
+
+class Choosing(msgspec.Struct):
+    """The state between the two passes."""
+
+    indexes: Array | None = None
+
+
+def choose(work: Choose, state: Choosing) -> Steps[Array | None]:
+    """The chosen points in float64, highest priority first, or None if there are none."""
+    if state.indexes is None:
+        ranking: Ranking = yield work
+        if not len(ranking.indexes):
+            return None
+        state.indexes = ranking.indexes
+    found = yield from fetch(work.selection, np.sort(state.indexes))
+    rows: Array = found.rows[np.searchsorted(found.indexes, state.indexes)]
+    state.indexes = None
+    return rows

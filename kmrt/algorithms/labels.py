@@ -1,0 +1,108 @@
+"""Labels on a worker: the caches that make them cheap, and the pass that measures and emits them."""
+
+import threading
+from typing import ClassVar
+
+import numpy as np
+
+from kmrt.algorithms.program import Block, Pass, Record, Workspace
+from kmrt.algorithms.views import Selection, View, view_of
+from kmrt.kernels.definition import squared_distances
+from kmrt.kernels.labelling import Labelled, Labeller
+from kmrt.kernels.sums import count_labels, exact_total
+from kmrt.rows import Array
+
+_SPARE_BYTES = 160e6  # bounds may take this, and half as much as the rows
+
+
+class Labellers:
+    """A worker's labellers for the last two sets of centroids. Each follows the last, so blocks keep their bounds."""
+
+    def __init__(self, workspace: Workspace, selection: Selection) -> None:
+        self._workspace, self._selection = workspace, selection
+        self._recent: list[tuple[Array, Labeller]] = []
+        self._lock = threading.Lock()
+
+    @staticmethod
+    def of(workspace: Workspace, selection: Selection) -> "Labellers":
+        labellers: Labellers = workspace.cache.setdefault(selection.cache_key, Labellers(workspace, selection))
+        return labellers
+
+    def get(self, centroids: Array, afresh: bool = False, again: bool = True) -> Labeller:
+        """`afresh`: these centroids do not follow from the last. `again`: more will follow, so bounds are worth room."""
+        with self._lock:
+            for known, labeller in self._recent:
+                if known is centroids:
+                    return labeller
+            equal = [labeller for known, labeller in self._recent if np.array_equal(known, centroids)]
+            labeller = equal[0] if equal else self._make(centroids, afresh, again)
+            self._recent = [(centroids, labeller), *self._recent[:1]]
+            return labeller
+
+    def _make(self, centroids: Array, afresh: bool, again: bool) -> Labeller:
+        shape = self._workspace.shape
+        n_points = self._selection.sample or shape.n_rows
+        room = min(
+            shape.n_columns * np.dtype(shape.dtype).itemsize / 2 + _SPARE_BYTES / n_points,
+            self._workspace.cache_bytes_per_row * shape.n_rows / n_points,
+        )
+        earlier = None if afresh or not self._recent else self._recent[0][1]
+        return Labeller(
+            centroids, shape.dtype, cosine=self._selection.cosine, bytes_per_row=room if again else 0, earlier=earlier
+        )
+
+    def label(self, block: Block, view: View, labeller: Labeller, keep: bool = True) -> Array:
+        """Valid until the block is next labelled."""
+        key = f"labels of {self._selection.cache_key}"
+        known = block.cache.pop(key, None)  # so that a failure leaves no half-updated bounds behind
+        labelled = labeller.label(view.points, known if isinstance(known, Labelled) else None)
+        if keep:
+            block.cache[key] = labelled
+        return labelled.labels
+
+
+class Measures(Record, frozen=True):
+    inertia: Array  # an `exact_total`
+    sizes: Array
+
+
+class Measure(Pass[Measures], frozen=True):
+    answer_type: ClassVar[type] = Measures
+
+    selection: Selection
+    centroids: Array
+    inertia: bool = True
+    distances: bool = False
+    check: bool = False
+
+    def map(self, block: Block, workspace: Workspace) -> Measures:
+        view = view_of(block, self.selection, workspace.shape, self.check)
+        labellers = Labellers.of(workspace, self.selection)
+        labeller = labellers.get(self.centroids, again=False)
+        labels = labellers.label(block, view, labeller, keep=not self.emits)
+        sizes = np.zeros(len(self.centroids), np.int64)
+        count_labels(labels, sizes)
+        wanted = self.inertia or self.distances
+        squares = squared_distances(view.points, labeller.exact, labels) if wanted else np.empty(0)
+        inertia = exact_total(squares, view.points.weights)
+        if self.emits:
+            columns = {"label": _in_place(labels, view, block, -1)}
+            if self.distances:
+                columns["distance"] = _in_place(np.sqrt(squares, out=squares), view, block, np.nan)
+            block.emit(**columns)
+        return Measures(inertia, sizes)
+
+    def combine(self, total: Measures, part: Measures) -> Measures:
+        return Measures(total.inertia + part.inertia, total.sizes + part.sizes)
+
+
+class Emit(Measure, frozen=True):
+    emits: ClassVar[bool] = True
+
+
+def _in_place(values: Array, view: View, block: Block, skipped: float) -> Array:
+    if view.kept is None:
+        return values
+    spread = np.full(block.stop - block.start, skipped, values.dtype)
+    spread[view.kept] = values
+    return spread

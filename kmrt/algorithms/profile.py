@@ -1,0 +1,64 @@
+"""The first pass: check every row, and find the range that the integer sums must cover."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from kmrt.algorithms.program import Block, Pass, Record, Shape, Workspace
+from kmrt.algorithms.views import LARGEST_VALUE, LARGEST_WEIGHT, Selection, view_of
+from kmrt.errors import InputError
+from kmrt.kernels.ranges import column_ranges
+from kmrt.kernels.sums import Grid, choose_grid
+from kmrt.rows import Array
+
+
+def centroid_type(shape: Shape) -> np.dtype:
+    return np.dtype(np.float32 if shape.dtype in ("float32", "float16") else np.float64)
+
+
+class Profile(Record, frozen=True):
+    """Magnitudes for each column, then for the weights, then for the norms. `smallest` ignores zeros."""
+
+    n_valid: int
+    largest: Array
+    smallest: Array
+
+    def check_scale(self) -> None:
+        value, weight = self.largest[:-2].max(), self.largest[-2]
+        if 0 < value < 1 / LARGEST_VALUE:
+            raise InputError(f"every value is below {1 / LARGEST_VALUE:g}, too small to square; scale the data up")
+        if weight < 1 / LARGEST_WEIGHT:
+            raise InputError(f"every weight is zero, or below {1 / LARGEST_WEIGHT:g}")
+
+    def grid(self, shape: Shape, cosine: bool) -> Grid:
+        weight = self.largest[-2], self.smallest[-2]
+        largest = np.full(shape.n_columns, 1.001) if cosine else self.largest[:-2]
+        smallest = self.smallest[:-2] / self.largest[-1]
+        # Plain terms are kept whole. Products and quotients are kept to the centroids' precision, and two bits more.
+        row_type = np.dtype(shape.dtype)
+        precision_bits = np.finfo(row_type).nmant + 1 if row_type.kind == "f" else 1
+        if cosine or shape.weighted:
+            precision_bits = np.finfo(centroid_type(shape)).nmant + 3
+        return choose_grid(
+            np.append(largest, 1.0) * weight[0], np.append(smallest, 1.0) * weight[1], precision_bits, shape.n_rows
+        )
+
+
+class Survey(Pass[Profile], frozen=True):
+    answer_type: ClassVar[type] = Profile
+
+    selection: Selection
+
+    def map(self, block: Block, workspace: Workspace) -> Profile:
+        view = view_of(block, self.selection, workspace.shape, check=True)
+        ranges = [view.ranges or column_ranges(view.points.values)]
+        for present, column in (
+            (workspace.shape.weighted, view.points.weights),
+            (self.selection.cosine, view.points.norms),
+        ):
+            ranges.append(column_ranges(column[:, None]) if present else (np.ones(1), np.ones(1)))
+        return Profile(len(view), *map(np.concatenate, zip(*ranges, strict=True)))
+
+    def combine(self, total: Profile, part: Profile) -> Profile:
+        largest, smallest = np.maximum(total.largest, part.largest), np.minimum(total.smallest, part.smallest)
+        return Profile(total.n_valid + part.n_valid, largest, smallest)

@@ -1,0 +1,125 @@
+"""The points that a pass sees in a block: valid rows only, perhaps sampled, perhaps normalised."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmrt.algorithms.program import Block, Record, Shape
+from kmrt.errors import BadRowError
+from kmrt.kernels.definition import Points, as_points, lengths
+from kmrt.kernels.keyed import uniform
+from kmrt.kernels.ranges import column_ranges
+from kmrt.rows import Array, Rows
+
+# Inside these limits no square, product or total overflows float64.
+LARGEST_VALUE, LARGEST_WEIGHT = 1e100, 1e50
+SHORTEST_ROW = 1e-150  # under cosine
+
+_SAMPLE_KEY = 1 << 32
+
+
+class Selection(Record, frozen=True):
+    cosine: bool = False
+    skip_invalid: bool = False
+    sample: int | None = None
+    seed: int = 0  # of the sample
+
+    @property
+    def cache_key(self) -> str:
+        return "all" if self.sample is None else "sample"
+
+
+@dataclass
+class View:
+    points: Points
+    start: int
+    kept: Array | None = None  # positions in the block, unless every row is there
+    ranges: tuple[Array, Array] | None = None  # `column_ranges`, if checking the rows has just found them
+
+    def __len__(self) -> int:
+        return len(self.points.values)
+
+    @property
+    def indexes(self) -> Array:
+        """Each point's row in the whole input."""
+        return np.arange(self.start, self.start + len(self)) if self.kept is None else self.start + self.kept
+
+    @property
+    def weights(self) -> Array:
+        return self.points.weights if len(self.points.weights) else np.ones(len(self))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.points) + 8 * len(self)
+
+
+def sampled_rows(start: int, stop: int, n_rows: int, count: int, seed: int) -> Array:
+    """Those from `start` to `stop`, of a sample with one row from each of `count` runs of nearly equal length."""
+    length, longer = divmod(n_rows, count)
+
+    def run_of(row: int) -> int:
+        return max(row // (length + 1), (row - longer) // length)
+
+    runs = np.arange(run_of(start), run_of(stop - 1) + 1)
+    offsets = uniform((seed, _SAMPLE_KEY), runs) * (length + (runs < longer))
+    rows: Array = runs * length + np.minimum(runs, longer) + offsets.astype(np.int64)
+    return rows[(rows >= start) & (rows < stop)]
+
+
+def _valid_rows(rows: Rows, norms: Array | None, largest: Array, start: int, skip: bool) -> Array | None:
+    """None if all are. Without `skip`, the first invalid row is an error."""
+    values, weights = rows
+    faults = []
+    if not largest.max() <= LARGEST_VALUE:
+        limit = min(LARGEST_VALUE, float(np.finfo(values.dtype).max))
+        faults.append((~(np.abs(values) <= limit).all(axis=1), ""))
+    if weights is not None:
+        faults.append((~((weights >= 0) & (weights <= LARGEST_WEIGHT)), f"its weight must be 0 to {LARGEST_WEIGHT:g}"))
+    if norms is not None:
+        faults.append((norms < SHORTEST_ROW, "it is all zeros, so it has no direction for the cosine metric"))
+    faults = [(invalid, reason) for invalid, reason in faults if invalid.any()]
+    if not faults:
+        return None
+    if skip:
+        valid: Array = ~np.any([invalid for invalid, _ in faults], axis=0)
+        return valid
+    row, reason = min((int(invalid.argmax()), reason) for invalid, reason in faults)
+    if reason:
+        raise BadRowError(start + row, None, reason)
+    column = int((np.abs(values[row].astype(np.float64)) <= LARGEST_VALUE).argmin())
+    value = float(values[row, column])
+    too_large = "infinity" if np.isinf(value) else f"{value:g} is beyond the limit of {LARGEST_VALUE:g}"
+    raise BadRowError(start + row, column, "not a number (NaN, empty or text)" if np.isnan(value) else too_large)
+
+
+def view_of(block: Block, selection: Selection, shape: Shape, check: bool = False) -> View:
+    """Unless `check` or skipping is asked for, an earlier pass must have checked the rows."""
+    key = f"view of {selection.cache_key}"
+    if isinstance(copied := block.cache.get(key), View):
+        return copied
+    rows, kept, ranges = block.load(), None, None
+    if selection.sample is not None:
+        kept = sampled_rows(block.start, block.stop, shape.n_rows, selection.sample, selection.seed) - block.start
+        rows = _take(rows, kept)
+    norms = None
+    if selection.cosine:
+        norms = block.cache.get(f"norms of {selection.cache_key}")
+        if norms is None:
+            norms = block.cache[f"norms of {selection.cache_key}"] = lengths(rows.values)
+        assert isinstance(norms, np.ndarray)
+    if (check or selection.skip_invalid) and f"{key} is valid" not in block.cache:
+        ranges = column_ranges(rows.values)
+        valid = _valid_rows(rows, norms, ranges[0], block.start, selection.skip_invalid)
+        if valid is None:
+            block.cache[f"{key} is valid"] = np.empty(0)
+        else:
+            kept = np.flatnonzero(valid) if kept is None else kept[valid]
+            rows, norms, ranges = _take(rows, valid), None if norms is None else norms[valid], None
+    view = View(as_points(rows.values, rows.weights, norms), block.start, kept, ranges)
+    if kept is not None:
+        block.cache[key] = view
+    return view
+
+
+def _take(rows: Rows, chosen: Array) -> Rows:
+    return Rows(rows.values[chosen], None if rows.weights is None else rows.weights[chosen])

@@ -1,0 +1,81 @@
+"""Compiling kernels, and a disk cache for them that a kill or a race cannot spoil.
+
+Numba's own cache misses edits to a callee, and shares one index among writers. Here each compiled kernel is one
+checksummed file, renamed into place, in a folder named by all that went into it.
+"""
+
+import contextlib
+import functools
+import logging
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite
+import numba
+import platformdirs
+import xxhash
+from numba.core import caching, compiler, serialize
+
+from kmrt.kernels.machine import CPU_FEATURES, CPU_NAME
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_CHECKSUM_BYTES = 8
+
+
+@functools.cache
+def _folder() -> Path:
+    build = xxhash.xxh3_64(
+        repr((sys.version, numba.__version__, llvmlite.__version__, CPU_NAME, CPU_FEATURES)).encode()
+    )
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        build.update(source.read_bytes())
+    return Path(os.environ.get("KMRT_CACHE_DIR") or platformdirs.user_cache_dir("kmrt")) / build.hexdigest()
+
+
+@functools.cache
+def _announce() -> None:
+    logging.getLogger("kmrt.compile").info("Compiling kernels for this CPU and type of data; later runs reuse them")
+
+
+class _KernelCache(caching.NullCache):  # type: ignore[misc]
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _path(self, signature: Any) -> Path:
+        return _folder() / f"{self._name}-{xxhash.xxh3_64_hexdigest(str(signature).encode())}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with contextlib.suppress(OSError):
+            stored = self._path(signature).read_bytes()
+            checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+            if xxhash.xxh3_64_digest(payload) == checksum:
+                return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        _announce()
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        payload = serialize.dumps(compiled._reduce())
+        with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
+            _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft = _folder() / f".{uuid.uuid4().hex}"
+            draft.write_bytes(xxhash.xxh3_64_digest(payload) + payload)
+            draft.replace(self._path(signature))
+
+
+def kernel(function: Function) -> Function:
+    """A serial function that Python calls. It releases the GIL and cannot allocate."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = _KernelCache(f"{function.__module__}.{function.__name__}")
+    return cast(Function, dispatcher)
+
+
+def inlined(function: Function) -> Function:
+    """A part of a kernel. Only kernels can call it."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))

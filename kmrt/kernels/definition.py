@@ -1,0 +1,78 @@
+"""The one definition of distance, and so of a label. Every other way to a label is a filter in front of it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmrt.kernels.arrays import readonly
+from kmrt.kernels.compiling import inlined, kernel
+from kmrt.kernels.vectors import to_float64
+from kmrt.rows import Array
+
+_ABSENT = readonly(np.empty(0))
+
+
+class Points(NamedTuple):
+    """Rows as kernels see them. Point i is values[i] / norms[i] in float64."""
+
+    values: Array  # (n, d); float16 as its bits
+    weights: Array  # (n,), or empty when all are 1
+    norms: Array  # (n,), or empty when all are 1
+
+
+def as_points(values: Array, weights: Array | None = None, norms: Array | None = None) -> Points:
+    return Points(
+        readonly(values.view(np.uint16) if values.dtype == np.float16 else values),
+        _ABSENT if weights is None else readonly(weights),
+        _ABSENT if norms is None else readonly(norms),
+    )
+
+
+def coordinates(points: Points, rows: Array | slice) -> Array:
+    """Some of the points, in float64."""
+    values = points.values[rows]
+    values = (values.view(np.float16) if values.dtype == np.uint16 else values).astype(np.float64)
+    return values / points.norms[rows, None] if len(points.norms) else values
+
+
+@inlined
+def squared_distance(points: Points, row: int, centroids: Array, centroid: int) -> float:
+    """Squared differences in float64, added from the first column to the last, with nothing fused."""
+    total = 0.0
+    for column in range(points.values.shape[1]):
+        coordinate = to_float64(points.values[row, column])
+        if len(points.norms):
+            coordinate /= points.norms[row]
+        difference = coordinate - centroids[centroid, column]
+        total += difference * difference
+    return total
+
+
+@inlined
+def nearest(points: Points, row: int, centroids: Array) -> int:
+    """Ties go to the lowest index."""
+    label, least = 0, np.inf
+    for centroid in range(len(centroids)):
+        distance = squared_distance(points, row, centroids, centroid)
+        if distance < least:
+            label, least = centroid, distance
+    return label
+
+
+@kernel
+def _measure(points: Points, centroids: Array, labels: Array, distances: Array) -> None:
+    for row in range(len(distances)):
+        distances[row] = squared_distance(points, row, centroids, labels[row])
+
+
+def squared_distances(points: Points, centroids: Array, labels: Array) -> Array:
+    """From each point to the float64 centroid that its label names."""
+    distances = np.empty(len(points.values))
+    _measure(points, readonly(centroids), readonly(labels), distances)
+    return distances
+
+
+def lengths(values: Array) -> Array:
+    origin = np.zeros((1, values.shape[1]))
+    squares = squared_distances(as_points(values), origin, np.zeros(len(values), np.int32))
+    return np.sqrt(squares, out=squares)

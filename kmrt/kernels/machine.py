@@ -1,0 +1,34 @@
+"""The instruction set that kernels are compiled for, and the tile shapes that suit it. None of it changes a result."""
+
+import platform
+
+import llvmlite.binding as llvm
+from numba.core import config
+from numba.core.codegen import get_host_cpu_features
+
+CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
+CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+_features = {feature[1:] for feature in CPU_FEATURES.split(",") if feature.startswith("+")}
+if CPU_NAME in ("haswell", "x86-64-v3"):
+    _features |= {"avx2", "f16c"}
+
+_ARM = platform.machine().lower() in ("aarch64", "arm64")
+_AVX512 = "avx512bw" in _features
+_AVX2 = "avx2" in _features
+
+HAS_FLOAT16 = _ARM or "f16c" in _features
+HAS_VNNI = ("avx512vnni" if _AVX512 else "avxvnni") in _features
+HAS_INT8 = _AVX2
+
+REGISTER_LANES = 16 if _AVX512 else 8 if _AVX2 else 4  # float32 values in a register
+
+# A tile of TILE_ROWS rows by PANEL centroids must leave a few registers free for its operands.
+PANEL = 32 if _AVX512 else 16
+TILE_ROWS = 8 if _AVX512 else 6 if _ARM or HAS_VNNI else 5 if _AVX2 else 3
+
+# Rows scored at once when lanes run across rows.
+ROW_LANES = 64 if _AVX512 else 16
+
+# Without VNNI, two products of a byte and a level are first added in 16 bits: 2 * 255 * 63 fits.
+CENTROID_LEVELS = 127 if HAS_VNNI else 63

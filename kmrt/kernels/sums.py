@@ -1,0 +1,199 @@
+"""Sums in integers, so that any order and grouping gives the same total and a term can be taken out again.
+
+A cluster's sums are int64 (limbs, width). Column d holds its weight; those after it are padding.
+"""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from kmrt.kernels.arrays import readonly, round_up
+from kmrt.kernels.compiling import inlined, kernel
+from kmrt.kernels.definition import Points
+from kmrt.kernels.vectors import (
+    Lanes,
+    bits,
+    first_lanes,
+    float_bits,
+    load,
+    load_first,
+    lowest_bit,
+    splat,
+    store,
+    to_float64,
+    where,
+)
+from kmrt.rows import Array
+
+MAX_LIMBS = 8
+_LANES = 8
+_ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which is then in the low bits
+_SPLITTER = 2.0**27 + 1
+_TOTAL_LIMBS = 68  # of 32 bits: the whole range of float64, and room to carry
+
+
+class Grid(NamedTuple):
+    """A term t is held as whole numbers q with t * scale = q[0] + q[1] / radix + q[2] / radix^2 + ..."""
+
+    scales: Array  # float64 (width,): a power of two for each column
+    radix: float
+    limbs: int
+
+
+def choose_grid(largest: Array, smallest: Array, precision_bits: int, n_rows: int) -> Grid:
+    """For terms up to `largest`, keeping `precision_bits` of those down to `smallest`. Both have d + 1 entries."""
+    limb_bits = min(50, 62 - n_rows.bit_length())  # n terms of 2^limb_bits fit int64
+    top = np.maximum(np.frexp(largest)[1], -900)
+    span = (top - np.frexp(np.clip(smallest, 5e-324, np.ldexp(1.0, top)))[1]).max() + precision_bits
+    scales = np.zeros(round_up(len(largest), _LANES))
+    scales[: len(largest)] = np.ldexp(1.0, limb_bits - top)
+    return Grid(readonly(scales), 2.0**limb_bits, min(max(1, -(-int(span) // limb_bits)), MAX_LIMBS))
+
+
+@kernel
+def move_points(points: Points, before: Array, after: Array, grid: Grid, sums: Array, touched: Array) -> int:
+    """Move each point whose label changed from one cluster's sums to the other's. An empty `before` adds them all.
+
+    Returns how many moved, not counting those of no weight.
+    """
+    n_rows, columns = points.values.shape
+    n_moved = 0
+    for first in range(0, n_rows, 64):
+        left = n_rows - first
+        moved = bits(first_lanes(min(left, 64), 64))
+        if len(before):
+            moved &= ~bits(load_first(before, first, left, 64) == load_first(after, first, left, 64))
+        while moved:
+            row = np.uint64(first + lowest_bit(moved))
+            moved &= moved - 1
+            weight = points.weights[row] if len(points.weights) else 1.0
+            n_moved += weight > 0
+            target, source = np.uint32(after[row]), np.uint32(before[row] if len(before) else after[row])
+            touched[target] = touched[source] = True
+            for column in range(0, sums.shape[2], _LANES):
+                terms = to_float64(load_first(points.values, (row, column), columns - column, _LANES))
+                if len(points.norms):
+                    terms = terms / points.norms[row]
+                terms = where(first_lanes(columns - column, _LANES), terms, 1.0) * weight
+                rest = terms * load(grid.scales, column, _LANES)
+                for limb in range(grid.limbs):
+                    rounded = rest + _ROUNDER
+                    whole = float_bits(rounded) - float_bits(_ROUNDER)
+                    rest = (rest - (rounded - _ROUNDER)) * grid.radix
+                    store(sums, (target, limb, column), load(sums, (target, limb, column), _LANES) + whole)
+                    if len(before):
+                        store(sums, (source, limb, column), load(sums, (source, limb, column), _LANES) - whole)
+    return n_moved
+
+
+@kernel
+def add_clusters(sums: Array, clusters: Array, part: Array) -> None:
+    """sums[clusters] += part, with no temporary."""
+    for number in range(len(clusters)):
+        for limb in range(sums.shape[1]):
+            for column in range(0, sums.shape[2], _LANES):
+                at = (clusters[number], limb, column)
+                store(sums, at, load(sums, at, _LANES) + load(part, (number, limb, column), _LANES))
+
+
+@kernel
+def take_clusters(sums: Array, clusters: Array, part: Array) -> None:
+    """part += sums[clusters], which become zero."""
+    for number in range(len(clusters)):
+        for limb in range(sums.shape[1]):
+            for column in range(0, sums.shape[2], _LANES):
+                source, target = (clusters[number], limb, column), (number, limb, column)
+                store(part, target, load(part, target, _LANES) + load(sums, source, _LANES))
+                store(sums, source, splat(np.int64(0), _LANES))
+
+
+@inlined
+def _two_sum(left: Lanes, right: Lanes) -> tuple[Lanes, Lanes]:
+    """The rounded sum, and exactly what the rounding lost (Knuth)."""
+    total = left + right
+    taken = total - left
+    return total, (left - (total - taken)) + (right - taken)
+
+
+@inlined
+def _halves(value: Lanes) -> tuple[Lanes, Lanes]:
+    """Two parts of at most 26 bits each, so that products of such parts are exact (Dekker)."""
+    spread = value * _SPLITTER
+    high = spread - (spread - value)
+    return high, value - high
+
+
+@inlined
+def _as_floats(sums: Array, cluster: int, column: int, grid: Grid) -> tuple[Lanes, Lanes]:
+    """Scaled sums as a leading part and a remainder: about 100 bits in all."""
+    total = lost = splat(0.0, _LANES)
+    unit = 1.0
+    for limb in range(grid.limbs):
+        whole = load(sums, (cluster, limb, column), _LANES)
+        low = whole & 0xFFFFFFFF
+        total, lost_high = _two_sum(total, to_float64(whole - low) * unit)
+        total, lost_low = _two_sum(total, to_float64(low) * unit)
+        lost = lost + lost_high + lost_low
+        unit /= grid.radix
+    return _two_sum(total, lost)
+
+
+@kernel
+def divide_sums(sums: Array, clusters: Array, grid: Grid, means: Array, weights: Array, scratch: Array) -> None:
+    """Set the weight of each of `clusters` and, unless it is zero, the mean. `scratch` has a sum's width.
+
+    The quotient is corrected by its remainder, so the mean of equal rows is that row.
+    """
+    columns = means.shape[1]
+    for cluster in clusters:
+        store(scratch, 0, _as_floats(sums, cluster, columns - columns % _LANES, grid)[0])
+        weight = scratch[columns % _LANES]
+        weights[cluster] = weight / grid.scales[columns]
+        if weight == 0:
+            continue
+        weight_high, weight_low = _halves(splat(weight, _LANES))
+        for column in range(0, columns, _LANES):
+            total, lost = _as_floats(sums, cluster, column, grid)
+            mean = total / weight
+            high, low = _halves(mean)
+            product = mean * weight
+            error = high * weight_high - product + high * weight_low + low * weight_high + low * weight_low
+            mean = mean + (total - product - error + lost) / weight
+            store(scratch, column, mean * grid.scales[columns] / load(grid.scales, column, _LANES))
+        for column in range(columns):
+            means[cluster, column] = scratch[column]
+
+
+@kernel
+def _add_exactly(terms: Array, weights: Array, total: Array) -> None:
+    for row in range(len(terms)):
+        word = float_bits(terms[row] * weights[row] if len(weights) else terms[row])
+        exponent = (word >> 52) & 0x7FF
+        mantissa = (word & (2**52 - 1)) | (np.int64(exponent > 0) << 52)
+        position = max(exponent, 1)
+        limb, shift = position >> 5, position & 31
+        upper = mantissa >> (32 - shift)
+        total[limb] += (mantissa << shift) & 0xFFFFFFFF
+        total[limb + 1] += upper & 0xFFFFFFFF
+        total[limb + 2] += upper >> 32
+    for limb in range(len(total) - 1):
+        total[limb + 1] += total[limb] >> 32
+        total[limb] &= 0xFFFFFFFF
+
+
+def exact_total(terms: Array, weights: Array) -> Array:
+    """Of fewer than 2^31 finite products, none negative, as limbs that add. `weights` is empty when all are 1."""
+    total = np.zeros(_TOTAL_LIMBS, np.int64)
+    _add_exactly(terms, weights, total)
+    return total
+
+
+def round_total(total: Array) -> float:
+    return float(Fraction(sum(limb << (32 * place) for place, limb in enumerate(total.tolist()) if limb), 1 << 1075))
+
+
+@kernel
+def count_labels(labels: Array, sizes: Array) -> None:
+    for label in labels:
+        sizes[np.uint32(label)] += 1
