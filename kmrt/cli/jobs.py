@@ -1,0 +1,73 @@
+"""`kmrt fit` and `kmrt predict`: their words. The work is in `labelling`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument
+
+from kmrt.cli.options import CLUSTERING, RUNNING, Inputs, Reading, Reporting, Results, Running, option
+from kmrt.errors import InputError
+
+STARTS = ("auto", "k-means++", "random", "first", "density", "canopy")
+
+FIT_EXAMPLES = [
+    "kmrt fit data.csv -k 20 --out result",
+    "kmrt fit shards/ -k 1000 --metric cosine --by-cluster --out topics",
+    "kmrt fit huge.npy -k 256 --memory 4G --watch --out codebook",
+    "kmrt fit huge.npy -k 256 --master tcp://node1:5555 --out codebook",
+]
+PREDICT_EXAMPLES = ["kmrt predict result new.csv --out labelled"]
+
+
+def fit(
+    inputs: Inputs,
+    *,
+    k: Annotated[int, option(CLUSTERING, "K", "The number of clusters.", "--clusters", "-k", min=1)],
+    init: Annotated[str, option(CLUSTERING, "NAME|FILE", f"The start: {', '.join(STARTS)} or K centroids.")] = "auto",
+    seed: Annotated[int, option(CLUSTERING, "N", "The same seed gives the same result.", min=0)] = 0,
+    n_init: Annotated[int, option(CLUSTERING, "N", "Fit from N starts and keep the best.", min=1)] = 1,
+    max_iter: Annotated[int, option(CLUSTERING, "N", "The most iterations for each start.", min=1)] = 300,
+    tol: Annotated[float, option(CLUSTERING, "T", "How little movement ends the fit; 0 for none.", min=0)] = 1e-4,
+    metric: Annotated[Literal["euclidean", "cosine"], option(CLUSTERING, "NAME", "euclidean or cosine.")] = "euclidean",
+    sample: Annotated[int | None, option(CLUSTERING, "N", "Fit on N rows, then label every row.", min=1)] = None,
+    results: Results,
+    reading: Reading,
+    running: Running,
+    no_combiner: Annotated[
+        bool, option(RUNNING, None, "Send every row to the master, as plain MapReduce does.", "--no-combiner")
+    ] = False,
+    reporting: Reporting,
+) -> None:
+    """Find K clusters. After an interruption, the same command resumes."""
+    if init not in STARTS and not Path(init).exists():
+        raise InputError(f"--init {init} is neither a file nor one of {', '.join(STARTS)}")
+    from kmrt.cli.labelling import LabellingRun
+
+    LabellingRun(inputs, reading, results, running, reporting).fit(
+        start_file=None if init in STARTS else init,
+        init=init if init in STARTS else "auto",
+        k=k,
+        seed=seed,
+        n_init=n_init,
+        max_iter=max_iter,
+        tol=tol,
+        metric=metric,
+        sample=sample,
+        combiner=not no_combiner,
+    )
+
+
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL_DIR", help="The folder that `kmrt fit` wrote.")],
+    inputs: Inputs,
+    results: Results,
+    reading: Reading,
+    running: Running,
+    reporting: Reporting,
+) -> None:
+    """Label new rows with a saved model. Columns are matched by name."""
+    if results.out.resolve() == model.resolve():
+        raise InputError(f"--out {results.out} is the model's own folder; choose another")
+    from kmrt.cli.labelling import LabellingRun
+
+    LabellingRun(inputs, reading, results, running, reporting).predict(model)

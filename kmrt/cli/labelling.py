@@ -1,0 +1,127 @@
+"""The work of `kmrt fit` and `kmrt predict`: read the input, run a program that labels it, write the result."""
+
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from kmrt import events
+from kmrt.algorithms.kmeans import Fit, Labelling, Model, Predict
+from kmrt.algorithms.program import Program
+from kmrt.cli.following import follow
+from kmrt.cli.options import Reading, Reporting, Results, Running
+from kmrt.cli.progress import Listener
+from kmrt.cli.summary import describe_result
+from kmrt.clustering import describe_fit, describe_labelling, locating_bad_rows, too_few_distinct
+from kmrt.data.inputs import open_inputs, read_start
+from kmrt.data.model import ModelInfo, load_model, read_info
+from kmrt.data.results import ResultWriter
+from kmrt.data.source import Columns
+from kmrt.data.table import Table
+from kmrt.nodes.jobs import default_memory_bytes, run_job
+from kmrt.rows import Array
+from kmrt.tui.history import History
+
+CLIENT_MEMORY_SHARE = 3  # reading and writing may hold a third of the budget
+
+
+class Outcome(NamedTuple):
+    centroids: Array
+    info: ModelInfo
+    warnings: list[str]
+
+
+@dataclass
+class LabellingRun:
+    inputs: list[str]
+    reading: Reading
+    results: Results
+    running: Running
+    reporting: Reporting
+
+    def fit(self, start_file: str | None, **options: Any) -> None:
+        def plan(table: Table) -> Fit:
+            start = None if start_file is None else read_start(start_file, table)
+            return Fit(start=start, skip_invalid=self.reading.skip_invalid, distances=True, picture=True, **options)
+
+        def conclude(program: Fit, model: Model) -> Outcome:
+            warnings = [too_few_distinct(model)]
+            if not model.converged:
+                warnings.append("The fit had not converged; a higher --max-iter would lower the inertia.")
+            return Outcome(model.centroids, describe_fit(program, model), list(filter(None, warnings)))
+
+        self._run(plan, conclude)
+
+    def predict(self, folder: Path) -> None:
+        model = load_model(folder)
+        program = Predict(
+            centroids=model.centroids, metric=model.info.metric, skip_invalid=self.reading.skip_invalid, distances=True
+        )
+
+        def conclude(_: Predict, labelling: Labelling) -> Outcome:
+            return Outcome(model.centroids, msgspec.structs.replace(model.info, **describe_labelling(labelling)), [])
+
+        self._run(lambda _: program, conclude, like=model.info.layout)
+
+    def _run(
+        self, plan: Callable[[Table], Program[Any]], conclude: Callable[..., Outcome], like: Columns | None = None
+    ) -> None:
+        began_s = time.monotonic()
+        results = self.results
+        placement = self.running.placement(results.out / "journal")
+        memory_bytes = (self.running.memory or default_memory_bytes()) // CLIENT_MEMORY_SHARE
+        history = History()
+        warnings: list[str] = []
+
+        def work(publish: Listener) -> Program[Any]:
+            def progress(rows: int) -> None:
+                publish(events.Progress(rows))
+
+            def on_event(event: events.Event) -> None:
+                history(event)
+                publish(event)
+
+            def write(result: Any) -> None:
+                publish(events.Phase("writing"))
+                outcome = conclude(program, result)
+                warnings.extend(outcome.warnings)
+                if isinstance(program, Fit):
+                    history.save(writer.staging)
+                writer.commit(outcome.centroids, outcome.info, progress)
+
+            publish(events.Phase("reading"))
+            options = self.reading.read_options()
+            table = open_inputs(self.inputs, options, like=like, memory_bytes=memory_bytes, progress=progress)
+            for note in table.notes:
+                publish(events.Notice(note))
+            program = plan(table)
+            publish(events.Phase("starting"))
+            advice = "" if self.reading.skip_invalid else ". Correct it, or give --skip-invalid to label such rows -1"
+            with (
+                ResultWriter(
+                    results.out, table, program, results.overwrite, results.by_cluster, memory_bytes
+                ) as writer,
+                locating_bad_rows(table, advice),
+            ):
+                run_job(
+                    program,
+                    table,
+                    placement,
+                    title=f"{type(program).__name__.lower()} {table.title}",
+                    on_event=on_event,
+                    on_rows=lambda start, columns: writer.write(start, **columns),
+                    on_result=write,
+                )
+            return program
+
+        fitted = isinstance(follow(work, self.reporting), Fit)
+        info, elapsed_s = read_info(results.out), time.monotonic() - began_s
+        if results.json:
+            extra = {"out": str(results.out), "elapsed_s": round(elapsed_s, 3), "warnings": warnings}
+            print(json.dumps(msgspec.to_builtins(info) | extra))
+        else:
+            print(describe_result(info, results.out, fitted, elapsed_s, warnings))

@@ -1,0 +1,180 @@
+"""Listeners to the event stream: the progress bar, plain progress lines, a node's log and the `--events` file."""
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from kmrt import events
+from kmrt.errors import InputError
+from kmrt.events import Event
+from kmrt.tui import forecast, story
+from kmrt.tui.view import View, fold
+from kmrt.tui.words import count, duration, plain, roughly
+
+Listener = Callable[[Event], None]
+
+LINE_EVERY_S = 2.0
+BAR_EVERY_S = 0.1
+
+
+class Display:
+    """Follows a job's events. Its own thread shows how far the job is, so that a long step is never silent."""
+
+    period_s: float
+
+    def __init__(self) -> None:
+        self._view = View()
+        self._phase = "starting"
+        self._rows = 0  # read or written by this process, in this phase
+        self._began_s = time.monotonic()
+        self._closed = threading.Event()
+        self._ticker = threading.Thread(target=self._tick, name="kmrt-progress", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._ticker.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._ticker.join()
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case events.Progress():
+                self._rows = event.rows
+                return
+            case events.Phase():
+                self._phase, self._rows = event.name, 0
+            case events.Iteration():  # one who joins in mid-job has seen no Phase
+                self._phase = "iterating"
+            case events.JobQueued():
+                self._phase = "queued"
+            case events.JobStarted() if self._phase == "queued":
+                self._phase = "starting"
+        self._view = fold(self._view, event)
+        if _is_news(event) and (entry := story.tell(event)):
+            self.say(entry.text)
+
+    def _tick(self) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            while not self._closed.wait(self.period_s):
+                self.show()
+
+    def standing(self) -> tuple[str, float | None, str]:
+        """The phase, the share of it that is done if that is known, and the figures."""
+        phase, job, status = plain(self._phase), self._view.running, self._view.status
+        if job and phase == "iterating" and (latest := job.latest):
+            figures = [f"iteration {latest.iteration}", f"inertia {latest.inertia:.6g}", f"{latest.changed:,} moved"]
+            if latest.runs > 1:
+                figures.insert(0, f"run {latest.run}/{latest.runs}")
+            if (left := forecast.forecast(job)) and left.likely_s is not None:
+                figures.append(f"about {roughly(left.likely_s)} left")
+            return phase, forecast.progress(job), ", ".join(figures)
+        if self._rows:
+            return phase, self._rows / job.started.n_rows if job else None, count(self._rows, "row")
+        if job and status and status.job == job.started.job and phase != "writing":
+            return phase, None, f"pass {status.step + 1}, {status.rows_done:,} of {count(job.started.n_rows, 'row')}"
+        return phase, None, ""
+
+    def elapsed(self) -> str:
+        return duration(time.monotonic() - self._began_s)
+
+    def say(self, text: str) -> None:
+        raise NotImplementedError
+
+    def show(self) -> None:
+        raise NotImplementedError
+
+
+def _is_news(event: Event) -> bool:
+    """The user knows that the job began, and the summary or the error tells how it ended."""
+    if isinstance(event, events.WorkerJoined):
+        return event.pid != os.getpid()
+    return not isinstance(event, events.JobStarted | events.JobQueued | events.Finished)
+
+
+class PlainLines(Display):
+    period_s = LINE_EVERY_S
+
+    def say(self, text: str) -> None:
+        sys.stderr.write(f"[{self.elapsed():>6}] {text}\n")
+
+    def show(self) -> None:
+        phase, _, figures = self.standing()
+        self.say(f"{phase}: {figures}" if figures else phase)
+
+
+class Bar(Display):
+    period_s = BAR_EVERY_S
+
+    def __enter__(self) -> Self:
+        from rich.console import Console
+        from rich.live import Live
+
+        console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+        self._live.start()
+        return super().__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        super().__exit__()
+        self._live.stop()
+
+    def say(self, text: str) -> None:
+        self._live.console.print(text)
+
+    def show(self) -> None:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Column, Table
+
+        phase, share, figures = self.standing()
+        line = Table.grid(
+            Column(style="bold", width=9, no_wrap=True),
+            Column(width=12),
+            Column(style="cyan", width=8, no_wrap=True),
+            Column(ratio=1),
+            padding=(0, 1),
+            expand=True,
+        )
+        line.add_row(phase, ProgressBar(1, share or 0, pulse=share is None), self.elapsed(), figures)
+        self._live.update(line, refresh=True)
+
+
+def display() -> Display:
+    return Bar() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else PlainLines()
+
+
+@contextlib.contextmanager
+def event_file(path: Path) -> Iterator[Listener]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("ab", buffering=0)
+    except OSError as error:
+        raise InputError(f"cannot write --events {path}: {error.strerror}") from None
+
+    def append(event: Event) -> None:
+        file.write(msgspec.json.encode(event) + b"\n")
+
+    with file:
+        yield append
+
+
+@contextlib.contextmanager
+def node_log(quiet: bool, events_path: Path | None) -> Iterator[Listener]:
+    """What a standing master or worker tells: dated lines on stderr."""
+    with event_file(events_path) if events_path else contextlib.nullcontext() as append:
+
+        def publish(event: Event) -> None:
+            if append:
+                append(event)
+            if not quiet and (entry := story.tell(event)):
+                sys.stderr.write(f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(event.time))} {entry.text}\n")
+
+        yield publish

@@ -1,0 +1,58 @@
+"""What commands print on stdout for a person to read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median_low
+from typing import TYPE_CHECKING
+
+from kmrt.events import Status
+from kmrt.tui.words import count, duration, number, plain, size
+
+if TYPE_CHECKING:
+    from kmrt.data.model import ModelInfo
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def describe_result(info: "ModelInfo", folder: Path, fitted: bool, elapsed_s: float, warnings: list[str]) -> str:
+    rows = f"{count(info.n_rows - info.n_skipped, 'row')} of {count(info.layout.count, 'column')}"
+    clusters = count(info.k, "cluster")
+    headline = f"Clustered {rows} into {clusters}" if fitted else f"Labelled {rows} with {clusters}"
+    facts = [
+        ("Iterations", fitted and f"{info.n_iter:,} ({'converged' if info.converged else 'the limit'})"),
+        ("Inertia", f"{info.inertia:.10g}" + (" (between rows of unit length)" if info.metric == "cosine" else "")),
+        ("Sizes", f"{min(info.sizes):,} to {count(max(info.sizes), 'row')}, median {median_low(info.sizes):,}"),
+        ("Skipped", info.n_skipped and f"{count(info.n_skipped, 'invalid row')}, labelled -1"),
+        ("Folder", str(folder)),
+        ("Files", ", ".join([*info.files, "model.json"])),
+    ]
+    table = _aligned([(name, fact) for name, fact in facts if isinstance(fact, str)])
+    return "\n".join([f"{headline} in {duration(elapsed_s)}.", *table, *warnings])
+
+
+def describe_cluster(status: Status) -> str:
+    jobs = [(status.job, "running", f"pass {status.step + 1}")] if status.job else []
+    jobs += [(job, "queued", title) for job, title in status.queued]
+    workers = [
+        (
+            worker.worker,
+            worker.host,
+            str(worker.pid),
+            worker.device,
+            worker.state,
+            f"{worker.share:.0%}",
+            number(worker.rows_per_s),
+            size(worker.memory_bytes),
+        )
+        for worker in status.workers
+    ]
+    lines = [f"Master {plain(status.master)}: {count(len(jobs), 'job')}, {count(len(workers), 'worker')}."]
+    if jobs:
+        lines += ["", *_aligned([("JOB", "STATE", ""), *jobs])]
+    if workers:
+        lines += ["", *_aligned([("WORKER", "HOST", "PID", "DEVICE", "STATE", "SHARE", "ROWS/S", "MEMORY"), *workers])]
+    return "\n".join(lines)
