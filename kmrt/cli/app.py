@@ -9,6 +9,7 @@ import typer
 
 import kmrt
 from kmrt.cli import demo, jobs, plot, standing, top
+from kmrt.cli.help import Command, Group
 from kmrt.cli.options import spread
 from kmrt.errors import InputError, KmrtError
 from kmrt.tui.words import plain
@@ -19,7 +20,7 @@ EXAMPLES = ["kmrt fit data.csv -k 20 --out result", "kmrt predict result new.csv
 
 COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
     "Cluster your data": [(jobs.fit, jobs.FIT_EXAMPLES), (jobs.predict, jobs.PREDICT_EXAMPLES)],
-    "Look": [(plot.plot, plot.EXAMPLES), (top.top, top.EXAMPLES), (demo.demo, demo.EXAMPLES)],
+    "See what happens": [(plot.plot, plot.EXAMPLES), (top.top, top.EXAMPLES), (demo.demo, demo.EXAMPLES)],
     "Run on several machines": [
         (standing.master, standing.MASTER_EXAMPLES),
         (standing.worker, standing.WORKER_EXAMPLES),
@@ -29,17 +30,19 @@ COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
 }
 
 
-def _epilog(examples: list[str]) -> str:
-    return "\n  ".join(["Examples:", *examples])
-
-
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"kmrt {kmrt.__version__}")
         raise typer.Exit
 
 
-app = typer.Typer(help=kmrt.__doc__, epilog=_epilog(EXAMPLES), context_settings={"help_option_names": ["--help", "-h"]})
+app = typer.Typer(
+    cls=Group,
+    help=kmrt.__doc__,
+    epilog="\n".join(EXAMPLES),
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+)
 
 
 @app.callback()
@@ -53,7 +56,7 @@ def _root(
 
 for _panel, _commands in COMMANDS.items():
     for _command, _examples in _commands:
-        app.command(rich_help_panel=_panel, epilog=_epilog(_examples))(spread(_command))
+        app.command(cls=Command, rich_help_panel=_panel, epilog="\n".join(_examples))(spread(_command))
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

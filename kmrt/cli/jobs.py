@@ -22,7 +22,7 @@ PREDICT_EXAMPLES = ["kmrt predict result new.csv --out labelled"]
 def fit(
     inputs: Inputs,
     *,
-    k: Annotated[int, option(CLUSTERING, "K", "The number of clusters.", "--clusters", "-k", min=1)],
+    k: Annotated[int, option(CLUSTERING, "K", "The number of clusters.", "-k", "--clusters", min=1)],
     init: Annotated[str, option(CLUSTERING, "NAME|FILE", f"The start: {', '.join(STARTS)} or K centroids.")] = "auto",
     seed: Annotated[int, option(CLUSTERING, "N", "The same seed gives the same result.", min=0)] = 0,
     n_init: Annotated[int, option(CLUSTERING, "N", "Fit from N starts and keep the best.", min=1)] = 1,

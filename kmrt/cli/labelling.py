@@ -22,7 +22,8 @@ from kmrt.data.model import ModelInfo, load_model, read_info
 from kmrt.data.results import ResultWriter
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
-from kmrt.nodes.jobs import default_memory_bytes, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.resources import default_memory_bytes
 from kmrt.rows import Array
 from kmrt.tui.history import History
 
@@ -101,12 +102,8 @@ class LabellingRun:
             program = plan(table)
             publish(events.Phase("starting"))
             advice = "" if self.reading.skip_invalid else ". Correct it, or give --skip-invalid to label such rows -1"
-            with (
-                ResultWriter(
-                    results.out, table, program, results.overwrite, results.by_cluster, memory_bytes
-                ) as writer,
-                locating_bad_rows(table, advice),
-            ):
+            writer = ResultWriter(results.out, table, program, results.overwrite, results.by_cluster, memory_bytes)
+            with writer, locating_bad_rows(table, advice):
                 run_job(
                     program,
                     table,

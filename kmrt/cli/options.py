@@ -61,7 +61,7 @@ def size_in_bytes(text: str) -> int:
 
 Inputs = Annotated[
     list[str],
-    Argument(metavar="INPUT...", help="Files, folders, globs or URLs: CSV, TSV, Parquet, .npy, .fvecs and more."),
+    Argument(metavar="INPUT", help="Files, folders, globs or URLs: CSV, TSV, Parquet, .npy, .fvecs and more."),
 ]
 Masters = Annotated[str, Argument(metavar="ADDR[,ADDR]", help="The masters, each as tcp://HOST:PORT.")]
 KeyFile = Annotated[

@@ -1,0 +1,75 @@
+"""Help in groups, with examples. It is plain text: importing Typer's Rich help would triple the wait for it."""
+
+from collections import defaultdict
+from typing import Any
+
+from typer import style
+from typer.core import TyperCommand, TyperGroup
+
+
+def _write_sections(formatter: Any, sections: dict[str, list[tuple[str, str]]]) -> None:
+    width = max(len(name) for rows in sections.values() for name, _ in rows)
+    for title, rows in sections.items():
+        with formatter.section(style(title, bold=True)):
+            formatter.write_dl([(name.ljust(width), text) for name, text in rows])
+
+
+def _parameter_sections(command: Any, context: Any) -> dict[str, list[tuple[str, str]]]:
+    sections = defaultdict(list)
+    for parameter in command.get_params(context):
+        if parameter.hidden:
+            continue
+        if parameter.param_type_name == "argument":
+            sections["Arguments"].append((_argument_name(parameter), parameter.help))
+            continue
+        names = ", ".join(sorted(parameter.opts, key=len) + parameter.secondary_opts)
+        text = parameter.help or ""
+        if not parameter.is_flag:
+            names += f" {parameter.metavar or 'N'}"
+            if parameter.required:
+                text += " Required."
+            elif parameter.default is not None:
+                text += f" Default: {parameter.default}."
+        sections[parameter.rich_help_panel or "Options"].append((names, text))
+    return sections
+
+
+def _argument_name(parameter: Any) -> str:
+    return f"{parameter.metavar}{'...' if parameter.nargs == -1 else ''}"
+
+
+def _write_examples(formatter: Any, examples: str | None) -> None:
+    with formatter.section(style("Examples", bold=True)):
+        for line in (examples or "").splitlines():
+            formatter.write(f"  {line}\n")
+
+
+class Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        needed: list[Any] = [parameter for parameter in self.params if parameter.required]
+        return [
+            *(
+                _argument_name(each) if each.param_type_name == "argument" else f"{each.opts[0]} {each.metavar}"
+                for each in needed
+            ),
+            "[OPTIONS]",
+        ]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        _write_sections(formatter, _parameter_sections(self, ctx))
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        _write_examples(formatter, self.epilog)
+
+
+class Group(TyperGroup):
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections = defaultdict(list)
+        command: Any
+        for name, command in self.commands.items():
+            sections[command.rich_help_panel].append((name, command.help.partition("\n\n")[0]))
+        _write_sections(formatter, sections)
+        _write_sections(formatter, _parameter_sections(self, ctx))
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        _write_examples(formatter, self.epilog)
