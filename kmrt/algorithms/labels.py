@@ -29,7 +29,7 @@ class Labellers:
         return labellers
 
     def get(self, centroids: Array, afresh: bool = False, again: bool = True) -> Labeller:
-        """`afresh`: these centroids do not follow from the last. `again`: more will follow, so bounds are worth room."""
+        """`afresh`: these centroids do not follow from the last. `again`: more will, so bounds are worth room."""
         with self._lock:
             for known, labeller in self._recent:
                 if known is centroids:

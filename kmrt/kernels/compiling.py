@@ -1,14 +1,16 @@
 """Compiling kernels, and a disk cache for them that a kill or a race cannot spoil.
 
 Numba's own cache misses edits to a callee, and shares one index among writers. Here each compiled kernel is one
-checksummed file, renamed into place, in a folder named by all that went into it.
+checksummed file, renamed into place, and named by all that went into it.
 """
 
 import contextlib
 import functools
+import inspect
 import logging
 import os
 import pickle
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -31,12 +33,19 @@ _CHECKSUM_BYTES = 8
 
 @functools.cache
 def _folder() -> Path:
-    build = xxhash.xxh3_64(
-        repr((sys.version, numba.__version__, llvmlite.__version__, CPU_NAME, CPU_FEATURES)).encode()
-    )
-    for source in sorted(Path(__file__).parent.glob("*.py")):
-        build.update(source.read_bytes())
-    return Path(os.environ.get("KMRT_CACHE_DIR") or platformdirs.user_cache_dir("kmrt")) / build.hexdigest()
+    build = (sys.version, numba.__version__, llvmlite.__version__, CPU_NAME, CPU_FEATURES)
+    return Path(os.environ.get("KMRT_CACHE_DIR") or platformdirs.user_cache_dir("kmrt")) / _digest(repr(build))
+
+
+def _digest(text: str) -> str:
+    return xxhash.xxh3_64_hexdigest(text.encode())
+
+
+@functools.cache
+def _source_digest(module: str) -> str:
+    """Of a module and all that it imports from kmrt."""
+    source = inspect.getsource(sys.modules[module])
+    return _digest(source + "".join(map(_source_digest, re.findall(r"^from (kmrt\S+) import", source, re.MULTILINE))))
 
 
 @functools.cache
@@ -45,11 +54,11 @@ def _announce() -> None:
 
 
 class _KernelCache(caching.NullCache):  # type: ignore[misc]
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._module, self._name = function.__module__, function.__name__
 
     def _path(self, signature: Any) -> Path:
-        return _folder() / f"{self._name}-{xxhash.xxh3_64_hexdigest(str(signature).encode())}"
+        return _folder() / f"{self._name}-{_digest(_source_digest(self._module) + str(signature))}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with contextlib.suppress(OSError):
@@ -72,7 +81,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
 def kernel(function: Function) -> Function:
     """A serial function that Python calls. It releases the GIL and cannot allocate."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    dispatcher._cache = _KernelCache(f"{function.__module__}.{function.__name__}")
+    dispatcher._cache = _KernelCache(function)
     return cast(Function, dispatcher)
 
 

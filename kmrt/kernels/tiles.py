@@ -43,7 +43,7 @@ def _add_byte_products(builder: Any, row: Any, centroids: Any, total: Any) -> An
 
 @intrinsic
 def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any, dots: Any) -> Any:
-    """dots[r, lane] = panels[panel, 0, lane] + the sum over t of rows[listed[first + r], t] * panels[panel, 1 + t, lane].
+    """dots[r] = panels[panel, 0] + the sum over t of rows[listed[first + r], t] * panels[panel, 1 + t].
 
     Rows and panels are float32, or int32 words of four bytes each. `dots` is float32 (TILE_ROWS, PANEL).
     """
