@@ -1,0 +1,27 @@
+"""Prints a digest of fits through every filter, for whichever CPU numba has been told to compile for."""
+
+import hashlib
+
+import numpy as np
+
+from kmrt.algorithms.kmeans import Fit
+from kmrt.kernels import machine
+from tests.algorithms.running import run
+from tests.kernels.test_labels import FILTERS, check_walk
+
+
+def digest():
+    rng, result = np.random.default_rng(0), hashlib.sha256()
+    ties = (rng.integers(0, 8, (5000, 4)) / 10).astype(np.float16)
+    wide = rng.normal(size=(3000, 67)).astype(np.float16)
+    for only in FILTERS:
+        check_walk(wide[:500], wide[:90].astype(np.float32), rng, only)
+    for program, rows in (Fit(k=30), ties), (Fit(k=100, max_iter=8), wide), (Fit(k=40, metric="cosine"), wide):
+        outcome = run(program, rows, weights=rng.random(len(rows)) if program.k == 40 else None, block_rows=1000)
+        result.update(outcome.result.centroids.tobytes() + outcome.labels.tobytes())
+        result.update(outcome.result.labelling.inertia.hex().encode())
+    return result.hexdigest()
+
+
+if __name__ == "__main__":
+    print(machine.REGISTER_LANES, digest())

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kmrt.kernels.definition import as_points, lengths, squared_distances
+from kmrt.kernels.labelling import Labeller
+from kmrt.kernels.machine import PANEL, TILE_ROWS
+from tests.kernels.hard_rows import KINDS, defined_labels, hard_rows, wandering
+
+FILTERS = ["lanes", "float32", "int8"]
+
+
+def check_walk(rows, centroids, rng, only, steps=4, cosine=False, bytes_per_row=1000):
+    norms = lengths(rows) if cosine else None
+    points, exact = as_points(rows, norms=norms), rows / norms[:, None] if cosine else rows
+    labeller = known = None
+    for current in wandering(centroids, exact, rng, steps):
+        labeller = Labeller(
+            current, rows.dtype, cosine=cosine, bytes_per_row=bytes_per_row, earlier=labeller, only=only
+        )
+        known = labeller.label(points, known)
+        np.testing.assert_array_equal(known.labels, defined_labels(exact, current))
+
+
+@pytest.mark.parametrize("only", FILTERS)
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8", "int8"])
+@settings(max_examples=120)
+@given(
+    kind=st.sampled_from(KINDS),
+    n=st.integers(1, 300),
+    d=st.integers(1, 70),
+    k=st.integers(1, 140),
+    bytes_per_row=st.sampled_from([0, 16, 1000]),
+    seed=st.integers(0, 2**32),
+)
+def test_labels_equal_the_definition(only, dtype, kind, n, d, k, bytes_per_row, seed):
+    rng = np.random.default_rng(seed)
+    rows = hard_rows(kind, rng, (n + k, d), dtype)
+    centroids = rows[rng.integers(n + k, size=k)].astype(np.float32 if dtype in ("float32", "float16") else np.float64)
+    check_walk(rows[:n], centroids, rng, only, bytes_per_row=bytes_per_row)
+
+
+@pytest.mark.parametrize("only", FILTERS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@settings(max_examples=60)
+@given(kind=st.sampled_from(KINDS), d=st.integers(1, 70), k=st.integers(1, 100), seed=st.integers(0, 2**32))
+def test_cosine_labels_equal_the_definition(only, dtype, kind, d, k, seed):
+    rng = np.random.default_rng(seed)
+    rows = hard_rows(kind, rng, (200, d), dtype)
+    rows[lengths(rows) == 0] = 1
+    centroids = (rows / lengths(rows)[:, None])[rng.integers(200, size=k)].astype(dtype)
+    check_walk(rows, centroids, rng, only, cosine=True)
+
+
+@pytest.mark.parametrize("only", FILTERS)
+def test_every_remainder_over_the_tile_sizes(only):
+    rng = np.random.default_rng(0)
+    shapes = [(n, 5, 40) for n in range(1, 129 + TILE_ROWS)]
+    shapes += [(70, d, 40) for d in range(1, 66)] + [(70, 5, k) for k in range(1, 4 * PANEL + 2)]
+    for n, d, k in shapes:
+        rows = (rng.integers(0, 4, (n + k, d)) / 10).astype(np.float32)
+        check_walk(rows[:n], rows[n:], rng, only, steps=2)
+
+
+@pytest.mark.parametrize("only", FILTERS)
+@pytest.mark.parametrize(("n", "d", "k"), [(9000, 3, 70), (5000, 20, 300), (400, 1100, 70)])
+def test_many_chunks_and_long_walks(only, n, d, k):
+    rng = np.random.default_rng(1)
+    rows = (rng.normal(size=(n, d)) + 3 * rng.normal(size=(n, 1))).astype(np.float32)
+    check_walk(rows, rows[:k], rng, only, steps=8)
+
+
+@pytest.mark.parametrize("only", FILTERS)
+@pytest.mark.parametrize("scale", [1e-90, 1e-40, 1e40, 1e90])
+def test_a_model_far_outside_the_rows_type(only, scale):
+    rng = np.random.default_rng(2)
+    check_walk(rng.normal(size=(100, 4)).astype(np.float32), rng.normal(size=(40, 4)) * scale, rng, only, steps=2)
+
+
+def test_distances_add_column_by_column():
+    rng = np.random.default_rng(3)
+    for n, d in (1, 1), (7, 3), (50, 8), (50, 100):
+        rows, centroids, labels = (
+            rng.normal(size=(n, d)),
+            rng.normal(size=(4, d)),
+            rng.integers(4, size=n, dtype=np.int32),
+        )
+        expected = np.cumsum(np.square(rows - centroids[labels]), axis=1)[:, -1]
+        assert squared_distances(as_points(rows), centroids, labels).tobytes() == expected.tobytes()
+
+
+def test_every_float16_is_read_exactly():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    halves = halves[np.isfinite(halves)].reshape(-1, 1)
+    np.testing.assert_array_equal(lengths(halves), np.abs(halves[:, 0].astype(np.float64)))
