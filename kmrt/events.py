@@ -33,11 +33,19 @@ class Iteration(Event, frozen=True):
     runs: int = 1
     sizes: list[int] = []  # largest first, evenly thinned to at most 64; empty without a Picture
     centroids: list[tuple[float, float]] = []  # at most 256, in the plane of the Picture
+    bytes_per_pass: int = 0  # sent to the master in the last pass; stamped by the master
 
 
 class Picture(Event, frozen=True):
     points: list[tuple[float, float]]  # a fixed sample of at most 2,000 rows, projected on a plane
     rows: list[int] = []  # which rows of the input those are
+
+
+# From the command line.
+
+
+class Progress(Event, frozen=True):
+    rows: int  # read or written so far, in the phases "reading" and "writing"
 
 
 # From nodes.
@@ -130,6 +138,7 @@ AnyEvent = (
     Phase
     | Iteration
     | Picture
+    | Progress
     | JobQueued
     | JobStarted
     | Resumed

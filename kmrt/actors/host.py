@@ -1,0 +1,52 @@
+"""A system on a thread of its own, for callers that block or that already run a loop."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from kmrt.actors.system import Cell, Guardian, System
+
+
+class Host:
+    """Runs a family of actors until one of them ends. `on_end` is then called with its error, on the host's thread."""
+
+    def __init__(
+        self,
+        populate: Callable[[Guardian], object],
+        on_end: Callable[[BaseException | None], object],
+        *,
+        inline: bool = False,
+    ) -> None:
+        self._populate, self._on_end = populate, on_end
+        self._loop = asyncio.SelectorEventLoop()
+        self.system = System(self._loop, inline=inline)
+        self._root: Cell[Any] | None = None
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._run, name="kmrt-actors", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self.system.call_from_thread(lambda: self._root and self._root.stop())
+
+    def join(self, timeout_s: float | None = None) -> None:
+        if self._thread.is_alive():
+            self._thread.join(timeout_s)
+
+    def _run(self) -> None:
+        try:
+            self._root = self.system.start(lambda: Guardian(self._populate), self._ended)
+            self._loop.run_forever()
+        except BaseException as error:
+            self._error = error
+            if self._root is not None:
+                self._root.stop(error)
+        finally:
+            self._on_end(self._error)
+            self._loop.close()
+
+    def _ended(self, error: BaseException | None) -> None:
+        self._error = error
+        self._loop.stop()

@@ -1,0 +1,266 @@
+"""Links over ZeroMQ. A link is one connection, never mended: when it breaks, its reference is terminated.
+
+Every TCP socket is encrypted and authenticated with CURVE. Both key pairs come from one secret.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Callable
+from typing import Any, ClassVar, cast
+
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+from zmq.utils import z85
+from zmq.utils.monitor import parse_monitor_message
+
+from kmrt.actors.network import Arriving, TurnedAway
+from kmrt.actors.system import Actor, Cell, Ref
+from kmrt.actors.wire import FAREWELL, MAX_FRAME_BYTES, PROBE, Decoder, Encoder, Frame, LinkError, RefusedError
+from kmrt.errors import InputError
+
+RECEIVE_QUEUE_FRAMES = 16  # for each peer; past it, TCP holds the sender back
+FRAMES_PER_TURN = 32
+PROBE_DELAYS_S = (0.002, 0.02, 0.1)  # a socket reports a disconnection a moment before it forgets the peer
+
+_DOMAIN = "kmrt"
+_REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
+# Plain ints: arithmetic on pyzmq's flags costs more than a send.
+_NOW, _MORE_NOW, _READABLE = int(zmq.DONTWAIT), int(zmq.DONTWAIT | zmq.SNDMORE), int(zmq.POLLIN)
+
+Socket = zmq.Socket[bytes]
+
+
+class Sockets:
+    """One system's sockets. Close it after its actors have stopped."""
+
+    def __init__(self, secret: bytes) -> None:
+        self._context: zmq.Context[Socket] = zmq.Context()
+        self._server_keys, self._client_keys = _key_pair(secret, b"server"), _key_pair(secret, b"client")
+        self._authenticator: ThreadAuthenticator | None = None
+
+    def dial(self, actor: Actor[Any], address: str, accepts: Any) -> Ref[Any]:
+        socket = self._open(zmq.DEALER, address)
+        if address.startswith("tcp:"):
+            socket.curve_publickey, socket.curve_secretkey = self._client_keys
+            socket.curve_serverkey = self._server_keys[0]
+        link = actor.own(_Dialled(actor.ref, socket, accepts))
+        try:
+            socket.connect(address)
+        except zmq.ZMQError as error:
+            raise InputError(f"cannot connect to {address}: {error.strerror}") from None
+        return link
+
+    def listen(self, actor: Actor[Any], address: str, accepts: Any) -> str:
+        """Deliver peers' messages to the actor, for as long as it lives. Returns the address, with its port chosen."""
+        socket = self._open(zmq.ROUTER, address)
+        socket.router_mandatory = True
+        if address.startswith("tcp:"):
+            self._authenticate()
+            socket.curve_publickey, socket.curve_secretkey = self._server_keys
+            socket.curve_server = True
+            socket.zap_domain = _DOMAIN.encode()
+            socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # without an authenticator, let nobody in rather than everybody
+        actor.on_stop(_Listener(actor.ref, socket, accepts).close)
+        try:
+            socket.bind(address)
+        except zmq.ZMQError as error:
+            raise InputError(f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}") from None
+        return socket.get_string(zmq.LAST_ENDPOINT)
+
+    def close(self) -> None:
+        if self._authenticator is not None:
+            self._authenticator.stop()
+        self._context.destroy(linger=0)
+
+    def callback(self, _domain: str, key: bytes) -> bool:
+        """The authenticator's question: may this client in?"""
+        return key == self._client_keys[0]
+
+    def _authenticate(self) -> None:
+        if self._authenticator is None:
+            self._authenticator = ThreadAuthenticator(self._context)
+            self._authenticator.configure_curve_callback(_DOMAIN, self)
+            self._authenticator.start()
+
+    def _open(self, kind: int, address: str) -> Socket:
+        socket = self._context.socket(kind)
+        socket.linger = 0
+        socket.ipv6 = "[" in address
+        socket.maxmsgsize = MAX_FRAME_BYTES + 1024  # CURVE's overhead counts
+        socket.rcvhwm = RECEIVE_QUEUE_FRAMES
+        socket.sndhwm = 0  # a full queue would drop or block; the actors' own flow control bounds it
+        return socket
+
+
+def _key_pair(secret: bytes, role: bytes) -> tuple[bytes, bytes]:
+    private = z85.encode(hashlib.blake2b(role, key=secret, digest_size=32).digest())
+    return zmq.curve_public(private), private
+
+
+class _Pump:
+    """Reads a socket on the loop.
+
+    ZeroMQ's descriptor only signals a change, and any call on the socket may swallow the signal. So each read goes on
+    until nothing is left, and each send is followed by a read.
+    """
+
+    def __init__(self, cell: Cell[Any], socket: Socket, read_one: Callable[[], None]) -> None:
+        self._cell, self._socket, self._read_one = cell, socket, read_one
+        self._loop = cast(asyncio.AbstractEventLoop, cell.system.loop)
+        self._descriptor = socket.fileno()
+        self._due = False
+        self._loop.add_reader(self._descriptor, self.read)
+        self.read_soon()
+
+    def read_soon(self) -> None:
+        if not self._due:
+            self._due = True
+            self._loop.call_soon(self.read)
+
+    def read(self) -> None:
+        self._due = False
+        for _ in range(0 if self._cell.crowded else FRAMES_PER_TURN):
+            if self._socket.closed or not cast(int, self._socket.get(zmq.EVENTS)) & _READABLE:
+                return
+            self._read_one()
+        self.read_soon()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._descriptor)
+        self._socket.close()
+
+
+class _Endpoint:
+    """A socket, and the monitor that tells of its connections."""
+
+    def __init__(
+        self, cell: Cell[Any], socket: Socket, read_one: Callable[[], None], events: int, on_event: Callable[[int], None]
+    ) -> None:
+        self.socket = socket
+        monitor = socket.get_monitor_socket(events, f"inproc://monitor-{id(self)}-{cell.system.loop.time()}")
+        self.pump = _Pump(cell, socket, read_one)
+        self._monitor = _Pump(cell, monitor, lambda: on_event(parse_monitor_message(monitor.recv_multipart())["event"]))
+
+    def close(self) -> None:
+        self.socket.disable_monitor()
+        self._monitor.close()
+        self.pump.close()
+
+
+class _Link(Ref[Any]):
+    remote: ClassVar[bool] = True
+
+    def __init__(self, cell: Cell[Any], accepts: Any) -> None:
+        super().__init__()
+        self._cell, self._encoder, self._decoder = cell, Encoder(), Decoder(accepts)
+
+    def tell(self, message: object, sender: Ref[Any] | None = None) -> None:
+        if self.alive:
+            for frame in self._encoder.frames(message):
+                self.send(frame)
+
+    def send(self, frame: Frame) -> None:
+        raise NotImplementedError
+
+    def feed(self, frame: Frame) -> None:
+        self._cell.system.received_bytes += len(frame)
+        try:
+            message = self._decoder.feed(frame)
+        except LinkError as error:
+            self.stop(error)
+            return
+        if message is not None:
+            self._cell.tell(message, self)
+        elif len(frame) > 1 << 16:
+            self._cell.tell(Arriving(), self)
+
+
+class _Dialled(_Link):
+    def __init__(self, cell: Cell[Any], socket: Socket, accepts: Any) -> None:
+        super().__init__(cell, accepts)
+        events = _REFUSALS | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+        self._endpoint = _Endpoint(cell, socket, lambda: self.feed(socket.recv(copy=False).buffer), events, self._broke)
+
+    def send(self, frame: Frame) -> None:
+        try:
+            self._endpoint.socket.send(frame, _NOW, copy=False)
+        except zmq.Again:  # the connection was refused for good; the monitor is about to say so
+            return
+        finally:
+            self._endpoint.pump.read_soon()
+
+    def _broke(self, event: int) -> None:
+        self._endpoint.pump.read()  # the peer's last words
+        if event & _REFUSALS:
+            self.stop(RefusedError("it has another key: copy the master's key file here, or name it with --key-file"))
+        else:
+            self.stop(LinkError("connection closed" if event == zmq.EVENT_DISCONNECTED else "nothing listens there"))
+
+    def _release(self) -> None:
+        self._endpoint.close()
+
+
+class _Accepted(_Link):
+    def __init__(self, cell: Cell[Any], accepts: Any, send: Callable[[Frame], None]) -> None:
+        super().__init__(cell, accepts)
+        self._send = send
+
+    def send(self, frame: Frame) -> None:
+        self._send(frame)
+
+    def _release(self) -> None:
+        self._encoder, self._decoder = Encoder(), Decoder(None)  # let go of their arrays
+        self._send(FAREWELL)  # a ROUTER cannot hang up, so the peer is asked to
+
+
+class _Listener:
+    def __init__(self, cell: Cell[Any], socket: Socket, accepts: Any) -> None:
+        self._cell, self._socket, self._accepts = cell, socket, accepts
+        self._links: dict[bytes, _Accepted] = {}  # ended ones too, until their connections close
+        self._probing = False
+        self._endpoint = _Endpoint(cell, socket, self._read_one, _REFUSALS | zmq.EVENT_DISCONNECTED, self._changed)
+
+    def close(self) -> None:
+        for link in list(self._links.values()):
+            link.stop()
+        self._endpoint.close()
+
+    def _read_one(self) -> None:
+        identity = self._socket.recv()
+        frame = self._socket.recv(copy=False)
+        if (link := self._links.get(identity)) is None:
+            link = self._links[identity] = _Accepted(self._cell, self._accepts, lambda out: self._send(identity, out))
+        if frame.more:
+            self._socket.recv_multipart(copy=False)
+        if link.alive:
+            link.feed(b"?" if frame.more else frame.buffer)
+            if link.error is not None:
+                self._cell.tell(TurnedAway(f"Dropped a peer: {link.error}"))
+
+    def _send(self, identity: bytes, frame: Frame) -> None:
+        try:
+            self._socket.send(identity, _MORE_NOW)
+            self._socket.send(frame, _NOW, copy=False)
+        except zmq.ZMQError:
+            if (link := self._links.pop(identity, None)) is not None:
+                link.stop(LinkError("connection closed"))
+        self._endpoint.pump.read_soon()
+
+    def _changed(self, event: int) -> None:
+        if event & _REFUSALS:
+            if event != zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL:  # that one is any peer that hangs up early
+                self._cell.tell(TurnedAway("Refused a peer that does not have this master's key."))
+        elif not self._probing:
+            self._probing = True
+            self._cell.set_timer(PROBE_DELAYS_S[0], self._probe_first)
+
+    def _probe_first(self) -> None:
+        self._probing = False
+        self._probe()
+        for delay_s in PROBE_DELAYS_S[1:]:
+            self._cell.set_timer(delay_s, self._probe)
+
+    def _probe(self) -> None:
+        """A disconnection does not say whose it is, but a send to that peer fails."""
+        for identity in list(self._links):
+            self._send(identity, PROBE)

@@ -1,0 +1,88 @@
+"""What makes two jobs the same job: the rows, the options that affect the result, and the algorithm's version."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import msgspec
+import numpy as np
+import xxhash
+
+from kmrt.actors import wire
+from kmrt.algorithms.program import Program, Shape
+from kmrt.data.source import Source
+from kmrt.nodes.resources import allowed_cpus
+from kmrt.rows import Array, Rows
+
+MAX_READERS = 8
+
+
+class Fingerprint(msgspec.Struct, frozen=True):
+    digest: str
+    options: dict[str, str]  # as a user would recognise them
+    block_hashes: Array  # uint64
+
+    def changes_since(self, earlier: "Fingerprint") -> str:
+        changes = [
+            f"{name} was {earlier.options.get(name, 'not set')} and is now {value}"
+            for name, value in self.options.items()
+            if earlier.options.get(name) != value
+        ]
+        # Options decide the blocks' size, so the hashes say nothing about the rows unless the options are equal.
+        return "; ".join(changes) or "the input's values have changed"
+
+    def matches(self, block: int, rows: Rows) -> bool:
+        return int(self.block_hashes[block]) == hash_rows(rows)
+
+
+def shape_of(source: Source) -> Shape:
+    return Shape(source.n_rows, source.n_columns, source.dtype.name, source.weighted)
+
+
+def hash_rows(rows: Rows) -> int:
+    digest = xxhash.xxh3_64(wire.bytes_of(rows.values))
+    if rows.weights is not None:
+        digest.update(wire.bytes_of(rows.weights))
+    return digest.intdigest()
+
+
+def take_fingerprint(program: Program[Any], source: Source) -> Fingerprint:
+    """Reads the input once."""
+    shape = shape_of(source)
+    program.check(shape)
+    block_rows = program.block_rows(shape)
+    readers = ThreadPoolExecutor(min(allowed_cpus(), MAX_READERS), "kmrt-hash")
+    try:
+        hashes = readers.map(
+            lambda start: hash_rows(source.read(start, min(start + block_rows, shape.n_rows))),
+            range(0, shape.n_rows, block_rows),
+        )
+        block_hashes = np.fromiter(hashes, np.uint64)
+    finally:
+        readers.shutdown(cancel_futures=True)
+    options = {
+        "the program": f"{type(program).__name__} version {program.version}",
+        "the input": f"{shape.n_rows} rows of {shape.n_columns} {shape.dtype}{', weighted' * shape.weighted}",
+    }
+    for name, value in msgspec.structs.asdict(program).items():
+        if name not in program.presentation:
+            options[name] = repr(wire.plain(value)) if not wire.array_bytes(value) else f"array {_digest(value)[:16]}"
+    return Fingerprint(_digest((options, block_hashes)), options, block_hashes)
+
+
+def _digest(value: object) -> str:
+    return Digester().digest(value)
+
+
+class Digester:
+    """Hashes a series of values, without reading again an array that the one before held too."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[bytes, Array]] = {}
+
+    def digest(self, value: object) -> str:
+        body, arrays = wire.split(value)
+        self._known = {
+            id(array): self._known.get(id(array)) or (xxhash.xxh3_128_digest(wire.bytes_of(array)), array)
+            for array in arrays
+        }
+        return xxhash.xxh3_128_hexdigest(body + b"".join(self._known[id(array)][0] for array in arrays))

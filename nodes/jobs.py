@@ -1,0 +1,261 @@
+"""Running a job: in this process, on worker processes, or on a standing cluster. The actors are the same."""
+
+import contextlib
+import math
+import os
+import sys
+import time
+import typing
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import msgspec
+
+from kmrt import events
+from kmrt.actors.host import Host
+from kmrt.actors.network import InMemory
+from kmrt.actors.system import Actor, Cell, Guardian
+from kmrt.algorithms.program import Program
+from kmrt.data.source import Source
+from kmrt.errors import InputError, KmrtError
+from kmrt.nodes import messages as m
+from kmrt.nodes import outside, resources
+from kmrt.nodes.client import FAREWELL_S, CancelledError, Client, Conclude
+from kmrt.nodes.fingerprint import Fingerprint, shape_of, take_fingerprint
+from kmrt.nodes.master import Charter, Master
+from kmrt.nodes.observer import Delivery
+from kmrt.nodes.uplink import World
+from kmrt.nodes.worker import Worker
+from kmrt.rows import Array
+
+MAX_WORKERS = 1024
+
+Result = TypeVar("Result")
+
+_HERE = ["this process"]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how a job runs. Nothing here changes its result."""
+
+    threads: int | None = None  # for each worker; by default the allowed CPUs are divided among them
+    workers: int = 0  # processes to start
+    masters: Sequence[str] = ()
+    key_file: Path | None = None
+    device: str = "auto"
+    memory_bytes: int | None = None  # for all local workers together
+    checkpoint: str = "optimistic"
+    journal: Path | None = None  # its folder; with `masters` the journal is theirs
+    overwrite: bool = False  # drop another job's snapshots from `journal`, instead of refusing
+    pace_s: float = 0.0  # the least time that a pass takes
+
+    def __post_init__(self) -> None:
+        outside.check_equipment(self.threads, self.device, self.memory_bytes)
+        if not 0 <= self.workers <= MAX_WORKERS:
+            raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
+        if self.checkpoint not in typing.get_args(m.Checkpoint):
+            raise InputError(f"checkpoint must be optimistic, pessimistic or off, not {self.checkpoint!r}")
+        if not 0 <= self.pace_s < math.inf:
+            raise InputError(f"the pace must be a number of seconds, not {self.pace_s}")
+        if self.masters:
+            outside.check_masters(self.masters)
+            if self.workers:
+                raise InputError("give either workers or a master: a master's cluster has its own workers")
+
+    @property
+    def journalled(self) -> bool:
+        return self.journal is not None and self.checkpoint != "off" and not self.masters
+
+
+def run_job(
+    program: Program[Result],
+    source: Source,
+    placement: Placement = Placement(),  # noqa: B008 (it is frozen)
+    *,
+    title: str = "",
+    on_event: Callable[[events.Event], object] | None = None,
+    on_rows: Callable[[int, dict[str, Array]], object] | None = None,
+    on_result: Callable[[Result], object] | None = None,
+    fingerprint: Fingerprint | None = None,
+) -> Result:
+    """Run a program over a source, and wait for its result.
+
+    The callbacks run on this thread, and may be slow. `on_rows` gets each emitted row once, in any order. The job
+    counts as done, and its snapshots are dropped, only after `on_result` has returned. KeyboardInterrupt, SIGTERM or an
+    exception from a callback cancels the job and keeps its newest snapshot.
+    """
+    shape = shape_of(source)
+    program.check(shape)
+    lasting = bool(placement.journalled or placement.masters or placement.workers)
+    with contextlib.ExitStack() as stack:
+        if lasting:
+            stack.enter_context(outside.sigterm_interrupts())
+        secret = _secret(placement)
+        job = m.Job(
+            id=outside.new_id(),
+            title=title,
+            program_name=type(program).__name__,
+            program=program,
+            shape=shape,
+            block_rows=program.block_rows(shape),
+            recipe=source.recipe() if placement.masters or placement.workers else None,
+            fingerprint=fingerprint or take_fingerprint(program, source) if lasting else None,
+            checkpoint=typing.cast(m.Checkpoint, placement.checkpoint),
+            pace_s=placement.pace_s,
+        )
+        session = _Session(job, source, placement, secret, on_event, inline=not lasting and on_event is None)
+        if on_event is not None:
+            stack.enter_context(outside.compile_notices(session.post_notice))
+        result: Result = session.attend(on_rows, on_result)
+        return result
+
+
+def _secret(placement: Placement) -> bytes:
+    if not placement.masters:
+        return os.urandom(32)
+    from kmrt.nodes.keys import read_secret
+
+    return read_secret(placement.key_file)
+
+
+@dataclass(frozen=True, slots=True)
+class _Over:
+    error: BaseException | None
+
+
+class _Session:
+    """A job's actors on their thread, and the caller's side of the queue between the two."""
+
+    def __init__(
+        self,
+        job: m.Job,
+        source: Source,
+        placement: Placement,
+        secret: bytes,
+        on_event: Callable[[events.Event], object] | None,
+        *,
+        inline: bool,
+    ) -> None:
+        self._job, self._source, self._placement, self._secret = job, source, placement, secret
+        self._on_event, self._inline = on_event, inline
+        self._inbox: SimpleQueue[Delivery | _Over] = SimpleQueue()
+        self._host = Host(self._populate, lambda error: self._inbox.put(_Over(error)), inline=inline)
+        self._client: Cell[object] | None = None
+
+    def post_notice(self, notice: events.Notice) -> None:
+        self._inbox.put(Delivery([self._stamp(notice)]))
+
+    def attend(self, on_rows: Callable[..., object] | None, on_result: Callable[[Any], object] | None) -> Any:
+        try:
+            self._host.start()
+            result, error = self._serve(on_rows, on_result)
+        except BaseException as interruption:
+            self._tell_client(Conclude("cancelled"))
+            self._wind_down()
+            with contextlib.suppress(KeyboardInterrupt, Exception):  # the listener may be what failed
+                self._finish(interruption)
+            raise
+        self._finish(error)
+        if error is None:
+            return result
+        if isinstance(error, KmrtError):
+            raise error
+        raise KmrtError(str(error) or type(error).__name__) from error
+
+    def _serve(self, on_rows: Callable[..., object] | None, on_result: Callable[[Any], object] | None) -> Any:
+        results = []
+        while isinstance(delivery := self._inbox.get(), Delivery):
+            match delivery.content:
+                case m.Output(_, outputs) if on_rows:
+                    for start, columns in outputs:
+                        on_rows(start, columns)
+                case m.Result(_, value):
+                    results.append(msgspec.convert(value, self._job.program.result_type))
+                    if on_result:
+                        on_result(results[0])
+                case list(batch) if self._on_event:
+                    for event in batch:
+                        self._on_event(event)
+            if delivery.receipt is not None:
+                self._tell_client(delivery.receipt)
+        return (results[0], None) if results else (None, delivery.error or KmrtError("the job ended with no result"))
+
+    def _wind_down(self) -> None:
+        """Wait until the journal is flushed and the workers are gone. An inline job has neither, and may be in a pass."""
+        if not self._inline:
+            self._host.join(2 * FAREWELL_S)
+            self._host.stop()
+            self._host.join()
+
+    def _finish(self, error: BaseException | None) -> None:
+        if self._on_event is None:
+            return
+        if error is None:
+            self._on_event(self._stamp(events.Finished("done")))
+        else:
+            outcome = "cancelled" if isinstance(error, KeyboardInterrupt | CancelledError) else "failed"
+            self._on_event(self._stamp(events.Finished(outcome, str(error))))
+
+    def _stamp(self, event: events.Event) -> events.Event:
+        return msgspec.structs.replace(event, time=time.time(), job=self._job.id)
+
+    def _tell_client(self, message: object) -> None:
+        self._host.system.call_from_thread(lambda: self._client and self._client.tell(message))
+
+    # On the actors' thread.
+
+    def _populate(self, guardian: Guardian) -> None:
+        placement, masters = self._placement, self._placement.masters or _HERE
+        if placement.masters:
+            world = outside.real_world(outside.open_sockets(guardian, self._secret))
+        elif placement.workers:
+            world = self._start_pool(guardian)
+        else:
+            world = self._start_master(guardian, lambda master: _HERE[0])
+            equipment = outside.equip(placement.threads, placement.memory_bytes, lambda job: self._source)
+            guardian.spawn(lambda: Worker(world, masters, equipment))
+        listens = self._on_event is not None
+        self._client = guardian.spawn(
+            lambda: Client(world, masters, self._inbox.put, self._job, self._source, listens=listens)
+        )
+
+    def _start_master(self, guardian: Guardian, listen: Callable[[Actor[Any]], str]) -> World:
+        placement, network = self._placement, InMemory()
+        charter = Charter(
+            listen,
+            outside.journal_opener(placement.journal) if placement.journal and placement.journalled else None,
+            quorum=placement.workers or 1,
+            overwrite=placement.overwrite,
+            heard=self._on_event is not None,
+        )
+        world = outside.real_world(network)
+        network.listener = master = guardian.spawn(lambda: Master(world, charter))
+        if master.error is not None:
+            raise master.error
+        return world
+
+    def _start_pool(self, guardian: Guardian) -> World:
+        from kmrt.nodes import pool
+
+        placement, module = self._placement, type(self._job.program).__module__
+        if module == "__main__":
+            raise InputError("worker processes cannot import a program from the main script: move it to a module")
+        sockets = outside.open_sockets(guardian, self._secret)
+        address, folder = pool.private_address(guardian)
+
+        def listen(master: Actor[Any]) -> str:
+            nonlocal address
+            address = sockets.listen(master, address, m.ToMaster)
+            return _HERE[0]
+
+        world = self._start_master(guardian, listen)
+        threads = placement.threads or max(1, resources.allowed_cpus() // placement.workers)
+        memory_bytes = max(1, (placement.memory_bytes or resources.default_memory_bytes()) // placement.workers)
+        orders = pool.Orders(address, self._secret, threads, memory_bytes, module, list(map(str, sys.path)), folder)
+        for _ in range(placement.workers):
+            guardian.spawn(lambda: pool.WorkerProcess(orders), pool.RESTARTS)
+        return world

@@ -1,0 +1,404 @@
+"""The master: it keeps the workers, the queue and the event feed, and supervises the run of one job at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from kmrt import events
+from kmrt.actors.network import TurnedAway
+from kmrt.actors.system import Actor, Ref, Terminated
+from kmrt.actors.wire import LinkError
+from kmrt.errors import KmrtError
+from kmrt.nodes import messages as m
+from kmrt.nodes import run
+from kmrt.nodes.feed import Feed
+from kmrt.nodes.ledger import Ledger, Storage
+from kmrt.nodes.liveness import BEAT_S, SILENCE_S, Liveness
+from kmrt.nodes.uplink import Tick, Uplink, World
+
+MAX_QUEUED_JOBS = 1000
+STATUS_S = 0.5
+SETTLE_S = 0.3  # from the first worker to the first task, so that it is not given everybody's rows; above BEAT_S
+QUORUM_WAIT_S = 3.0  # the same, when a known number of workers is on its way
+
+
+@dataclass(frozen=True, slots=True)
+class Charter:
+    """What kind of master this is."""
+
+    listen: Callable[[Actor[Any]], str]  # returns its address
+    open_journal: Callable[["Master"], Storage] | None = None
+    standing: bool = False  # it outlives its jobs, and other masters may take them over
+    superiors: Sequence[str] = ()  # the masters of higher rank
+    quorum: int | None = None  # the workers that it is sure to get
+    overwrite: bool = False  # another job's snapshots, in a journal that is one job's
+    heard: bool = True  # somebody may listen to its events
+    on_event: Callable[[events.Event], object] = lambda event: None
+
+
+@dataclass(frozen=True, slots=True)
+class JournalFailed:
+    error: KmrtError
+
+
+class _Settled:
+    pass
+
+
+class _Report:
+    pass
+
+
+class _Silence(LinkError):
+    pass
+
+
+@dataclass(slots=True)
+class _Member:
+    identity: m.Identity
+    joined: events.WorkerJoined
+    warm: dict[str, m.Blocks]
+    beat: m.Beat = field(default_factory=m.Beat)
+
+
+class _Lookout(Uplink):
+    """Listens to a master of higher rank, and says whenever it is heard to be active."""
+
+    def __init__(self, world: World, superior: str, master: Ref[Any]) -> None:
+        super().__init__(world, [superior])
+        self._parent = master
+
+    def handle(self, message: object) -> None:
+        if isinstance(message, m.Beat) and message.active:
+            self._parent.tell(m.Release(self.failover.address))
+
+    def refused(self, complaint: str) -> None:
+        self._parent.tell(events.Notice(complaint))
+
+
+class Master(Actor[object]):
+    """It is active exactly when it has workers. Two active masters waste work, and do no other harm."""
+
+    def __init__(self, world: World, charter: Charter) -> None:
+        self._world, self._charter = world, charter
+        self._incarnation = world.new_id()
+        self._feed = Feed()
+        self.workers: dict[Ref[Any], _Member] = {}
+        self._settled = False
+        self._clients: dict[str, Ref[Any]] = {}
+        self._parked: set[str] = set()  # jobs that need their client
+        self._delivered: set[str] = set()  # jobs that wait for their client's acknowledgement
+        self._run: Ref[Any] | None = None
+        self.running: m.Job | None = None
+
+    def started(self) -> None:
+        charter = self._charter
+        self._liveness: Liveness[Ref[Any]] = Liveness(self.now_s)
+        journal = charter.open_journal(self) if charter.open_journal else None
+        try:
+            self.ledger = Ledger(journal, standing=charter.standing)
+        except Exception:
+            if journal is not None:
+                journal.close()
+            raise
+        self.on_stop(self.ledger.close)
+        self._address = charter.listen(self)
+        if charter.standing:
+            self._publish(events.Notice(f"Listening on {self._address}"))
+        for job in self.ledger.jobs.values():
+            self._publish(events.JobQueued(job.title), job)
+        for superior in charter.superiors:
+            self.spawn(lambda superior=superior: _Lookout(self._world, superior, self.ref))  # type: ignore[misc]
+        self.every(BEAT_S, Tick())
+        if charter.heard:
+            self.every(STATUS_S, _Report())
+
+    def receive(self, message: object, sender: Ref[Any] | None) -> None:
+        if sender is None:
+            self._on_own(message)
+        elif sender is self._run and self.running:
+            self._on_run(message, self.running)
+        elif sender in self._liveness.heard_s:
+            self._liveness.heard(sender, self.now_s)
+            self._on_peer(message, sender)
+        elif isinstance(message, m.Hello):
+            self._liveness.heard(sender, self.now_s)
+            self.watch(sender)
+            sender.tell(m.Welcome(self._incarnation, bool(self.workers)))
+        elif sender.remote:
+            sender.stop()
+
+    def _on_peer(self, message: object, peer: Ref[Any]) -> None:
+        match message:
+            case m.Answer() | m.Ready() | m.Starting() | m.Failed() | m.NeedRows() | m.RowsFor() | m.Taken():
+                if self._run:
+                    self._run.tell(message, peer)
+            case m.More():
+                self._feed.more(peer)
+            case m.Beat() if peer in self.workers:
+                self.workers[peer].beat = message
+            case m.Join() if peer not in self.workers:
+                self._on_join(message, peer)
+            case m.Submit(job):
+                self._on_submit(job, peer)
+            case m.End(ending, if_known):
+                if not if_known or ending.job in self.ledger.jobs:
+                    self._end(ending)
+                known = self.ledger.endings.by_job.get(ending.job)
+                peer.tell(m.Ended([known] if known else []))
+            case m.Subscribe(after, job):
+                self._feed.subscribe(peer, after, job, [member.joined for member in self.workers.values()])
+                self._survey()
+            case m.Say(text):
+                self._publish(events.Notice(text))
+
+    def _on_run(self, message: object, job: m.Job) -> None:
+        match message:
+            case m.Savepoint():
+                self._keep(job, message)
+            case events.Event():
+                self._publish(message, job)
+            case run.Standing():
+                self._publish_status(message)
+            case run.Completed(value, client):
+                self._stop_run()
+                if client is None or client is not self._clients.get(job.id):
+                    self._parked.add(job.id)
+                else:
+                    self._delivered.add(job.id)
+                    self._feed.flush(client)
+                    client.tell(m.Result(job.id, value))
+                self._run_next()
+
+    def _on_own(self, message: object) -> None:
+        match message:
+            case Tick():
+                self._on_tick()
+            case Terminated(ref, error) if ref is self._run and self.running:
+                self._on_run_ended(self.running, error)
+            case Terminated(ref, error) if ref in self._liveness.heard_s:
+                self._on_peer_lost(ref, error)
+            case run.Durable() if self._run:
+                self._run.tell(message)
+            case JournalFailed(error):
+                if self.running and self.running.checkpoint != "off":
+                    self._end(m.Ending(self.running.id, "failed", m.Failure.of(error)))
+                else:
+                    self._publish(events.Notice(str(error)))
+            case m.Release(to):
+                for worker in list(self.workers):
+                    worker.tell(message)
+                    self._remove_worker(worker, f"released to {to}", died=False)
+            case _Settled():
+                self._settled = bool(self.workers)
+                self._run_next()
+            case _Report():
+                self._survey()
+            case events.Notice():
+                self._publish(message)
+            case TurnedAway(reason):
+                self._publish(events.Notice(reason))
+
+    # Peers.
+
+    def _on_tick(self) -> None:
+        for peer in self._liveness.suspects(self.now_s):
+            if peer.remote:
+                peer.stop(_Silence(f"silent for {SILENCE_S:g} s"))
+        beat = m.Beat(active=bool(self.workers))
+        for peer in self._liveness.heard_s:
+            peer.tell(beat)
+
+    def _on_join(self, join: m.Join, worker: Ref[Any]) -> None:
+        for ending in join.endings:
+            self._end(ending)
+        worker.tell(m.Ended(self.ledger.endings.all()))
+        identity = join.identity
+        for earlier in [ref for ref, member in self.workers.items() if member.identity.name == identity.name]:
+            self._remove_worker(earlier, "it has connected again", died=False)
+        joined = self._publish(
+            events.WorkerJoined(identity.name, identity.host, identity.pid, identity.device, identity.threads)
+        )
+        self.workers[worker] = _Member(identity, joined, {join.job.id: join.warm} if join.job else {})
+        if self._run and self.running:
+            self._run.tell(self._introduction(worker, self.running))
+        if join.job is not None and self._charter.standing and self._admit(join.job) and join.savepoint:
+            self._consider(join.job, join.savepoint)
+        if len(self.workers) == self._charter.quorum:
+            self._settled = True
+        elif len(self.workers) == 1:
+            self.after(SETTLE_S if self._charter.quorum is None else QUORUM_WAIT_S, _Settled())
+        self._run_next()
+
+    def _on_peer_lost(self, peer: Ref[Any], error: BaseException | None) -> None:
+        self._liveness.forget(peer)
+        self._feed.subscribers.pop(peer, None)
+        if peer in self.workers:
+            self._remove_worker(peer, str(error), died=not isinstance(error, _Silence))
+            self._say_if_idle()
+            self._survey()
+        for job_id in [job_id for job_id, client in self._clients.items() if client is peer]:
+            self._set_client(job_id, None)
+
+    def _remove_worker(self, worker: Ref[Any], reason: str, *, died: bool) -> None:
+        self._publish(events.WorkerLost(self.workers.pop(worker).identity.name, reason))
+        if self._run:
+            self._run.tell(run.WorkerLeft(worker, reason, died))
+        self._settled &= bool(self.workers)
+
+    def _introduction(self, worker: Ref[Any], job: m.Job) -> run.WorkerCame:
+        member = self.workers[worker]
+        return run.WorkerCame(worker, member.identity, member.warm.pop(job.id, 0))
+
+    def _say_if_idle(self) -> None:
+        if self._charter.standing and not self.workers:
+            for job in self.ledger.jobs.values():
+                self._publish(events.Notice(f"The master at {self._address} has no workers, and waits for one."), job)
+
+    # Jobs.
+
+    def _on_submit(self, job: m.Job, client: Ref[Any]) -> None:
+        try:
+            if not self._charter.standing:
+                self.ledger.claim(job, overwrite=self._charter.overwrite)
+            if len(self.ledger.jobs) >= MAX_QUEUED_JOBS and job.id not in self.ledger.jobs:
+                raise KmrtError(f"the master already has {MAX_QUEUED_JOBS} jobs queued")
+        except KmrtError as error:
+            self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
+        if not self._admit(job):
+            client.tell(m.Ended([self.ledger.endings.by_job[job.id]]))
+            return
+        if self._clients.get(job.id) is not client:
+            self._set_client(job.id, client)
+        self._supersede(job)
+        self._say_if_idle()
+
+    def _admit(self, job: m.Job) -> bool:
+        if job.id in self.ledger.endings.by_job:
+            return False
+        if job.id not in self.ledger.jobs:
+            self.ledger.add(job)
+            if self._charter.standing:
+                self._publish(events.JobQueued(job.title), job)
+        return True
+
+    def _supersede(self, job: m.Job) -> None:
+        """The same command, run again, takes over from a submission whose client has gone."""
+        for other in list(self.ledger.jobs.values()):
+            if other.digest == job.digest and other.id != job.id and other.id not in self._clients:
+                self._end(m.Ending(other.id, "superseded"))
+
+    def _set_client(self, job_id: str, client: Ref[Any] | None) -> None:
+        if client is None:
+            del self._clients[job_id]
+        else:
+            self._clients[job_id] = client
+        if job_id in self._delivered:
+            self._delivered.remove(job_id)
+            self._parked.add(job_id)
+        if self._run and self.running and self.running.id == job_id:
+            self._run.tell(run.ClientChanged(client))
+        self._run_next()
+
+    def _consider(self, job: m.Job, offered: m.Savepoint) -> None:
+        """A worker has brought a snapshot from another master."""
+        if self._keep(job, offered) and self.running and self.running.digest == job.digest:
+            self._stop_run()
+
+    def _keep(self, job: m.Job, savepoint: m.Savepoint) -> bool:
+        held = self.ledger.savepoints.get(job.digest)
+        if held is None or savepoint.step > held.step:
+            self.ledger.save(job, savepoint)
+            return True
+        if savepoint.step == held.step and savepoint.digest != held.digest:
+            reason = f"two nodes reached different states at step {held.step}: suspect their memory, or mixed versions"
+            self._end(m.Ending(job.id, "failed", m.Failure(reason, "error")))
+            self.ledger.drop(job.digest)
+        return False
+
+    def _run_next(self) -> None:
+        if self._run is not None or not self._settled:
+            return
+        for job in self.ledger.jobs.values():
+            if job.id not in self._delivered and (job.id in self._clients or job.id not in self._parked):
+                self._start_run(job)
+                return
+
+    def _start_run(self, job: m.Job) -> None:
+        resume = self.ledger.savepoints.get(job.digest)
+        self._parked.discard(job.id)
+        self._publish(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns), job)
+        if resume is not None:
+            self._publish(events.Resumed(resume.iteration), job)
+        terms = run.Terms(self.ledger.durable, self._charter.standing, self._charter.heard)
+        client = self._clients.get(job.id)
+        crew = [self._introduction(worker, job) for worker in self.workers]
+        self.running = job
+        self._run = self.spawn(lambda: run.Run(self.ref, job, resume, self._world.new_id(), terms, client, crew))
+
+    def _stop_run(self) -> None:
+        stopped, self._run, self.running = self._run, None, None
+        if stopped is not None:
+            stopped.stop()
+
+    def _on_run_ended(self, job: m.Job, error: BaseException | None) -> None:
+        self._stop_run()
+        if error is None or isinstance(error, run.NeedsClientError):
+            self._parked.add(job.id)
+            if job.id not in self._clients:
+                self._publish(events.Notice(f"Job {job.id} waits for its client: run its command again."), job)
+        else:
+            self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
+        self._run_next()
+
+    def _end(self, ending: m.Ending) -> None:
+        if ending.job in self.ledger.endings.by_job:
+            return
+        job = self.ledger.jobs.get(ending.job)
+        self.ledger.end(ending)
+        if self.running is job:
+            self._stop_run()
+        self._parked.discard(ending.job)
+        self._delivered.discard(ending.job)
+        if job is not None:
+            self._publish(ending.event(), job)
+        if (client := self._clients.pop(ending.job, None)) is not None:
+            self._feed.flush(client)
+            client.tell(m.Ended([ending]))
+        for worker in self.workers:
+            worker.tell(m.Ended([ending]))
+        if job is not None and ending.outcome == "done":
+            self._supersede(job)
+        self._run_next()
+
+    # Events.
+
+    def _publish(self, event: Any, job: m.Job | None = None) -> Any:
+        if self._charter.heard:
+            event = msgspec.structs.replace(event, time=self._world.unix_time(), job=job.id if job else None)
+            if self._feed.publish(event):
+                self._charter.on_event(event)
+        return event
+
+    def _survey(self) -> None:
+        if self._charter.heard:
+            if self._run:
+                self._run.tell(run.Survey())
+            else:
+                self._publish_status(run.Standing({}))
+
+    def _publish_status(self, standing: run.Standing) -> None:
+        workers, rows_done = [], standing.rows_done
+        for ref, member in self.workers.items():
+            who, share = member.identity, standing.shares.get(ref, run.Share(False, 0.0, 0.0))
+            age_s = self.now_s - self._liveness.heard_s[ref]
+            state = "silent" if age_s > 3 * BEAT_S else "busy" if share.busy else "idle"
+            load = (share.rows, share.rows_per_s, member.beat.memory_bytes, age_s)
+            workers.append(events.WorkerStatus(who.name, who.host, who.pid, who.device, state, *load))
+            rows_done += member.beat.rows_done * share.busy
+        queued = [(job.id, job.title) for job in self.ledger.jobs.values() if job is not self.running]
+        rows_done = min(rows_done, self.running.shape.n_rows) if self.running else 0
+        status = events.Status(self._address, workers, queued, standing.passes, rows_done, standing.bytes_per_pass)
+        self._publish(status, self.running)

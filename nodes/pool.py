@@ -1,0 +1,98 @@
+"""Worker processes that serve one job on this machine. Run as a module, this is such a process."""
+
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kmrt.actors.system import Actor, Budget, Ref
+
+RESTARTS = Budget(restarts=10, within_s=60.0)  # for each process
+MAX_SOCKET_PATH_BYTES = 100
+
+
+class Orders(msgspec.Struct, frozen=True):
+    """Given on standard input, where other users cannot read the secret."""
+
+    address: str
+    secret: bytes
+    threads: int
+    memory_bytes: int
+    module: str  # the one that defines the program
+    search_path: list[str]
+    folder: str
+
+
+class WorkerExitError(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class _Exited:
+    status: int
+
+
+def private_address(owner: Actor[Any]) -> tuple[str, str]:
+    """A socket in a folder of this user's alone, or a loopback port if that path is too long; and the folder."""
+    folder = tempfile.mkdtemp(prefix="kmrt-")
+    owner.on_stop(lambda: shutil.rmtree(folder, ignore_errors=True))
+    path = Path(folder, "master")
+    return f"ipc://{path}" if len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES else "tcp://127.0.0.1:0", folder
+
+
+class WorkerProcess(Actor[_Exited]):
+    """Fails when its process exits, so that its supervisor starts another."""
+
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+
+    def started(self) -> None:
+        # In a session of its own, so that Ctrl-C reaches the parent alone, which saves before it ends its workers.
+        command = [sys.executable, "-P", "-m", __name__]
+        home = str(Path(sys.modules["kmrt"].__path__[0]).parent)
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), home]))}
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, env=environment, start_new_session=True
+        )
+        assert process.stdin is not None
+        for release in (process.stdin.close, process.wait, process.kill):
+            self.on_stop(release)
+        process.stdin.write(msgspec.json.encode(self._orders) + b"\n")
+        self.lane()(lambda: _Exited(process.wait()))
+
+    def receive(self, message: object, sender: Ref[Any] | None) -> None:
+        if isinstance(message, _Exited):
+            how = f"signal {-message.status}" if message.status < 0 else f"status {message.status}"
+            raise WorkerExitError(
+                f"a worker process ended {RESTARTS.restarts + 1} times in {RESTARTS.within_s:g} s, last with {how}"
+            )
+
+
+def _exit_with_parent(orders: Orders) -> None:
+    os.read(0, 1)  # returns when the parent's end of the pipe closes, however the parent ended
+    shutil.rmtree(orders.folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _main() -> None:
+    if not (line := sys.stdin.buffer.readline()):
+        return
+    orders = msgspec.json.decode(line, type=Orders)
+    threading.Thread(target=_exit_with_parent, args=(orders,), daemon=True).start()
+    sys.path[:] = [*orders.search_path, *(entry for entry in sys.path if entry not in orders.search_path)]
+    importlib.import_module(orders.module)
+    from kmrt.nodes.cluster import work_for
+
+    work_for([orders.address], orders.secret, orders.threads, orders.memory_bytes, None)
+
+
+if __name__ == "__main__":
+    _main()

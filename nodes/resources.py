@@ -1,0 +1,60 @@
+"""What this process may use of its machine, and what it does use."""
+
+import functools
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+MEMORY_SHARE = 0.5
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def allowed_cpus() -> int:
+    """The CPUs that this process may run on, or its container's quota if that is less."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, math.floor(min(cpus, cgroup_limits()[0]) + 0.5))
+
+
+def default_memory_bytes() -> int:
+    """A share of the machine's memory, or of its container's."""
+    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return int(MEMORY_SHARE * min(machine_bytes, cgroup_limits()[1]))
+
+
+def resident_bytes() -> int:
+    import psutil  # not needed by a job that ends before its first heartbeat
+
+    return int(psutil.Process().memory_info().rss)
+
+
+@functools.cache
+def cgroup_limits(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple[float, float]:
+    """The tightest limits on CPUs and on bytes of memory, from cgroups of version 1 or 2."""
+    cpus = memory_bytes = math.inf
+    for group in _groups(root, membership):
+        quota = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        if len(quota) == 2 and quota[0].isdigit():
+            cpus = min(cpus, int(quota[0]) / int(quota[1]))
+        for limit in _words(group / "memory.max") + _words(group / "memory.limit_in_bytes"):
+            if limit.isdigit():
+                memory_bytes = min(memory_bytes, int(limit))
+    return cpus, memory_bytes
+
+
+def _groups(root: Path, membership: Path) -> Iterator[Path]:
+    """This process's groups and all above them, since a limit on any of those binds it."""
+    for line in _words(membership):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            yield root / controllers / level
+
+
+def _words(file: Path) -> list[str]:
+    try:
+        return file.read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,136 @@
+"""What a worker keeps of one job between passes: rows and caches, within a budget. Losing any of it costs time only."""
+
+import threading
+from collections.abc import Callable
+
+from kmrt.algorithms.program import Sized, Workspace
+from kmrt.data.source import Source
+from kmrt.errors import InputError
+from kmrt.nodes.messages import Blocks, Job
+from kmrt.nodes.schedule import each
+from kmrt.rows import Array, Rows
+
+PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
+USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator's slack
+BLOCKS_IN_HAND = 4  # for each thread: as read, as converted, and on their way
+
+
+class RowsElsewhereError(Exception):
+    """This worker's view of the input is missing, or is not the job's."""
+
+
+class StoredBlock:
+    def __init__(self, store: "Store", index: int) -> None:
+        self._store, self.index = store, index
+        self.start, self.stop = store.job.span(index)
+        self.cache: dict[str, Sized] = {}
+        self.emitted: dict[str, Array] | None = None
+        self.rows: Rows | None = None
+        self.in_hand = False
+        self.row_bytes = self.cache_bytes = 0  # as counted against the budget
+
+    def load(self) -> Rows:
+        if self.rows is None:
+            self.rows = self._store.read(self)
+        return self.rows
+
+    def emit(self, **columns: Array) -> None:
+        self.emitted = columns
+
+
+class Store:
+    """Passes scan the blocks in a cycle, so evicting the least recently used would evict each block just before its
+    turn. Instead what came first stays, and what does not fit is dropped after use. Rows give way to caches, which
+    are smaller and dearer to rebuild.
+    """
+
+    def __init__(
+        self, job: Job, open_source: Callable[[Job], Source | None], memory_bytes: int, threads: int, device: str
+    ) -> None:
+        self.job, self._open_source = job, open_source
+        self.workspace = Workspace(job.shape, device)
+        in_hand_bytes = BLOCKS_IN_HAND * threads * min(job.block_rows, job.shape.n_rows) * job.shape.n_columns * 4
+        self.budget_bytes = max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - in_hand_bytes)
+        self.used_bytes = 0
+        self.source: Source | None = None
+        self._opened = False
+        self._blocks: dict[int, StoredBlock] = {}
+        self._with_rows: dict[int, StoredBlock] = {}  # those whose rows cost memory
+        self._owned: Blocks = 0
+        self._lock = threading.Lock()
+
+    def prepare(self, owned: Blocks, *, last_pass: bool) -> None:
+        """Before each task, while no thread has a block."""
+        if not self._opened:
+            self._opened = True
+            self.source = self._open_source(self.job)
+        if owned != self._owned:
+            for index in each(self._owned & ~owned):
+                if block := self._blocks.get(index):
+                    self._drop_cache(block)
+                    self._drop_rows(block)
+            self._owned = owned
+            self.workspace.cache_bytes_per_row = self.budget_bytes / max(1, self.job.rows_in(owned))
+        if last_pass and self.job.fingerprint is not None:  # views are read and checked again: their memory may change
+            for block in self._blocks.values():
+                if not block.row_bytes:
+                    block.rows = None
+
+    def take(self, index: int, delivered: Rows | None) -> StoredBlock | None:
+        """The block, for one thread, or None if its rows must be sent first."""
+        with self._lock:
+            block = self._blocks.get(index) or self._blocks.setdefault(index, StoredBlock(self, index))
+            block.rows = block.rows or delivered
+            if block.rows is None and self.source is None:
+                return None
+            block.in_hand = True
+            return block
+
+    def give_back(self, block: StoredBlock) -> None:
+        cache_bytes = sum([item.nbytes for item in block.cache.values()])
+        with self._lock:
+            block.in_hand = False
+            self.used_bytes += cache_bytes - block.cache_bytes
+            block.cache_bytes = cache_bytes
+            if block.rows is not None and not block.row_bytes and not (self.source and self.source.resident):
+                block.row_bytes = sum(array.nbytes for array in block.rows if array is not None)
+                self.used_bytes += block.row_bytes
+                self._with_rows[block.index] = block
+            while self.used_bytes > self.budget_bytes:
+                newest = next((held for held in reversed(self._with_rows.values()) if not held.in_hand), None)
+                if newest is None:
+                    self._drop_cache(block)
+                    return
+                self._drop_rows(newest)
+
+    def read(self, block: StoredBlock) -> Rows:
+        if self.source is None:
+            raise RowsElsewhereError
+        try:
+            rows = self.source.read(block.start, block.stop)
+        except (InputError, OSError) as error:
+            raise RowsElsewhereError from error
+        if self.job.fingerprint is not None and not self.job.fingerprint.matches(block.index, rows):
+            raise RowsElsewhereError
+        return rows
+
+    def forget_caches(self) -> None:
+        """After a task was cut short inside a block, which may have left them half written."""
+        self.workspace.cache.clear()
+        for block in self._blocks.values():
+            self._drop_cache(block)
+
+    def clear(self) -> None:
+        """Blocks refer back to their store, so without this their memory would wait for the cycle collector."""
+        self._blocks.clear()
+        self._with_rows.clear()
+        self.workspace.cache.clear()
+
+    def _drop_cache(self, block: StoredBlock) -> None:
+        self.used_bytes -= block.cache_bytes
+        block.cache, block.cache_bytes = {}, 0
+
+    def _drop_rows(self, block: StoredBlock) -> None:
+        self.used_bytes -= block.row_bytes
+        block.rows, block.row_bytes = None, 0
+        self._with_rows.pop(block.index, None)

@@ -1,0 +1,144 @@
+"""The worker: it does one task at a time, and carries the job and its newest snapshot from master to master."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kmrt import events
+from kmrt.actors.threads import Threads
+from kmrt.data.source import Source
+from kmrt.nodes import messages as m
+from kmrt.nodes.execution import Execution, Lacking
+from kmrt.nodes.ledger import Endings
+from kmrt.nodes.schedule import each, first
+from kmrt.nodes.store import Store
+from kmrt.nodes.uplink import Uplink, World
+from kmrt.rows import Rows
+
+BLOCKS_ON_THEIR_WAY = 4
+LAST_WORDS_S = 0.02  # for a message to leave the process, before a task that may kill it
+
+
+@dataclass(frozen=True, slots=True)
+class Equipment:
+    identity: m.Identity
+    memory_bytes: int
+    open_source: Callable[[m.Job], Source | None]  # None: the rows must be streamed
+    resident_bytes: Callable[[], int]
+    on_event: Callable[[events.Event], object] = lambda event: None
+
+
+@dataclass(frozen=True, slots=True)
+class _Go:
+    execution: Execution
+
+
+class Worker(Uplink):
+    def __init__(self, world: World, masters: Sequence[str], equipment: Equipment) -> None:
+        super().__init__(world, masters)
+        self._equipment = equipment
+        self._endings = Endings()
+        self._store: Store | None = None
+        self._savepoint: m.Savepoint | None = None
+        self._warm: m.Blocks = 0
+        self._execution: Execution | None = None
+        self._asked_for: m.Blocks = 0
+        self._uncollected: m.Answer | None = None
+
+    def started(self) -> None:
+        self._offload = self.lane()
+        self._helpers = Threads(self._equipment.identity.threads - 1)
+        self.on_stop(self._helpers.close)
+        self.on_stop(self._abandon)
+        super().started()
+
+    def connected(self, welcome: m.Welcome) -> None:
+        job = self._store.job if self._store else None
+        self.send(m.Join(self._equipment.identity, self._endings.all(), job, self._savepoint, self._warm))
+        self.tell_user(events.MasterChanged(self.failover.address))
+
+    def disconnected(self, address: str, reason: str) -> None:
+        self._abandon()
+        self.tell_user(events.MasterLost(address))
+
+    def tell_user(self, event: events.Event) -> None:
+        self._equipment.on_event(self.world.stamp(event))
+
+    def beat(self) -> m.Beat:
+        rows_done = len(self._execution.blocks_done) * self._store.job.block_rows if self._execution and self._store else 0
+        return m.Beat(rows_done=rows_done, memory_bytes=self._equipment.resident_bytes())
+
+    def handle(self, message: object) -> None:
+        execution = self._execution
+        current = execution.task.ticket if execution else None
+        match message:
+            case m.Task(ticket) if self._store and self._store.job.id == ticket.job and ticket != current:
+                self._begin(message, self._store)
+            case m.Answer(ticket) if execution and ticket is current:
+                if message.size_bytes > execution.task.push_bytes:
+                    self._uncollected = message
+                    self.send(m.Ready(ticket, message.size_bytes))
+                else:
+                    self._hand_in(message)
+            case m.Collect(ticket) if self._uncollected and ticket == current:
+                self._hand_in(self._uncollected)
+            case m.Failed(ticket) if ticket is current:
+                self._hand_in(message)
+            case m.Abort(ticket) if ticket == current:
+                self._abandon()
+            case Lacking(ticket, blocks) if ticket is current:
+                wanted = first(blocks & ~self._asked_for, BLOCKS_ON_THEIR_WAY - (blocks & self._asked_for).bit_count())
+                self._asked_for |= wanted
+                for block in each(wanted):
+                    self.send(m.NeedRows(ticket, block))
+            case m.RowsFor(need, values, weights) if execution and need.ticket == current:
+                execution.delivered.append((need.block, Rows(values, weights)))
+                self._offload(execution.advance)
+            case _Go(waiting):
+                self._offload(waiting.advance)
+            case m.Assign(job) if not self._store or self._store.job.id != job.id:
+                self._drop_job()
+                who, kit = self._equipment.identity, self._equipment
+                self._store = Store(job, kit.open_source, kit.memory_bytes, who.threads, who.device)
+                self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
+            case m.Ended(endings):
+                for ending in endings:
+                    self._endings.add(ending)
+                    if self._store and self._store.job.id == ending.job:
+                        self._drop_job()
+                        self.tell_user(ending.event())
+            case m.Release(to):
+                self._abandon()
+                self.leave(to)
+            case events.Notice(text=text):
+                self.send(m.Say(text))
+                self.tell_user(message)
+
+    def _begin(self, task: m.Task, store: Store) -> None:
+        self._abandon()
+        self._warm = task.owned
+        if task.savepoint and (self._savepoint is None or task.savepoint.step >= self._savepoint.step):
+            self._savepoint = task.savepoint
+        self._execution = Execution(task, store, self._helpers, self._equipment.identity.threads)
+        if task.retry:
+            self.send(m.Starting(task.ticket))
+            self.after(LAST_WORDS_S, _Go(self._execution))
+        else:
+            self._offload(self._execution.advance)
+
+    def _hand_in(self, outcome: m.Answer | m.Failed) -> None:
+        self._abandon()
+        try:
+            self.send(outcome)
+        except (TypeError, ValueError) as error:  # it cannot be encoded
+            self.send(m.Failed(outcome.ticket, m.Failure(str(error), "error")))
+
+    def _abandon(self) -> None:
+        if self._execution is not None:
+            self._execution.abandoned = True
+        self._execution, self._uncollected, self._asked_for = None, None, 0
+
+    def _drop_job(self) -> None:
+        self._abandon()
+        if self._store is not None:
+            self._offload(self._store.clear)
+        self._store, self._savepoint, self._warm = None, None, 0
