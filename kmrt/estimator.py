@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from copy import copy
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -118,10 +119,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the clusters of X, of shape (n_samples, n_features). `y` is ignored."""
-        rows = self._checked(X, reset=True)
+        draft = copy(self)  # takes X's width and names, so that a fit that fails leaves this model as it was
+        rows = draft._checked(X, reset=True)
         program, source = self._program(rows), _source(rows, sample_weight)
         journal = None if self.checkpoint_dir is None else Path(self.checkpoint_dir) / "journal"
-        model, self.labels_ = self._run(program, source, journal)
+        model, labels = self._run(program, source, journal)
+        self.__dict__ = draft.__dict__
+        self.labels_ = labels
         self.cluster_centers_ = np.array(model.centroids)
         self.inertia_ = float(model.labelling.inertia)
         self.n_iter_ = model.n_iter

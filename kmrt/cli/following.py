@@ -1,58 +1,69 @@
 """Running a command's work with the listeners that its options ask for."""
 
 import contextlib
+import functools
+import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from kmrt import events
 from kmrt.cli.options import Reporting
 from kmrt.cli.progress import Listener, PlainLines, display, event_file
-from kmrt.events import Event, Finished, JobQueued, JobStarted
 
 T = TypeVar("T")
 
 
-def follow(work: Callable[[Listener], T], reporting: Reporting) -> T:
-    """Call `work` with the listener to which it publishes the job's events and its own."""
-    with contextlib.ExitStack() as stack:
-        listeners = [stack.enter_context(event_file(reporting.events))] if reporting.events else []
-        if not reporting.watch:
-            if not reporting.quiet:
-                listeners.append(stack.enter_context(display()))
-            return _publishing(work, listeners)
+class _Stream:
+    """One command's events: its job's, and its own from before and after the job."""
 
-        from kmrt.tui import watch
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+        self.resumable = False
+        self._job: str | None = None
+        self._finished = False
 
-        lines: list[Listener] = []
-
-        def after_dashboard(event: Event) -> None:
-            if not lines:
-                lines.append(stack.enter_context(PlainLines()))
-            lines[0](event)
-
-        return watch.show(
-            lambda dashboard: _publishing(work, [*listeners, dashboard]), None if reporting.quiet else after_dashboard
-        )
-
-
-def _publishing(work: Callable[[Listener], T], listeners: list[Listener]) -> T:
-    job, finished = None, False
-
-    def publish(event: Event) -> None:
-        nonlocal job, finished
+    def publish(self, event: events.Event) -> None:
         if not event.time:
-            event = replace(event, time=time.time(), job=job)
-        if isinstance(event, JobQueued | JobStarted):
-            job = event.job
-        finished |= isinstance(event, Finished)
-        for listener in listeners:
+            event = replace(event, time=time.time(), job=self._job)
+        match event:
+            case events.JobQueued() | events.JobStarted():
+                self._job = event.job
+            case events.Snapshot() | events.Resumed():
+                self.resumable = True
+            case events.Finished():
+                self._finished = True
+        for listener in self.listeners:
             listener(event)
 
+    def run(self, work: Callable[[Listener], T], *more: Listener) -> T:
+        self.listeners += more
+        try:
+            return work(self.publish)
+        except BaseException as error:
+            if not self._finished:  # it ended before there was a job, and readers of the stream still need to hear
+                outcome = "cancelled" if isinstance(error, KeyboardInterrupt) else "failed"
+                self.publish(events.Finished(outcome, str(error)))
+            raise
+
+
+def follow(work: Callable[[Listener], T], reporting: Reporting) -> T:
+    """Call `work` with the listener to which it publishes."""
+    stream = _Stream()
     try:
-        return work(publish)
-    except BaseException as error:
-        if not finished:  # it ended before there was a job; readers of the stream still need to hear
-            publish(Finished("cancelled" if isinstance(error, KeyboardInterrupt) else "failed", str(error)))
+        with contextlib.ExitStack() as stack:
+            if reporting.events:
+                stream.listeners.append(stack.enter_context(event_file(reporting.events)))
+            if not reporting.watch:
+                return stream.run(work) if reporting.quiet else stream.run(work, stack.enter_context(display()))
+
+            from kmrt.tui import watch
+
+            lines = functools.cache(lambda: stack.enter_context(PlainLines()))  # begun if the user leaves the dashboard
+            after = None if reporting.quiet else lambda event: lines()(event)
+            return watch.show(functools.partial(stream.run, work), after)
+    except KeyboardInterrupt:
+        print("Interrupted." + " Run the same command to resume." * stream.resumable, file=sys.stderr)
         raise

@@ -73,7 +73,7 @@ class LabellingRun:
     ) -> None:
         began_s = time.monotonic()
         results = self.results
-        placement = self.running.placement(results.out / "journal")
+        placement = self.running.placement(results.out / "journal", results.overwrite)
         memory_bytes = (self.running.memory or default_memory_bytes()) // CLIENT_MEMORY_SHARE
         history = History()
         warnings: list[str] = []

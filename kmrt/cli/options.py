@@ -108,7 +108,7 @@ class Reading:
 class Results:
     out: Annotated[Path, option(RESULTS, "DIR", "The folder for the results.", "--out", "-o")]
     by_cluster: Annotated[bool, option(RESULTS, None, "Also write each cluster's rows apart.", "--by-cluster")] = False
-    overwrite: Annotated[bool, option(RESULTS, None, "Replace another job's results.", "--overwrite")] = False
+    overwrite: Annotated[bool, option(RESULTS, None, "Replace another job's results or unfinished work.", "--overwrite")] = False
     json: Json = False
 
 
@@ -126,7 +126,7 @@ class Running:
     ] = "optimistic"
     pace: Annotated[float, option(RUNNING, "SECONDS", "The least time that a pass takes.", min=0, hidden=True)] = 0.0
 
-    def placement(self, journal: Path | None) -> "Placement":
+    def placement(self, journal: Path | None, overwrite: bool = False) -> "Placement":
         from kmrt.nodes.jobs import Placement
 
         return Placement(
@@ -138,6 +138,7 @@ class Running:
             memory_bytes=self.memory,
             checkpoint=self.checkpoint,
             journal=journal,
+            overwrite=overwrite,
             pace_s=self.pace,
         )
 
