@@ -1,0 +1,252 @@
+"""Run a job on a real cluster while its processes are killed, frozen and slowed, and compare the result's bytes.
+
+Any job may follow "--", without --out and --master: chaos.py --runs 5 -- fit rows.npy -k 20
+The exit status is 1 on a wrong byte, a hang, a traceback, or a process that ends unharmed. Only children are signalled.
+"""
+
+import argparse
+import contextlib
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
+
+from kmrt.cli.cluster import LocalCluster, Node
+from kmrt.events import Event, Finished, JobQueued, JobStarted, MasterChanged, Phase
+from kmrt.tui import story
+
+HARMS = {"kill": 4, "freeze": 3, "slow": 2, "terminate": 1}  # with their odds
+VICTIMS = {"a worker": 9, "the leader": 4, "the client": 3, "a master": 2, "all workers": 1, "all masters": 1}
+LONGEST_HARM_S = 3.0  # beyond the time after which a silent node is given up
+
+
+class Failure(Exception):
+    pass
+
+
+class Fault(NamedTuple):
+    phase: str
+    delay_s: float  # from the start of that phase
+    harm: str
+    victim: str
+    lasts_s: float
+    choice: int  # among equal victims
+    loses_disk: bool  # a killed master comes back with no journal
+
+
+def phase_lengths_s(log: EventLog) -> dict[str, float]:
+    lengths_s: Counter[str] = Counter()
+    for phase, following in pairwise([*log.all(Phase), log.events[-1]]):
+        lengths_s[phase.name] += following.time - phase.time
+    return dict(lengths_s)
+
+
+def draw_schedule(seed: int, lengths_s: dict[str, float], victims: dict[str, int], n_extra: int) -> list[Fault]:
+    """One fault in each phase, and some more in the longer phases."""
+    draw, names = random.Random(seed), list(lengths_s)
+    faults = [
+        Fault(
+            phase,
+            draw.uniform(0, lengths_s[phase]),
+            draw.choices(list(HARMS), list(HARMS.values()))[0],
+            draw.choices(list(victims), list(victims.values()))[0],
+            LONGEST_HARM_S * draw.random() ** 2,
+            draw.randrange(1 << 30),
+            draw.random() < 0.3,
+        )
+        for phase in names + draw.choices(names, list(lengths_s.values()), k=n_extra)
+    ]
+    return sorted(faults, key=lambda fault: (names.index(fault.phase), fault.delay_s))
+
+
+class Ordeal:
+    """One job under one schedule of faults."""
+
+    def __init__(self, cluster: LocalCluster, client: Node, logs: list[EventLog], schedule: list[Fault]) -> None:
+        self._cluster, self._client, self._logs, self._pending = cluster, client, logs, list(schedule)
+        self._phases = list(dict.fromkeys(fault.phase for fault in schedule))
+        self._began = time.time()
+        self._phase_began: dict[str, float] = {}
+        self._phase, self._leader = "starting", ""
+        self._harmed: dict[Node, tuple[Fault, float]] = {}  # with the time at which the harm ends
+        self.timeline: set[tuple[float, str]] = set()  # the client and a master tell some events twice
+        self.landed: Counter[str] = Counter()  # faults by phase
+
+    def run(self, timeout_s: float) -> None:
+        """Returns once the client has succeeded, and every other node is well again."""
+        done = False
+        while not done or self._harmed:
+            done = self._client.returncode == 0 and self._client not in self._harmed
+            for event in sorted((event for log in self._logs for event in log.poll()), key=lambda event: event.time):
+                self._follow(event)
+            while not done and self._pending and self._is_due(self._pending[0]):
+                self._strike(self._pending.pop(0))
+            for node, (fault, ends_at) in list(self._harmed.items()):
+                if done or time.time() > ends_at:
+                    self._heal(node, fault)
+            for node in [*self._cluster.masters, *self._cluster.workers, self._client]:
+                finished = node is self._client and node.returncode == 0
+                if not node.alive and node not in self._harmed and not finished:
+                    raise Failure(f"{node.name} ended by itself, with status {node.returncode}")
+            if time.time() > self._began + timeout_s:
+                raise Failure(f"a hang: no end after {timeout_s:.0f} s, in phase {self._phase}")
+            time.sleep(POLL_S)
+
+    def _follow(self, event: Event) -> None:
+        if event.time < self._began:
+            return
+        if isinstance(event, Phase):
+            self._phase = event.name
+            self._phase_began.setdefault(event.name, event.time)
+            self._note(event.name, event.time)
+        elif isinstance(event, MasterChanged):
+            self._leader = event.master
+        if not isinstance(event, JobQueued | JobStarted | Finished) and (entry := story.tell(event)):
+            self._note(f"  {entry.text}", event.time)
+
+    def _is_due(self, fault: Fault) -> bool:
+        later_phases = self._phases[self._phases.index(fault.phase) + 1 :]
+        overdue = any(phase in self._phase_began for phase in later_phases)
+        return overdue or time.time() >= self._phase_began.get(fault.phase, float("inf")) + fault.delay_s
+
+    def _victims(self, fault: Fault) -> list[Node]:
+        masters, workers = self._cluster.masters, self._cluster.workers
+        nodes = {
+            "the client": [self._client],
+            "the leader": [master for master in masters if master.address == self._leader] or masters,
+            "a master": masters,
+            "all masters": masters,
+        }.get(fault.victim, workers)
+        well = [node for node in nodes if node.alive and node not in self._harmed]
+        return [well[fault.choice % len(well)]] if well and not fault.victim.startswith("all") else well
+
+    def _strike(self, fault: Fault) -> None:
+        victims = self._victims(fault)
+        for node in victims:
+            harms = {"kill": node.kill, "terminate": node.terminate, "freeze": node.freeze}
+            harms.get(fault.harm, lambda node=node: node.pace(0.1))()
+            self._harmed[node] = fault, time.time() + fault.lasts_s
+            self._note(f"{fault.harm.upper()} {node.name}", time.time())
+        self.landed[self._phase] += bool(victims)
+
+    def _heal(self, node: Node, fault: Fault) -> None:
+        if fault.harm in ("freeze", "slow"):
+            node.thaw()
+            self._note(f"RELEASE {node.name}", time.time())
+        elif node.alive:  # still saving after SIGTERM
+            return
+        else:
+            loses_disk = fault.loses_disk and node in self._cluster.masters
+            if loses_disk:
+                shutil.rmtree(self._cluster.folder / node.name, ignore_errors=True)
+            node.start()
+            self._note(f"RESTART {node.name}" + " with an empty disk" * loses_disk, time.time())
+        del self._harmed[node]
+
+    def _note(self, text: str, at: float) -> None:
+        self.timeline.add((at - self._began, text))
+
+
+def default_job(folder: Path) -> Arguments:
+    """Overlapping clusters, in enough blocks to be shared out."""
+    draw = np.random.default_rng(0)
+    rows = draw.normal(size=(40, 32))[draw.integers(40, size=100_000)] + draw.normal(size=(100_000, 32))
+    np.save(folder / "rows.npy", rows.astype(np.float32))
+    return ["fit", folder / "rows.npy", "-k", "96", "--max-iter", "20"]
+
+
+def check(out: Path, expected: dict[str, str], cluster: LocalCluster) -> None:
+    if differing := sorted({name for name, _ in digests(out).items() ^ expected.items()}):
+        raise Failure(f"wrong bytes in {', '.join(differing)}")
+    for log in cluster.folder.glob("*.log"):
+        if b"Traceback" in log.read_bytes():
+            raise Failure(f"a traceback in {log.name}")
+
+
+def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], object]) -> None:
+    job = [*(options.job or default_job(folder)), "--pace", str(options.pace)]
+    undisturbed = run_kmrt(job, folder / "undisturbed")
+    expected, lengths_s = digests(folder / "undisturbed"), phase_lengths_s(undisturbed.log)
+    if not expected:
+        raise Failure("the undisturbed run wrote nothing to compare with")
+    say(f"Undisturbed, in one process: {undisturbed.seconds:.1f} s, through {', '.join(lengths_s)}.")
+
+    standing = options.masters > 0
+    logs = [EventLog(folder / "client.events"), EventLog(folder / "masters.events")]
+    landed: Counter[str] = Counter()
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(
+            LocalCluster(
+                folder, options.masters, options.workers * standing, master_args=["--events", str(logs[1].path)]
+            )
+        )
+        if options.dashboard:
+            stack.enter_context(subprocess.Popen([*KMRT, "top", ",".join(cluster.addresses)], env=cluster.environment))
+        for seed in range(options.seed, options.seed + options.runs):
+            out, began = folder / f"seed-{seed}", time.monotonic()
+            arguments = [*job, "--out", out, "--events", logs[0].path]
+            own_workers = ["--workers", str(options.workers)] if options.workers else []
+            client = cluster.client(arguments) if standing else cluster.spawn("client", *arguments, *own_workers)
+            schedule = draw_schedule(seed, lengths_s, VICTIMS if standing else {"the client": 1}, options.extra_faults)
+            ordeal, passed = Ordeal(cluster, client, logs, schedule), False
+            try:
+                ordeal.run(options.timeout or 60 + 10 * undisturbed.seconds)
+                check(out, expected, cluster)
+                passed = True
+            finally:
+                if not (passed and options.brief):
+                    say("\n".join([f"Seed {seed}:", *(f"{at:7.2f}  {text}" for at, text in sorted(ordeal.timeline))]))
+            say(f"Seed {seed}: the same bytes, {ordeal.landed.total()} faults, {time.monotonic() - began:.1f} s.")
+            landed += ordeal.landed
+    say("Faults by phase: " + ", ".join(f"{phase} {count}" for phase, count in landed.items()) + ".")
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("job", nargs="*", help="a kmrt job command (default: a fit of generated rows)")
+    add("--seed", type=int, default=0, help="of the first run's schedule (default: 0)")
+    add("--runs", type=int, default=1, help="one after another on one cluster, with rising seeds (default: 1)")
+    add(
+        "--masters",
+        type=int,
+        default=2,
+        help="default: 2; with 0 the command runs the job itself, and takes each fault",
+    )
+    add("--workers", type=int, default=3, help="default: 3")
+    add("--extra-faults", type=int, default=3, metavar="N", help="beyond the one in each phase (default: 3)")
+    add("--pace", type=float, default=0.05, metavar="SECONDS", help="the least time of a pass (default: 0.05)")
+    add("--timeout", type=float, metavar="SECONDS", help="a longer run is a hang (default: 60 + 10 undisturbed runs)")
+    add("--brief", action="store_true", help="print the timeline of a failed run only")
+    add("--dashboard", action="store_true", help="show kmrt top, and print the timelines once it is closed")
+    options = parser.parse_args()
+    if options.dashboard and not options.masters:
+        parser.error("--dashboard needs a master")
+    return options
+
+
+def main() -> None:
+    options, held_back = parse_options(), []
+    folder = Path(tempfile.mkdtemp(prefix="kmrt-chaos-"))
+    try:
+        run_all(options, folder, held_back.append if options.dashboard else lambda text: print(text, flush=True))
+    except Failure as failure:
+        sys.exit(f"FAILED: {failure}. The logs, events and results are in {folder}.")
+    finally:
+        sys.stdout.writelines(f"{text}\n" for text in held_back)
+        if not isinstance(sys.exception(), SystemExit):
+            shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
