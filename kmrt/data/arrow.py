@@ -27,8 +27,11 @@ def to_arrow_text(texts: Sequence[str]) -> Any:
 
 
 def to_matrix(batch: Any) -> Array:
-    """A record batch of numbers as rows, with NaN for null."""
-    return np.asarray(batch.to_tensor(null_to_nan=any(column.null_count for column in batch.columns)))
+    """A record batch of numbers, with NaN for null. A wide one is left in column order: numpy turns it faster."""
+    has_nulls = any(column.null_count for column in batch.columns)
+    if has_nulls and pa.types.is_float16(batch[0].type):  # pyarrow cannot put NaN among float16
+        batch = batch.cast(pa.schema([(name, pa.float32()) for name in batch.schema.names]))
+    return np.asarray(batch.to_tensor(null_to_nan=has_nulls, row_major=batch.num_columns <= 8))
 
 
 def to_vector(array: Any) -> Array:

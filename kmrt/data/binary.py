@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 
 from kmrt.data.arrays import as_rows, row_type
 from kmrt.data.columns import Field
-from kmrt.data.files import BIN_TYPES, VECS_TYPES, InputFile
+from kmrt.data.files import BIN_TYPES, KINDS, VECS_TYPES, InputFile
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.data.table import SCAN_BYTES, Shard, Table, overlaps
 from kmrt.errors import InputError
@@ -73,7 +73,7 @@ def _layout(file: InputFile, options: ReadOptions) -> Layout:
     is_raw = options.raw_type is not None or options.raw_width is not None
     if file.codec is not None:
         raise InputError(f"{file.name} is a compressed array, which cannot be read in parts; decompress it first")
-    if is_raw and file.suffix == ".npy":
+    if is_raw and KINDS.get(file.suffix) in ("array", "Parquet"):
         raise InputError(f"{file.name} states its own type and width; leave out --raw-type and --raw-width")
     if is_raw:
         layout = _raw_layout(options)
@@ -127,7 +127,7 @@ class BinaryTable(Table):
                 choice = self._choose(file, [Field()] * layout.width)
                 self._add(Shard(file, choice, layout.n_rows), len(choice.used))
                 self._layouts.append(layout)
-        self._require_rows()
+        self._finish_opening()
         self._stored_type = np.result_type(*{layout.dtype for layout in self._layouts})
         self.dtype = row_type(self._stored_type)
         self._choice = self.shards[0].choice

@@ -1,15 +1,18 @@
 """A text file as pieces of UTF-8 that end where a line ends, so that each can be parsed by itself."""
 
 import codecs
+import math
 import re
 from collections.abc import Iterator
 from itertools import islice
 
-from kmrt.data.dialect import MOST_LINE_BYTES, BadLineError, Dialect
+from kmrt.data.dialect import MOST_LINE_BYTES, NOT_TEXT_ADVICE, BadLineError, Dialect
 from kmrt.data.files import InputFile
 from kmrt.errors import InputError
 
 CHUNK_BYTES = 1 << 20
+ENCODINGS = ["utf_8", "cp1252"]
+WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -30,14 +33,16 @@ class TextFile:
     def _find_encoding(self, block: bytes) -> str:
         from charset_normalizer import from_bytes
 
-        if len(block) == CHUNK_BYTES and b"\0" not in block:
+        is_wide = 16 * block.count(0) > len(block)
+        if len(block) == CHUNK_BYTES and not is_wide:
             block = block[: after_last_line(block) or None]  # whole characters only
-        if (best := from_bytes(block).best()) is None:
-            raise InputError(
-                f"{self.file.name} is neither text nor a format that kmrt reads; "
-                "for a bare array give --raw-type and --raw-width, and for unusual text --encoding"
-            )
-        return best.encoding
+        # A table has too few words to tell code pages apart, so only what spreadsheets write is considered.
+        encodings = WIDE_ENCODINGS if is_wide else ENCODINGS
+        found = from_bytes(block, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
+        match = found.best() if is_wide else min(found, key=lambda match: encodings.index(match.encoding), default=None)
+        if match is None:
+            raise InputError(f"{self.file.name} is in no format or encoding that kmrt recognises; {NOT_TEXT_ADVICE}")
+        return match.encoding
 
     def blocks(self) -> Iterator[bytes]:
         """UTF-8, cut anywhere. The encoding matters, and is looked for, only from the first block that is not ASCII."""

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError
 
-ROW_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__|(?i:index|row ?names?)")
+ROW_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
+FIRST_INDEX = re.compile(r"|#|index|row ?names?", re.IGNORECASE)
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid))|.*[a-z](Id|ID)")
 EMPTY = "it is empty"
 NAMES_SHOWN = 20
@@ -96,7 +97,7 @@ class _Finder:
 
     def named(self, name: str) -> int | None:
         found = self._exact.get(name) or self._loose.get(_plain(name), [])
-        if len(found) > 1:
+        if len(found) > 1 and name:
             raise InputError(f"{self.file_name} has {len(found)} columns named {name!r}; give a position instead")
         return found[0] if found else None
 
@@ -151,7 +152,9 @@ def _id_like(fields: Sequence[Field]) -> list[int]:
         at
         for at, field in enumerate(fields)
         if field.name is not None and not field.is_vector and field.unusable != EMPTY
-        if ID_NAME.fullmatch(field.name) or ROW_INDEX.fullmatch(field.name) or (at == 0 and not field.name)
+        if ID_NAME.fullmatch(field.name)
+        or ROW_INDEX.fullmatch(field.name)
+        or (at == 0 and FIRST_INDEX.fullmatch(field.name))
     ]
     return sorted(
         found, key=lambda at: (_plain(fields[at].name or "") != "id", not ID_NAME.match(fields[at].name or ""))

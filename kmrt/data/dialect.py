@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kmrt.data.columns import EMPTY, Field
 from kmrt.data.source import ReadOptions
@@ -27,6 +27,8 @@ ALIGNED = " "  # as a delimiter: any run of spaces and tabs
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED}
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-", ".", "#N/A")
 NO_VALUE = re.compile(r"|n/?a|[+-]?(nan|inf|infinity)|null|none|[?.-]|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
+WITH_UNIT = re.compile(r"-?[$€£¥] ?[-\d.,]+|-?\d[\d.,]*( ?[%$€£¥°]C?|\s[A-Za-z]{1,3})")
+NOT_TEXT_ADVICE = "for a bare array give --raw-type and --raw-width, and for unusual text --encoding"
 GROUP_MARKS = "'\u2019\u00a0\u202f"
 NUMBER = {
     point: re.compile(
@@ -42,14 +44,14 @@ def number(cell: str, decimal: str) -> float | None:
     cell = cell.strip().replace("\u2212", "-")
     if not cell.isascii():
         cell = cell.replace("\uff0e", ".").replace("\uff0d", "-")  # `float` itself reads full-width digits
-    if NUMBER[decimal].fullmatch(cell) is None or (decimal == "," and cell.endswith(",")):
+    if NUMBER[decimal].fullmatch(cell) is None:
         return None
     return float(cell.translate(TO_PLAIN[decimal]))
 
 
 @lru_cache(SAMPLE_CELLS)
 def _is_number(cell: str) -> bool:
-    return number(cell, ".") is not None or number(cell, ",") is not None
+    return number(cell, ".") is not None or (number(cell, ",") is not None and not cell.endswith(","))
 
 
 def _is_text(cell: str) -> bool:
@@ -85,7 +87,7 @@ class Dialect:
         source: Iterator[str] = io.StringIO(text, newline="")
         if self.delimiter == ALIGNED:
             source = (line.replace("\t", " ").strip(" \r\n") + "\n" for line in source)
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         reader = csv.reader(source, delimiter=self.delimiter, quoting=quoting, skipinitialspace=True, strict=True)
         done = 0
         try:
@@ -106,8 +108,10 @@ class _Reading(NamedTuple):
     is_regular: bool
 
     @property
-    def n_numbers(self) -> int:
-        return sum(sum(map(_is_number, line.cells)) for line in self.body)
+    def merit(self) -> tuple[int, int]:
+        """The more numbers the better, and then the less text."""
+        cells = [cell for line in self.body for cell in line.cells]
+        return sum(map(_is_number, cells)), -sum(map(bool, cells))
 
 
 def _read_as(dialect: Dialect, text: str) -> _Reading:
@@ -130,23 +134,27 @@ def _read_as(dialect: Dialect, text: str) -> _Reading:
     return _Reading(dialect, lines, body, width > 1 and len(widths) == 1 and 2 * len(body) >= len(lines))
 
 
-def _split(text: str, delimiter: str | None) -> _Reading:
+def _split(text: str, options: ReadOptions, name: str) -> _Reading:
     """By the delimiter that shows the most numbers. One that is rare in text wins as soon as it gives a table."""
-    if delimiter is not None:
-        delimiter = DELIMITER_NAMES.get(delimiter, delimiter)
+    candidates = [each for each in "\t;|," + ALIGNED if each in text]
+    if options.decimal == "," and '"' not in text:
+        candidates = [each for each in candidates if each != ","]
+    if options.delimiter is not None:
+        candidates = [delimiter := DELIMITER_NAMES.get(options.delimiter, options.delimiter)]
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
             raise InputError(f"--delimiter takes one character, 'tab' or 'space', not {delimiter!r}")
-    readings = []
-    for candidate in delimiter or [each for each in "\t;|," + ALIGNED if each in text] or ",":
+    one_column, readings = _read_as(Dialect(";"), text), []
+    for candidate in candidates:
         readings.append(_read_as(Dialect(candidate, quoted=candidate != ALIGNED or '"' in text), text))
         if readings[-1].is_regular and candidate in "\t;|":
             return readings[-1]
-    best = max(readings, key=lambda reading: reading.n_numbers)
-    if best.dialect.delimiter == "," and delimiter is None and best.body and len(best.body[0].cells) <= 2:
-        # One name above "1,5" is a single column with decimal commas, not two columns.
-        whole, above = _read_as(Dialect(";"), text), [line for line in best.lines if line.number < best.body[0].number]
-        if above and len(above[-1].cells) == 1 and not above[-1].is_comment and len(whole.body) >= len(best.body):
-            return whole
+    best = max(readings if options.delimiter else [*readings, one_column], key=lambda reading: reading.merit)
+    if best.dialect.delimiter == "," and not options.delimiter and 0 < len(best.body) <= len(one_column.body):
+        first = best.body[0]
+        above = [line for line in best.lines if line.number < first.number and not line.is_comment]
+        if above and len(above[-1].cells) == 1 < len(first.cells):
+            doubt = f"{name}, line {first.number}: {','.join(first.cells)!r} may be one number or several"
+            raise InputError(f"{doubt}; say which with --decimal , or --delimiter ,")
     return best
 
 
@@ -171,6 +179,7 @@ def _decimal_mark(body: list[Line], otherwise: str | None, name: str) -> str:
 def _field(cells: list[str]) -> Field:
     """A column is of numbers if a quarter of its values are: stray text makes a row invalid, and drops no column."""
     texts, n_numbers = list(filter(_is_text, cells)), sum(map(_is_number, cells))
+    n_numbers += sum(1 for text in texts if WITH_UNIT.fullmatch(text))  # better refused than left out
     if 3 * n_numbers >= len(texts):
         return Field(unusable=None if any(cells) else EMPTY)
     return Field(unusable=f"it holds text, such as {texts[0][:30]!r}", is_text=True)
@@ -190,22 +199,31 @@ def _numbers_are_names(first: Line, rest: list[Line], numeric: list[int], name: 
     is_mixed = any(map(_is_text, cells))
     if _counts_up(numbers):
         below = [line.cells[at] for line in rest for at in numeric if _is_number(first.cells[at])]
-        if is_mixed or not first.cells[0] or (len(rest) > 2 and not any(cell.lstrip("-").isdigit() for cell in below)):
+        unlike_rows = len(rest) > 2 and not any(cell.lstrip("-").isdigit() for cell in below)
+        if is_mixed or not first.cells[0] or (unlike_rows and len(numbers) > 2):
             return True
-        is_mixed = len(numbers) > 2 and len(rest) > 2 and below[0] != str(int(numbers[-1]) + 1)
+        is_mixed = unlike_rows or (len(numbers) > 2 and len(rest) > 2 and below[0] != str(int(numbers[-1]) + 1))
     if is_mixed:
         doubt = f"{name}, line {first.number} may be a row or the names of the columns"
         raise InputError(f"{doubt}; say which with --no-header or --header")
     return False
 
 
-def _names(line: Line, fields: list[Field], delimiter: str) -> list[str] | None:
+def _has_row_names(body: list[Line]) -> bool:
+    """Whether the first column can be what R writes: distinct words or whole numbers."""
+    cells = {line.cells[0] for line in body}
+    return len(cells) == len(body) and all(cell.isdigit() or _is_text(cell) for cell in cells)
+
+
+def _names(line: Line, fields: list[Field], reading: _Reading) -> list[str] | None:
     """The line as one name for each field, if it can be that."""
-    names = list(line.cells)
-    if line.is_comment and not (delimiter != ALIGNED and names[0] == "#"):  # as numpy.savetxt writes a header
+    names, is_aligned = list(line.cells), reading.dialect.delimiter == ALIGNED
+    if line.is_comment and (is_aligned or names[0] != "#"):  # as numpy.savetxt writes a header
         names[0] = names[0].lstrip("# ")
-        names = names[delimiter == ALIGNED and not names[0] :]
-    elif len(names) == len(fields) - 1 and fields[-1].unusable != EMPTY:  # as R writes it, above row names
+        names = names[is_aligned and not names[0] :]
+    elif len(names) == len(fields) - 1 and fields[-1].unusable != EMPTY and _has_row_names(reading.body):
+        if any(map(_is_number, names)) and not _counts_up(names):
+            return None
         names.insert(0, "")
     names += ["" for field in fields[len(names) :] if field.unusable == EMPTY]
     if len(names) < len(fields) or any(names[len(fields) :]) or 2 * sum(map(bool, names)) < len(fields):
@@ -218,6 +236,8 @@ def _header(reading: _Reading, fields: list[Field], wanted: bool | None, name: s
     numeric = [at for at, field in enumerate(fields) if not field.unusable]
 
     def is_row(line: Line) -> bool:
+        if line.is_comment and 0 in numeric:
+            return False
         if len(line.cells) != len(fields):
             return not any(map(_is_text, line.cells)) and not _counts_up(line.cells)
         cells = [line.cells[at] for at in numeric]
@@ -225,7 +245,7 @@ def _header(reading: _Reading, fields: list[Field], wanted: bool | None, name: s
 
     first = next((line for line in reading.lines if line == reading.body[0] or is_row(line)), reading.body[0])
     above = [line for line in reading.lines if line.number < first.number]
-    candidates = [line for line in above if _names(line, fields, reading.dialect.delimiter)]
+    candidates = [line for line in above if _names(line, fields, reading)]
     candidates = [line for line in candidates if not line.is_comment] or candidates[-1:]
     if wanted is False:
         return None, next((line for line in candidates if not line.is_comment), first)
@@ -239,25 +259,28 @@ def _header(reading: _Reading, fields: list[Field], wanted: bool | None, name: s
     return None, first
 
 
-def find_dialect(text: str, options: ReadOptions, name: str, usual_decimal: str | None = None) -> Dialect | None:
-    """From the start of a file; None if it has no rows. `usual_decimal` settles a doubt about the decimal mark."""
+def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | None = None) -> Dialect | None:
+    """From the start of a file; None if it has no rows. An `earlier` shard settles what is in doubt."""
     if options.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {options.decimal!r}")
-    reading = _split(text, options.delimiter)
+    reading = _split(text, options, name)
     if not reading.body:
         lines = [line for line in reading.lines if not line.is_comment]
+        start = reading.dialect.delimiter.join(lines[-1].cells) if lines else ""
+        if not re.sub(r"\s", "", text[:1000]).isprintable():
+            raise InputError(f"found no table of numbers in {name}; {NOT_TEXT_ADVICE}")
         if len(lines) > 1 or (lines and not any(map(_is_text, lines[0].cells))):
-            start = reading.dialect.delimiter.join(lines[-1].cells)[:60]
-            raise InputError(f"found no table of numbers in {name}: line {lines[-1].number} begins {start!r}")
+            raise InputError(f"found no table of numbers in {name}: line {lines[-1].number} begins {start[:60]!r}")
         return None
     fields = [_field(list(cells)) for cells in zip(*(line.cells for line in reading.body), strict=True)]
-    header, first = _header(reading, fields, options.header, name)
-    delimiter, top = reading.dialect.delimiter, header or first
+    repeats_names = earlier is not None and reading.body[0].cells == [field.name for field in earlier.fields]
+    header, first = _header(reading, fields, repeats_names or options.header, name)
+    top = header or first
     if header is not None:
-        if (names := _names(header, fields, delimiter)) is None:
+        if (names := _names(header, fields, reading)) is None:
             raise InputError(f"{name}, line {header.number} does not name the table's {len(fields)} columns")
         fields = [field._replace(name=name) for field, name in zip(fields, names, strict=True)]
-    decimal = options.decimal or _decimal_mark(reading.body, usual_decimal, name)
+    decimal = options.decimal or _decimal_mark(reading.body, earlier and earlier.decimal, name)
     notes = []
     if title := [line for line in reading.lines if line.number < top.number]:
         notes.append(f"Passed over the text above line {top.number} of {name}, from {title[0].cells[0][:40]!r}")

@@ -24,9 +24,10 @@ KINDS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "Parquet"),
     **dict.fromkeys((".npy", *VECS_TYPES, *BIN_TYPES), "array"),
 }
-NOT_DATA = re.compile(r"[._]|(readme|licen[cs]e)\b", re.IGNORECASE)
-RESULT_MARKS = ("centroids.npy", "journal")
+NOT_DATA = re.compile(r"[._]|(readme|licen[cs]e)(\.md|\.txt)?$", re.IGNORECASE)  # Spark leaves _SUCCESS
+RESULT_MARK = "centroids.npy"
 URL = re.compile(r"[a-z][a-z0-9+]+://")
+HAS_SECRET = re.compile(rf"{URL.pattern}([^/]*:[^/]*@|.*[?&]sig=)")
 
 
 def printable(text: str) -> str:
@@ -129,7 +130,7 @@ def _is_pattern(path: str) -> bool:
 def _data_among(paths: list[str]) -> list[str]:
     """Of a folder's files, given relative to it, those that hold rows. Result folders inside it are passed over."""
     split = [PurePosixPath(path).parts for path in paths]
-    results = {parts[:at] for parts in split for at in range(1, len(parts)) if parts[at] in RESULT_MARKS}
+    results = {parts[:-1] for parts in split if len(parts) > 1 and parts[-1] == RESULT_MARK}
     visible = [
         path
         for path, parts in zip(paths, split, strict=True)
@@ -138,20 +139,23 @@ def _data_among(paths: list[str]) -> list[str]:
     return [path for path in visible if _suffix(path) in KINDS] or visible
 
 
-def _fail(error: OSError) -> None:
-    raise error
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed, unless they lead back up."""
+    if (real := folder.resolve()) not in above:
+        for path in folder.iterdir():
+            if not NOT_DATA.match(path.name):
+                yield from _walk(path, (*above, real)) if path.is_dir() else [path]
 
 
 def _local_files(path: str) -> list[InputFile]:
     if not os.path.lexists(path) and _is_pattern(path):
         matches = glob.glob(str(Path(path).expanduser()), recursive=True)  # noqa: PTH207
-        data = [match for match in matches if not Path(match).name.startswith("_")]  # such as Spark's _SUCCESS
+        data = [match for match in matches if not NOT_DATA.match(Path(match).name)]
         return [file for match in data for file in _local_files(match)]
     with reading(path):
         status = Path(path).stat()
     if stat.S_ISDIR(status.st_mode):
-        walk = os.walk(path, onerror=_fail, followlinks=True)
-        inside = [Path(folder, name).relative_to(path).as_posix() for folder, _, names in walk for name in names]
+        inside = [file.relative_to(path).as_posix() for file in _walk(Path(path))]
         return [file for name in _data_among(inside) for file in _local_files(str(Path(path, name)))]
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{shown(path)} is a pipe or a device, which cannot be read twice; save it to a file first")

@@ -108,13 +108,16 @@ def open_recipe(recipe: Recipe, memory_bytes: float = MEMORY_BYTES) -> Source | 
 
 def read_start(path: str, table: Table) -> Array:
     """The centroids in a file, or in a result folder, with their columns in the order of the table's."""
-    if (saved := Path(path, "centroids.npy")).is_file():
-        path = str(saved)
+    saved = (Path(path, f"centroids{suffix}") for suffix in (".parquet", ".csv", ".npy"))
+    path = str(next(filter(Path.is_file, saved), path))
+    # kmrt's own file has a header, even if the names look like numbers.
+    is_ours = Path(path).name == "centroids.csv" and Path(path).with_suffix(".npy").exists()
+    options = ReadOptions(header=True) if is_ours else AS_FOUND
     columns = table.columns
-    start = _open_files(find_files([path]), AS_FOUND, None, MEMORY_BYTES)
+    start = _open_files(find_files([path]), options, None, MEMORY_BYTES)
     names = {field.name for field in start.shards[0].choice.fields}
     if start.n_columns != columns.count or names.issuperset(columns.names or [""]):
-        start = _open_files(start.files, AS_FOUND, columns, MEMORY_BYTES)
+        start = _open_files(start.files, options, columns, MEMORY_BYTES)
     if start.n_columns != columns.count:
         raise InputError(
             f"the start {start.title} has {start.n_columns:,} columns, but the input has {columns.count:,}"

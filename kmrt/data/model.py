@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from kmrt.data.binary import BinaryTable
 from kmrt.data.files import find_files, printable, reading, shown
 from kmrt.data.folder import MODEL, READY, ResultFolder
 from kmrt.data.source import Columns, ReadOptions
@@ -17,6 +18,7 @@ from kmrt.rows import Array
 FORMAT = 1
 CENTROIDS = "centroids.npy"
 LABELS = "labels.npy"
+MAPPED_FROM_BYTES = 256 << 20  # a later result takes the name by renaming, which leaves a map whole
 
 
 class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,11 +55,10 @@ class SavedModel:
 
 
 def _load_array(path: Path, shape: tuple[int, ...], types: tuple[str, ...]) -> Array:
-    from kmrt.data.binary import BinaryTable
-
     BinaryTable(find_files([str(path)]), ReadOptions(), None)  # checks the header against the size
     with reading(str(path)):
-        array: Array = np.load(path, allow_pickle=False)
+        is_large = path.name == LABELS and path.stat().st_size > MAPPED_FROM_BYTES
+        array: Array = np.load(path, "c" if is_large else None, allow_pickle=False)
     if array.shape != shape or array.dtype.name not in types:
         found = f"{array.dtype.name} of shape {array.shape}"
         raise InputError(f"{shown(str(path))} does not belong to its {MODEL}: it holds {found}, not shape {shape}")

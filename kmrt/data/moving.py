@@ -55,7 +55,7 @@ def read_moving(path: str, memory_bytes: float = MEMORY_BYTES) -> MovingInput:
     values: list[float] = []
     header_line = 0
 
-    def find(text: str, options: ReadOptions, name: str, usual_decimal: str | None) -> Dialect:
+    def find(text: str, options: ReadOptions, name: str, earlier: Dialect | None) -> Dialect:
         nonlocal header_line
         aligned = Dialect(ALIGNED, quoted=False)
         header = next((line for line in aligned.lines(text) if not line.is_comment), None)

@@ -20,8 +20,9 @@ from kmrt.data.table import Shard, Table, overlaps
 from kmrt.errors import InputError
 from kmrt.rows import Array, Rows
 
-BATCH_BYTES = 4 << 20
-BUFFER_BYTES = 32 << 20  # over all columns, so that a row group of any size is read in bounded memory
+BATCH_BYTES = 8 << 20
+BUFFER_BYTES = 1 << 16  # for each column, so that a row group of any size is read in bounded memory
+REMOTE_BUFFER_BYTES = 1 << 20
 ID_BATCH_ROWS = 1 << 16
 
 
@@ -52,10 +53,11 @@ def _field(field: Any) -> Field:
 
 
 @contextmanager
-def _open(file: InputFile, n_columns: int = 1, metadata: Any = None) -> Iterator[Any]:
-    buffer_bytes = max(BUFFER_BYTES // max(n_columns, 32), 4096)
+def _open(file: InputFile, metadata: Any = None) -> Iterator[Any]:
+    is_remote = URL.match(file.location)
+    buffer_bytes = REMOTE_BUFFER_BYTES if is_remote else BUFFER_BYTES
     with file.open() as stream:
-        source = stream if URL.match(file.location) else pa.OSFile(file.location)  # a native file needs no GIL
+        source = stream if is_remote else pa.OSFile(file.location)  # a native file needs no GIL
         with source:
             yield pq.ParquetFile(source, metadata=metadata, buffer_size=buffer_bytes, pre_buffer=False)
 
@@ -110,7 +112,7 @@ class ParquetTable(Table):
                     indices = range(metadata.num_row_groups)
                     self._groups += [_Group(len(self.shards) - 1, index, threading.Lock()) for index in indices]
                     group_rows += [metadata.row_group(index).num_rows for index in indices]
-        self._require_rows()
+        self._finish_opening()
         self._group_starts = [0, *accumulate(group_rows)]
         self.dtype = row_type(np.result_type(*types))
         weight_bytes = 0 if options.weights is None else 8
@@ -161,9 +163,10 @@ class ParquetTable(Table):
         shard = self.shards[group.shard]
         used, wanted = _names(shard.choice, shard.choice.used), _names(shard.choice, shard.choice.numbers)
         batch_rows = max(BATCH_BYTES // (self.n_columns * self.dtype.itemsize), 1 if self.columns.vector else 2048)
+        batch_rows |= 16  # columns a power of two apart would share the same few lines of the cache
         kind = pa.from_numpy_dtype(self.dtype)
         latest, metadata = self._latest_metadata
-        with _open(shard.file, len(wanted), metadata if latest == group.shard else None) as parquet:
+        with _open(shard.file, metadata if latest == group.shard else None) as parquet:
             self._latest_metadata = group.shard, parquet.metadata
             for batch in parquet.iter_batches(batch_rows, [group.index], list(dict.fromkeys(wanted))):
                 if start + batch.num_rows > stop:
@@ -216,6 +219,4 @@ class ParquetTable(Table):
 
 
 def _as(array: Any, kind: Any) -> Any:
-    if pa.types.is_float16(kind) and array.null_count:
-        kind = pa.float32()  # pyarrow cannot put NaN for a null among float16
     return array if array.type == kind else array.cast(kind, safe=False)

@@ -34,7 +34,7 @@ class Parser:
         # Columns that were left out for being empty at the top must stay so.
         self._empty = [at for at, reason in choice.left_out.items() if reason == EMPTY]
         types = {at: pa.null() for at in self._empty} | {at: pa.float64() for at in self._numbers}
-        self._is_simple = choice.id not in types and dialect.decimal != dialect.delimiter
+        self._is_simple = choice.id not in types
         if choice.id is not None:
             types[choice.id] = pa.string()
         self._layout = csv.ParseOptions(delimiter=dialect.delimiter, quote_char='"' if dialect.quoted else False)

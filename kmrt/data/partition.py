@@ -63,7 +63,8 @@ def write_clusters(folder: Path, labelled: Labelled, k: int, memory_bytes: int) 
     buckets = _buckets(labelled, k, most_rows)
     folder.mkdir()
 
-    start, spools = 0, {}
+    start = 0
+    spools: dict[int, Path] = {}
     for batch in _joined((batch for _, batch in labelled.batches(min(most_rows, BATCH_ROWS))), most_rows):
         arrays, names = value_columns(table.read(start, start + len(batch)).values, table.columns, suffix == ".csv")
         start += len(batch)

@@ -6,14 +6,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
-from urllib.parse import urlsplit
 
 import msgspec
 import numpy as np
 
 from kmrt.data.arrays import as_rows
 from kmrt.data.columns import Choice, Field, choose
-from kmrt.data.files import URL, InputFile
+from kmrt.data.files import HAS_SECRET, InputFile
 from kmrt.data.source import Columns, ReadOptions, Recipe
 from kmrt.errors import InputError
 from kmrt.rows import Array, Rows
@@ -112,7 +111,7 @@ class Table(ABC):
                 return None
             options = msgspec.structs.replace(options, weights=self.weights_file.files[0].location)
         # A recipe is sent to other machines and journalled: no place for a secret.
-        if any(urlsplit(file.location).password for file in files if URL.match(file.location)):
+        if any(HAS_SECRET.match(file.location) for file in files):
             return None
         located = [(os.fsencode(file.location), file.size) for file in files]
         return Recipe(located, options, self._like, (self.n_rows, self.n_columns, self.dtype.name))
@@ -122,12 +121,12 @@ class Table(ABC):
         if not self.shards:
             return choose(fields, self.options, self._like, file.name)
         first = self.shards[0].choice
-        if fields == first.fields:
-            return first
         has_names = fields[0].name is not None and first.fields[0].name is not None
         if not has_names and len(fields) != len(first.fields):
             raise self._unlike(file, f"{len(fields):,} columns", f"{len(first.fields):,}")
-        if not has_names:
+        if fields == first.fields:
+            return first
+        if not has_names or [field.name for field in fields] == [field.name for field in first.fields]:
             return Choice(fields, first.used, first.id, first.weights, first.left_out)
         weights = None if first.weights is None else first.fields[first.weights].name
         choice = choose(fields, ReadOptions(id_column=self.columns.id_name, weights=weights), self.columns, file.name)
@@ -145,6 +144,8 @@ class Table(ABC):
         self.shards.append(shard)
         self._starts.append(self.n_rows + shard.n_rows)
 
-    def _require_rows(self) -> None:
+    def _finish_opening(self) -> None:
         if not self.n_rows:
             raise InputError(f"there are no rows of numbers in {self.title}")
+        if len(self.files) > 1:
+            self.notes.insert(0, f"Read {len(self.files):,} files, from {self.files[0].name} to {self.files[-1].name}")

@@ -7,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -28,7 +28,7 @@ from kmrt.rows import Rows
 MOST_THREADS = 8
 ID_MEMORY_BYTES = 8 << 20
 TOTALS_LINE = re.compile(rb'[\r\n][ "]*(grand )?(totals?|sum)\b[^\r\n]*[\s,;]*\Z', re.IGNORECASE)
-FindDialect = Callable[[str, ReadOptions, str, str | None], Dialect | None]
+FindDialect = Callable[[str, ReadOptions, str, Dialect | None], Dialect | None]
 
 
 @dataclass
@@ -38,10 +38,6 @@ class _Text:
     file: TextFile
     parser: Parser
     chunk_rows: list[int] = field(default_factory=list)
-
-    def lines_above(self, n_chunks: int) -> int:
-        dialect = self.parser.dialect
-        return dialect.skipped_lines + sum(map(count_lines, islice(self.file.chunks(dialect), n_chunks)))
 
     def line(self, row: int) -> Line | None:
         above = self.parser.dialect.skipped_lines
@@ -56,23 +52,26 @@ class _Text:
         """Each chunk in order, with a bounded number under way."""
         under_way: deque[tuple[bytes, Future[Parsed]]] = deque()
         chunks = self.file.chunks(self.parser.dialect)
-        n_cut = 0
+        while True:
+            with self._naming_line(lambda: len(self.chunk_rows) + len(under_way)):
+                for chunk in islice(chunks, 2 * _n_threads() - len(under_way)):
+                    under_way.append((chunk, pool.submit(self.parser.parse, chunk)))
+            if not under_way:
+                return
+            chunk, future = under_way.popleft()
+            with self._naming_line(lambda: len(self.chunk_rows)):
+                parsed = future.result()
+            self.chunk_rows.append(len(parsed.numbers))
+            yield chunk, parsed
+
+    @contextmanager
+    def _naming_line(self, n_chunks_above: Callable[[], int]) -> Iterator[None]:
         try:
-            while True:
-                try:
-                    for chunk in islice(chunks, 2 * _n_threads() - len(under_way)):
-                        under_way.append((chunk, pool.submit(self.parser.parse, chunk)))
-                finally:
-                    n_cut = len(self.chunk_rows) + len(under_way)
-                if not under_way:
-                    return
-                n_cut = len(self.chunk_rows)
-                chunk, future = under_way.popleft()
-                self.chunk_rows.append(len(future.result().numbers))
-                yield chunk, future.result()
+            yield
         except BadLineError as error:
-            line, reason = error.args
-            raise InputError(f"{self.file.file.name}, line {self.lines_above(n_cut) + line}: {reason}") from None
+            dialect, (line, reason) = self.parser.dialect, error.args
+            line += dialect.skipped_lines + sum(map(count_lines, islice(self.file.chunks(dialect), n_chunks_above())))
+            raise InputError(f"{self.file.file.name}, line {line}: {reason}") from None
 
 
 def _n_threads() -> int:
@@ -101,10 +100,10 @@ class TextTable(Table):
         with ThreadPoolExecutor(_n_threads(), "kmrt-parse") as pool:
             for file in files:
                 text = TextFile(file, options.encoding)
-                usual_decimal = self._texts[0].parser.dialect.decimal if self._texts else None
-                if (dialect := find(text.head(), options, file.name, usual_decimal)) is not None:
+                earlier = self._texts[0].parser.dialect if self._texts else None
+                if (dialect := find(text.head(), options, file.name, earlier)) is not None:
                     self._parse(text, dialect, pool)
-        self._require_rows()
+        self._finish_opening()
 
     def _parse(self, file: TextFile, dialect: Dialect, pool: ThreadPoolExecutor) -> None:
         choice = self._choose(file.file, dialect.fields)
@@ -146,7 +145,7 @@ class TextTable(Table):
         """Leave out a last line called Total, if it does hold the sums of the others."""
         sums = sum(np.nansum(values, axis=0) for _, values in self.scan(start, stop - 1))
         last = self._values.get(stop - 1, stop)[0]
-        if np.isclose(last, sums, rtol=1e-3).any():
+        if np.isfinite(last).any() and (np.isnan(last) | np.isclose(last, sums, rtol=1e-3)).all():
             self.notes.append(f"Left out the line of totals at the end of {self.shards[-1].file.name}")
             self._starts[-1] -= 1
             self.shards[-1].n_rows -= 1
