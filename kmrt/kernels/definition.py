@@ -1,5 +1,6 @@
 """The one definition of distance, and so of a label. Every other way to a label is a filter in front of it."""
 
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def squared_distance(points: Points, row: int, centroids: Array, centroid: int) 
         if len(points.norms):
             coordinate /= points.norms[row]
         difference = coordinate - centroids[centroid, column]
-        total += difference * difference
+        total += mul(difference, difference)  # by name, so that a GPU's compiler can be given one that it cannot fuse
     return total
 
 

@@ -4,6 +4,7 @@ A cluster's sums are int64 (limbs, width). Column d holds its weight; those afte
 """
 
 from fractions import Fraction
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,13 @@ def choose_grid(largest: Array, smallest: Array, precision_bits: int, n_rows: in
     return Grid(readonly(scales), 2.0**limb_bits, min(max(1, -(-int(span) // limb_bits)), MAX_LIMBS))
 
 
+@inlined
+def split_limb(rest: Lanes, grid: Grid) -> tuple[Lanes, Lanes]:
+    """The next limb of a scaled term, and what is left for the limbs after it."""
+    rounded = rest + _ROUNDER
+    return float_bits(rounded) - float_bits(_ROUNDER), mul(rest - (rounded - _ROUNDER), grid.radix)
+
+
 @kernel
 def move_points(points: Points, before: Array, after: Array, grid: Grid, sums: Array, touched: Array) -> int:
     """Move each point whose label changed from one cluster's sums to the other's. An empty `before` adds them all.
@@ -78,9 +86,7 @@ def move_points(points: Points, before: Array, after: Array, grid: Grid, sums: A
                 terms = where(first_lanes(columns - column, _LANES), terms, 1.0) * weight
                 rest = terms * load(grid.scales, column, _LANES)
                 for limb in range(grid.limbs):
-                    rounded = rest + _ROUNDER
-                    whole = float_bits(rounded) - float_bits(_ROUNDER)
-                    rest = (rest - (rounded - _ROUNDER)) * grid.radix
+                    whole, rest = split_limb(rest, grid)
                     store(sums, (target, limb, column), load(sums, (target, limb, column), _LANES) + whole)
                     if len(before):
                         store(sums, (source, limb, column), load(sums, (source, limb, column), _LANES) - whole)
