@@ -1,0 +1,25 @@
+import re
+import shlex
+from pathlib import Path
+
+TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+
+
+def test_the_tutorial_prints_what_it_shows(kmrt, capsys):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)
+    assert {language for language, _ in blocks} == {"python", "sh", "text"}
+    names, printed = {}, ""
+    for language, block in blocks:
+        if language == "python":
+            exec(block, names)
+            printed = capsys.readouterr().out
+        elif language == "sh":
+            program, *arguments = shlex.split(block)
+            assert program == "kmrt"
+            printed = kmrt(*arguments).out
+        else:
+            assert without_times(printed) == without_times(block)
+
+
+def without_times(text):
+    return re.sub(r" in [\d. ms]+\.\n", "\n", text)

@@ -1,0 +1,52 @@
+import re
+import shlex
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import typer
+
+from kmrt.cli.app import app
+from kmrt.cli.options import size_in_bytes
+
+COMMANDS = typer.main.get_command(app).commands
+MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
+
+
+def test_version(kmrt):
+    assert kmrt("--version").out == f"kmrt {version('kmrt')}\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_examples_in_the_help_parse(kmrt, name):
+    examples = kmrt(name, "--help").out.partition("Examples:")[2].replace("\\\n", "").strip().splitlines()
+    assert examples
+    for example in examples:
+        program, command, *arguments = shlex.split(example.partition("|")[0], comments=True)
+        assert (program, command) == ("kmrt", name)
+        COMMANDS[name].make_context(name, arguments)
+
+
+@pytest.mark.parametrize("name", ["fit", "predict", "master", "worker", "status", "cancel"])
+def test_the_manual_has_every_option(kmrt, name):
+    assert set(re.findall(r"--[a-z-]+", kmrt(name, "--help").out)) <= set(re.findall(r"--[a-z-]+", MANUAL.read_text()))
+
+
+def test_a_misspelling_gets_a_suggestion(kmrt):
+    assert "'fit'" in kmrt("fitt", status=2).err
+    error = kmrt("fit a.csv -k 2 --out result --wokers 2", status=2).err
+    assert "--workers" in error
+    assert "kmrt fit --help" in error
+
+
+def test_the_shell_can_complete_options(kmrt, monkeypatch, capsys):
+    monkeypatch.setenv("_KMRT_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "kmrt fit --met")
+    monkeypatch.setenv("COMP_CWORD", "2")
+    with pytest.raises(SystemExit):
+        kmrt("")
+    assert capsys.readouterr().out.split() == ["--metric"]
+
+
+def test_sizes():
+    assert [size_in_bytes(text) for text in ("512M", "1.5g", "2 GiB", "64kB")] == [1 << 29, 3 << 29, 1 << 31, 1 << 16]

@@ -1,0 +1,89 @@
+"""The places from which people call an estimator."""
+
+import multiprocessing
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+
+from kmrt import KMeans
+
+ROWS = np.random.default_rng(0).random((20_000, 16), np.float32)  # several blocks
+
+
+def fitted(**settings):
+    return KMeans(400, init="first", max_iter=4, **settings).fit(ROWS)
+
+
+def answer(model):
+    return model.cluster_centers_.tobytes(), model.labels_.tobytes(), model.inertia_, model.predict(ROWS[:9]).tobytes()
+
+
+@pytest.fixture(scope="module")
+def expected():
+    return answer(fitted())
+
+
+async def test_inside_a_running_event_loop(expected):
+    assert answer(fitted()) == answer(fitted(workers=1)) == expected
+
+
+def test_from_several_threads_at_once(expected):
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda _: answer(fitted()), range(3))) == [expected] * 3
+
+
+def test_after_a_pickle(expected):
+    model = fitted()
+    model.predict(ROWS[:1])
+    assert answer(pickle.loads(pickle.dumps(model))) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_after_a_fork(expected):
+    context = multiprocessing.get_context("fork")
+    answers = context.Queue()
+    child = context.Process(target=lambda: answers.put(answer(fitted())), daemon=True)
+    child.start()
+    assert answers.get(timeout=60) == expected
+    child.join()
+
+
+def test_in_joblib_workers_on_mapped_memory(expected):
+    model = KMeans(400, init="first", max_iter=4)
+    with joblib.parallel_config("loky", idle_worker_timeout=1):
+        models = joblib.Parallel(2, max_nbytes=1000)(joblib.delayed(model.fit)(ROWS) for _ in range(2))
+    assert list(map(answer, models)) == [expected] * 2
+
+
+def test_worker_processes_from_a_script_with_no_main_guard(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import kmrt
+print("began")
+print(kmrt.KMeans(2, workers=2).fit([[0], [1], [10], [11]]).inertia_)
+""")
+    ended = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert ended.stdout == "began\n1.0\n"
+
+
+def test_a_checkpoint_resumes_an_interrupted_fit(tmp_path, monkeypatch):
+    (tmp_path / "notes.txt").write_text("mine")
+    lines = []
+
+    def interrupt(text):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.stdout, "write", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            KMeans(400, init="first", tol=0, checkpoint_dir=tmp_path, verbose=1).fit(ROWS)
+        patch.setattr(sys.stdout, "write", lines.append)
+        resumed = KMeans(400, init="first", tol=0, checkpoint_dir=tmp_path, verbose=1).fit(ROWS)
+    assert not lines[0].startswith("Iteration 1,")
+    assert answer(resumed) == answer(KMeans(400, init="first", tol=0).fit(ROWS))
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
