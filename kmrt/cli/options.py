@@ -29,7 +29,9 @@ def option(panel: str, metavar: str | None, help: str, *names: str, **more: Any)
 def spread(command: Callable[..., None]) -> Callable[..., None]:
     """The command with each dataclass among its parameters replaced by that class's fields."""
     parameters = inspect.signature(command).parameters
-    groups = {name: each.annotation for name, each in parameters.items() if dataclasses.is_dataclass(each.annotation)}
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in parameters.items() if dataclasses.is_dataclass(each.annotation)
+    }
 
     @functools.wraps(command)
     def gather(**values: Any) -> None:
@@ -108,7 +110,7 @@ class Reading:
 class Results:
     out: Annotated[Path, option(RESULTS, "DIR", "The folder for the results.", "--out", "-o")]
     by_cluster: Annotated[bool, option(RESULTS, None, "Also write each cluster's rows apart.", "--by-cluster")] = False
-    overwrite: Annotated[bool, option(RESULTS, None, "Replace another job's results or unfinished work.", "--overwrite")] = False
+    overwrite: Annotated[bool, option(RESULTS, None, "Replace another job's files.", "--overwrite")] = False
     json: Json = False
 
 
