@@ -13,6 +13,7 @@ from kmrt.errors import InputError
 CHUNK_BYTES = 1 << 20
 ENCODINGS = ["utf_8", "cp1252"]
 WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+HEAD_LINES = 5
 LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -29,12 +30,14 @@ def after_last_line(text: bytes, stop: int | None = None) -> int:
 class TextFile:
     def __init__(self, file: InputFile, encoding: str | None) -> None:
         self.file, self.encoding = file, encoding
+        # A small file too is cut in several, to be parsed on several threads.
+        self._block_bytes = CHUNK_BYTES if file.size > 4 * CHUNK_BYTES or file.codec else CHUNK_BYTES // 4
 
     def _find_encoding(self, block: bytes) -> str:
         from charset_normalizer import from_bytes
 
         is_wide = 16 * block.count(0) > len(block)
-        if len(block) == CHUNK_BYTES and not is_wide:
+        if len(block) == self._block_bytes and not is_wide:
             block = block[: after_last_line(block) or None]  # whole characters only
         # A table has too few words to tell code pages apart, so only what spreadsheets write is considered.
         encodings = WIDE_ENCODINGS if is_wide else ENCODINGS
@@ -48,7 +51,7 @@ class TextFile:
         """UTF-8, cut anywhere. The encoding matters, and is looked for, only from the first block that is not ASCII."""
         decoder = None
         with self.file.stream() as stream:
-            while block := stream.read(CHUNK_BYTES):
+            while block := stream.read(self._block_bytes):
                 if self.encoding is None and block.isascii() and b"\0" not in block:
                     yield block
                     continue
@@ -64,13 +67,15 @@ class TextFile:
                     raise InputError(f"{problem}; name its encoding with --encoding") from error
 
     def head(self) -> str:
-        """Whole lines from the start: at least two, however long."""
+        """Whole lines from the start: at least a few, however long."""
         text = b""
         for block in self.blocks():
-            if len(text) >= CHUNK_BYTES // 2 and count_lines(text) > 2:
+            if sum(1 for _ in islice(LINE_END.finditer(text), HEAD_LINES)) == HEAD_LINES:
                 return text[: after_last_line(text)].decode()
             if len(text) > MOST_LINE_BYTES:
-                raise InputError(f"{self.file.name} begins with a line of over {MOST_LINE_BYTES >> 20} MiB")
+                raise InputError(
+                    f"{self.file.name} has too long lines: its first few exceed {MOST_LINE_BYTES >> 20} MiB"
+                )
             text += block
         return text.decode()
 

@@ -12,7 +12,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import islice, pairwise
+from math import isfinite
 from typing import Literal, NamedTuple
 
 from kmrt.data.columns import EMPTY, Field
@@ -41,6 +42,11 @@ TO_PLAIN = {point: str.maketrans(point, ".", group + GROUP_MARKS + " ") for poin
 
 def number(cell: str, decimal: str) -> float | None:
     """The cell's value, if it is written as a number."""
+    if decimal == "." and "_" not in cell:
+        try:
+            return value if isfinite(value := float(cell)) else None
+        except ValueError:
+            pass
     cell = cell.strip().replace("\u2212", "-")
     if not cell.isascii():
         cell = cell.replace("\uff0e", ".").replace("\uff0d", "-")  # `float` itself reads full-width digits
@@ -78,6 +84,7 @@ class Dialect:
     quoted: bool = True
     decimal: str = "."
     skipped_lines: int = 0  # above the first row
+    header_text: str = ""  # those lines, if they end in a header
     fields: list[Field] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -263,6 +270,8 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
     """From the start of a file; None if it has no rows. An `earlier` shard settles what is in doubt."""
     if options.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {options.decimal!r}")
+    if earlier is not None and earlier.header_text and text.startswith(earlier.header_text):
+        return earlier
     reading = _split(text, options, name)
     if not reading.body:
         lines = [line for line in reading.lines if not line.is_comment]
@@ -273,8 +282,7 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
             raise InputError(f"found no table of numbers in {name}: line {lines[-1].number} begins {start[:60]!r}")
         return None
     fields = [_field(list(cells)) for cells in zip(*(line.cells for line in reading.body), strict=True)]
-    repeats_names = earlier is not None and reading.body[0].cells == [field.name for field in earlier.fields]
-    header, first = _header(reading, fields, repeats_names or options.header, name)
+    header, first = _header(reading, fields, options.header, name)
     top = header or first
     if header is not None:
         if (names := _names(header, fields, reading)) is None:
@@ -286,5 +294,8 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
         notes.append(f"Passed over the text above line {top.number} of {name}, from {title[0].cells[0][:40]!r}")
     if decimal == ",":
         notes.append("Read the comma as the decimal mark")
-    skipped_lines = first.number - 1 if header is None else header.last
-    return replace(reading.dialect, decimal=decimal, skipped_lines=skipped_lines, fields=fields, notes=notes)
+    dialect = replace(reading.dialect, decimal=decimal, fields=fields, notes=notes, skipped_lines=first.number - 1)
+    if header is None:
+        return dialect
+    header_text = "".join(islice(io.StringIO(text, newline=""), header.last))
+    return replace(dialect, skipped_lines=header.last, header_text=header_text)

@@ -52,7 +52,9 @@ def table_file(path: Path, schema: Any) -> Iterator[Callable[[Any], None]]:
         else:
             from pyarrow import parquet
 
-            with parquet.ParquetWriter(file, schema, use_dictionary=["label"]) as writer:
+            # Distances and embeddings do not compress, and trying takes most of the time.
+            codecs = dict.fromkeys(schema.names[:2], "snappy")
+            with parquet.ParquetWriter(file, schema, use_dictionary=["label"], compression=codecs) as writer:
                 yield writer.write_batch
 
 

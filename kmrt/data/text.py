@@ -119,6 +119,8 @@ class TextTable(Table):
             if len(numbers):
                 self._keep(stop, Parsed(numbers, ids), width)
                 stop, last_chunk = stop + len(numbers), chunk
+        if stop == start:
+            return
         self._add(Shard(file.file, choice, stop - start), width)
         self._texts.append(text)
         if is_first:
