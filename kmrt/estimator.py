@@ -65,7 +65,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Start this many worker processes. By default the work is done in this process.
     master : str or list of str, default=None
         Run on a standing cluster: "tcp://HOST:PORT", or all of its masters in rank order.
-    device : "auto", "cpu" or "cuda", default="auto"
+    device : "auto", "cpu", "cuda" or "cuda:INDEX", default="auto"
     checkpoint_dir : path, default=None
         Keep a journal in this folder, so that the same fit resumes after an interruption.
 

@@ -5,10 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from kmrt.algorithms.processors import AnyLabeller, processor_for
 from kmrt.algorithms.program import Block, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
-from kmrt.kernels.definition import squared_distances
-from kmrt.kernels.labelling import Labelled, Labeller
 from kmrt.kernels.sums import count_labels, exact_total
 from kmrt.rows import Array
 
@@ -20,15 +19,18 @@ class Labellers:
 
     def __init__(self, workspace: Workspace, selection: Selection) -> None:
         self._workspace, self._selection = workspace, selection
-        self._recent: list[tuple[Array, Labeller]] = []
+        self.processor = processor_for(workspace, selection)
+        self._key = f"labels of {selection.cache_key} on the {self.processor.name}"
+        self._recent: list[tuple[Array, AnyLabeller]] = []
         self._lock = threading.Lock()
 
     @staticmethod
     def of(workspace: Workspace, selection: Selection) -> "Labellers":
-        labellers: Labellers = workspace.cache.setdefault(selection.cache_key, Labellers(workspace, selection))
+        cache, key = workspace.cache, selection.cache_key
+        labellers: Labellers = cache.get(key) or cache.setdefault(key, Labellers(workspace, selection))
         return labellers
 
-    def get(self, centroids: Array, afresh: bool = False, again: bool = True) -> Labeller:
+    def get(self, centroids: Array, afresh: bool = False, again: bool = True) -> AnyLabeller:
         """`afresh`: these centroids do not follow from the last. `again`: more will, so bounds are worth room."""
         with self._lock:
             for known, labeller in self._recent:
@@ -39,7 +41,7 @@ class Labellers:
             self._recent = [(centroids, labeller), *self._recent[:1]]
             return labeller
 
-    def _make(self, centroids: Array, afresh: bool, again: bool) -> Labeller:
+    def _make(self, centroids: Array, afresh: bool, again: bool) -> AnyLabeller:
         shape = self._workspace.shape
         n_points = self._selection.sample or shape.n_rows
         room = min(
@@ -47,18 +49,20 @@ class Labellers:
             self._workspace.cache_bytes_per_row * shape.n_rows / n_points,
         )
         earlier = None if afresh or not self._recent else self._recent[0][1]
-        return Labeller(
-            centroids, shape.dtype, cosine=self._selection.cosine, bytes_per_row=room if again else 0, earlier=earlier
-        )
+        return self.processor.labeller(centroids, room if again else 0, earlier)
 
-    def label(self, block: Block, view: View, labeller: Labeller, keep: bool = True) -> Array:
+    def label(self, block: Block, view: View, labeller: AnyLabeller, keep: bool = True) -> Array:
         """Valid until the block is next labelled."""
-        key = f"labels of {self._selection.cache_key}"
-        known = block.cache.pop(key, None)  # so that a failure leaves no half-updated bounds behind
-        labelled = labeller.label(view.points, known if isinstance(known, Labelled) else None)
+        known = block.cache.pop(self._key, None)  # so that a failure leaves no half-updated bounds behind
+        labelled = labeller.label(self.processor.points(block, view), known)
         if keep:
-            block.cache[key] = labelled
-        return labelled.labels
+            block.cache[self._key] = labelled
+        labels: Array = labelled.labels
+        return labels
+
+    def distances(self, block: Block, view: View, centroids: Array, labels: Array) -> Array:
+        """Squared, from each point to the float64 centroid that its label names."""
+        return self.processor.distances(self.processor.points(block, view), centroids, labels)
 
 
 class Measures(Record, frozen=True):
@@ -83,7 +87,7 @@ class Measure(Pass[Measures], frozen=True):
         sizes = np.zeros(len(self.centroids), np.int64)
         count_labels(labels, sizes)
         wanted = self.inertia or self.distances
-        squares = squared_distances(view.points, labeller.exact, labels) if wanted else np.empty(0)
+        squares = labellers.distances(block, view, labeller.exact, labels) if wanted else np.empty(0)
         inertia = exact_total(squares, view.points.weights)
         if self.emits:
             columns = {"label": _in_place(labels, view, block, -1)}

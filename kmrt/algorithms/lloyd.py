@@ -95,7 +95,7 @@ class Farthest(Choose, frozen=True):
     def priorities(self, block: Block, view: View, workspace: Workspace) -> Array:
         labellers = Labellers.of(workspace, self.selection)
         labels = labellers.label(block, view, labellers.get(self.labelled_by))
-        squares = squared_distances(view.points, self.centroids, labels)
+        squares = labellers.distances(block, view, self.centroids, labels)
         squares[(squares <= self.rounding[labels]) | (view.weights == 0)] = 0
         return squares
 

@@ -1,21 +1,19 @@
 """The pass of a Lloyd iteration: label the rows, and report how the clusters' sums changed."""
 
-import queue
-import threading
 from typing import ClassVar
 
 import numpy as np
 
 from kmrt.algorithms.labels import Labellers
+from kmrt.algorithms.processors import Sums
 from kmrt.algorithms.program import Block, Mapper, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.arrays import aligned_zeros, readonly
-from kmrt.kernels.definition import Points, as_points, squared_distances
-from kmrt.kernels.sums import Grid, add_clusters, exact_total, move_points, take_clusters
+from kmrt.kernels.definition import as_points
+from kmrt.kernels.sums import Grid, add_clusters, exact_total, move_points
 from kmrt.rows import Array
 
 NO_LABELS = readonly(np.empty(0, np.int32))
-_ACCUMULATOR_BYTES = 64 << 20  # past this, threads take turns rather than each hold its own sums
 
 
 class Pairs(Record, frozen=True):
@@ -80,14 +78,13 @@ class Task:
 
     def __init__(self, work: SummingPass, workspace: Workspace) -> None:
         self._work, self._workspace, self._grid = work, workspace, work.grid
-        self._shape = (len(work.centroids), work.limbs, len(work.scales))
+        self._processor = Labellers.of(workspace, work.selection).processor
+        self._key = f"zeroed sums on the {self._processor.name}"
+        shape = (len(work.centroids), work.limbs, len(work.scales))
         # Zeroed sums are borrowed and given back at the end, so a task that fails takes its dirty ones with it.
-        self._all = [sums for sums in workspace.cache.pop("zeroed sums", []) if sums.shape == self._shape]
-        self._idle: queue.SimpleQueue[Array] = queue.SimpleQueue()
-        for sums in self._all:
-            self._idle.put(sums)
+        zeroed: Sums | None = workspace.cache.pop(self._key, None)
+        self._sums = zeroed if zeroed and zeroed.shape == shape else self._processor.sums(shape)
         self._touched = np.zeros(len(work.centroids), np.bool_)
-        self._lock = threading.Lock()
         self.changed: list[int] = []
         self.inertias: list[Array] = []
         self.pairs: list[Pairs] = []
@@ -95,25 +92,14 @@ class Task:
     def add(self, block: Block) -> None:
         self._work.tally(block, self._workspace, self)
 
-    def move(self, points: Points, before: Array, after: Array) -> int:
-        with self._lock:
-            if self._idle.empty() and (
-                not self._all or (len(self._all) + 1) * self._all[0].nbytes <= _ACCUMULATOR_BYTES
-            ):
-                self._all.append(new_sums(self._shape[0], self._grid))
-                self._idle.put(self._all[-1])
-        sums = self._idle.get()
-        try:
-            return move_points(points, readonly(before), readonly(after), self._grid, sums, self._touched)
-        finally:
-            self._idle.put(sums)
+    def move(self, block: Block, view: View, before: Array, after: Array) -> int:
+        points = self._processor.points(block, view)
+        return self._sums.move(points, readonly(before), readonly(after), self._grid, self._touched)
 
     def answer(self) -> Tally:
         clusters = np.flatnonzero(self._touched)
-        total = np.zeros((len(clusters), *self._shape[1:]), np.int64)
-        for sums in self._all:
-            take_clusters(sums, clusters, total)
-        self._workspace.cache["zeroed sums"] = self._all
+        total = self._sums.take(clusters)
+        self._workspace.cache[self._key] = self._sums
         inertia = np.sum(self.inertias, axis=0) if self.inertias else None
         return Tally(clusters, total, sum(self.changed), inertia, tuple(self.pairs))
 
@@ -134,15 +120,14 @@ class Assign(SummingPass, frozen=True):
         labeller = labellers.get(self.centroids, afresh=self.previous is None)
         after = labellers.label(block, view, labeller)
         if self.inertia:
-            task.inertias.append(
-                exact_total(squared_distances(view.points, labeller.exact, after), view.points.weights)
-            )
-        task.changed.append(self.add_to_sums(view, before, after, task))
+            squares = labellers.distances(block, view, labeller.exact, after)
+            task.inertias.append(exact_total(squares, view.points.weights))
+        task.changed.append(self.add_to_sums(block, view, before, after, task))
 
-    def add_to_sums(self, view: View, before: Array, after: Array, task: Task) -> int:
+    def add_to_sums(self, block: Block, view: View, before: Array, after: Array, task: Task) -> int:
         if not (self.whole and len(before)):
-            return task.move(view.points, before, after)
-        task.move(view.points, NO_LABELS, after)
+            return task.move(block, view, before, after)
+        task.move(block, view, NO_LABELS, after)
         return _count_changed(view, before, after)
 
 
@@ -151,7 +136,7 @@ class AssignWithoutCombiner(Assign, frozen=True):
 
     one_block_a_task: ClassVar[bool] = True
 
-    def add_to_sums(self, view: View, before: Array, after: Array, task: Task) -> int:
+    def add_to_sums(self, block: Block, view: View, before: Array, after: Array, task: Task) -> int:
         task.pairs.append(Pairs(after.copy(), *view.points))
         return _count_changed(view, before, after)
 

@@ -71,7 +71,7 @@ KeyFile = Annotated[
     option(RUNNING, "FILE", "The cluster's secret. Default: $KMRT_KEY_FILE, else the one in your config folder."),
 ]
 Threads = Annotated[int | None, option(RUNNING, "N", "Threads for each worker. Default: the CPUs allowed.", min=1)]
-Device = Annotated[Literal["auto", "cpu", "cuda"], option(RUNNING, "NAME", "auto, cpu or cuda.")]
+Device = Annotated[str, option(RUNNING, "NAME", "auto, cpu, cuda or cuda:INDEX.")]
 Memory = Annotated[
     int | None,
     option(RUNNING, "SIZE", "Stream from disk beyond this much, such as 4G.", parser=size_in_bytes),
