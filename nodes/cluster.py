@@ -101,7 +101,9 @@ def cancel(masters: Sequence[str], job: str, key_file: Path | None = None) -> No
     """End a job on every master that can be reached. Its newest snapshot is kept."""
     ending = m.Ending(job, "cancelled")
     replies = _ask(masters, key_file, m.End(ending, if_known=True)) if m.is_name(job) else {}
-    endings = {address: reply.message.endings for address, reply in replies.items() if isinstance(reply.message, m.Ended)}
+    endings = {
+        address: reply.message.endings for address, reply in replies.items() if isinstance(reply.message, m.Ended)
+    }
     known = [one for found in endings.values() for one in found]
     if not known:
         raise InputError(f"there is no job {job!r}: `kmrt status` lists the jobs")

@@ -24,7 +24,11 @@ class Inquiry(Uplink):
     """Reports one outcome: the first Status or Ended that comes back, or why none did."""
 
     def __init__(
-        self, world: World, address: str, question: m.ToMaster, report: Callable[[tuple[str, Reply | KmrtError]], object]
+        self,
+        world: World,
+        address: str,
+        question: m.ToMaster,
+        report: Callable[[tuple[str, Reply | KmrtError]], object],
     ) -> None:
         super().__init__(world, [address])
         self._question, self._report = question, report

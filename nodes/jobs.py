@@ -74,7 +74,7 @@ class Placement:
 def run_job(
     program: Program[Result],
     source: Source,
-    placement: Placement = Placement(),  # noqa: B008 (it is frozen)
+    placement: Placement = Placement(),
     *,
     title: str = "",
     on_event: Callable[[events.Event], object] | None = None,
@@ -185,7 +185,7 @@ class _Session:
         return (results[0], None) if results else (None, delivery.error or KmrtError("the job ended with no result"))
 
     def _wind_down(self) -> None:
-        """Wait until the journal is flushed and the workers are gone. An inline job has neither, and may be in a pass."""
+        """Wait until the journal is flushed and the workers are gone. An inline job has neither."""
         if not self._inline:
             self._host.join(2 * FAREWELL_S)
             self._host.stop()
@@ -204,7 +204,7 @@ class _Session:
         return msgspec.structs.replace(event, time=time.time(), job=self._job.id)
 
     def _tell_client(self, message: object) -> None:
-        self._host.system.call_from_thread(lambda: self._client and self._client.tell(message))
+        self._host.system.call_from_thread(lambda: self._client.tell(message) if self._client else None)
 
     # On the actors' thread.
 

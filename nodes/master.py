@@ -218,6 +218,7 @@ class Master(Actor[object]):
         identity = join.identity
         for earlier in [ref for ref, member in self.workers.items() if member.identity.name == identity.name]:
             self._remove_worker(earlier, "it has connected again", died=False)
+            earlier.stop()
         joined = self._publish(
             events.WorkerJoined(identity.name, identity.host, identity.pid, identity.device, identity.threads)
         )
@@ -270,7 +271,9 @@ class Master(Actor[object]):
         if not self._admit(job):
             client.tell(m.Ended([self.ledger.endings.by_job[job.id]]))
             return
-        if self._clients.get(job.id) is not client:
+        if (earlier := self._clients.get(job.id)) is not client:
+            if earlier is not None:
+                earlier.stop()  # either link may be the stale one; if this is the live one, the client comes back
             self._set_client(job.id, client)
         self._supersede(job)
         self._say_if_idle()
@@ -396,7 +399,9 @@ class Master(Actor[object]):
             age_s = self.now_s - self._liveness.heard_s[ref]
             state = "silent" if age_s > 3 * BEAT_S else "busy" if share.busy else "idle"
             load = (share.rows, share.rows_per_s, member.beat.memory_bytes, age_s)
-            workers.append(events.WorkerStatus(who.name, who.host, who.pid, who.device, state, *load))
+            workers.append(
+                events.WorkerStatus(who.name, who.host, who.pid, member.beat.device or who.device, state, *load)
+            )
             rows_done += member.beat.rows_done * share.busy
         queued = [(job.id, job.title) for job in self.ledger.jobs.values() if job is not self.running]
         rows_done = min(rows_done, self.running.shape.n_rows) if self.running else 0

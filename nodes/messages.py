@@ -140,6 +140,7 @@ class Welcome(Message, frozen=True):
 class Beat(Message, frozen=True):
     active: bool = False  # from a master
     rows_done: int = 0  # from a worker: of its task
+    device: str = ""  # that its job runs on
     memory_bytes: int = 0
 
 

@@ -115,7 +115,7 @@ def equip(
     name = f"{host.partition('.')[0]}-{new_id()[:6]}"
     identity = m.Identity(name, host, os.getpid(), "cpu", threads or resources.allowed_cpus())
     memory_bytes = memory_bytes or resources.default_memory_bytes()
-    return Equipment(identity, memory_bytes, open_source, resources.resident_bytes, on_event)
+    return Equipment(identity, memory_bytes, open_source, lambda job: "cpu", resources.resident_bytes, on_event)
 
 
 @contextlib.contextmanager

@@ -60,7 +60,12 @@ class WorkerProcess(Actor[_Exited]):
         home = str(Path(sys.modules["kmrt"].__path__[0]).parent)
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), home]))}
         process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, env=environment, start_new_session=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            env=environment,
+            start_new_session=True,
         )
         assert process.stdin is not None
         for release in (process.stdin.close, process.wait, process.kill):

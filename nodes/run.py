@@ -106,7 +106,7 @@ class Run(Actor[object]):
         self._master, self._job, self._savepoint, self._terms = master, job, resume, terms
         self._client, self._first_crew = client, crew
         self._journalled = terms.durable and job.checkpoint != "off"
-        self._schedule: Schedule[Ref[Any]] = Schedule(job.id, run_id, job.n_blocks)
+        self.schedule: Schedule[Ref[Any]] = Schedule(job.id, run_id, job.n_blocks)
         self._work: Pass[Any] | None = None  # the pass under way
         self._next: Pass[Any] | None = None  # one that waits for the journal, or for the pace
         self._kinds: set[type] = set()
@@ -147,14 +147,14 @@ class Run(Actor[object]):
                 self._combining_bytes -= size_bytes
             case Returned(value):
                 self._master.tell(Completed(value, self._client), self.ref)
-            case m.Ready(ticket) if sender and self._schedule.holds(sender, ticket) and sender not in self._collecting:
-                self._schedule.finished(sender, self.now_s)
+            case m.Ready(ticket) if sender and self.schedule.holds(sender, ticket) and sender not in self._collecting:
+                self.schedule.finished(sender, self.now_s)
                 self._ready[sender] = message
-            case m.Failed(ticket, failure) if sender and self._schedule.holds(sender, ticket):
+            case m.Failed(ticket, failure) if sender and self.schedule.holds(sender, ticket):
                 if failure.kind != "fault":
                     raise failure.error()
-                self._schedule.fail(sender, ticket, failure.reason, self.now_s)
-            case m.NeedRows(ticket, block) if sender and self._schedule.holds(sender, ticket):
+                self.schedule.fail(sender, ticket, failure.reason, self.now_s)
+            case m.NeedRows(ticket, block) if sender and self.schedule.holds(sender, ticket):
                 if ticket.blocks >> block & 1:
                     self._needs[message] = sender
             case m.RowsFor(need):
@@ -162,7 +162,7 @@ class Run(Actor[object]):
                 if (worker := self._needs.pop(need, None)) is not None:
                     worker.tell(message)
             case m.Starting(ticket) if sender:
-                self._schedule.starting(sender, ticket)
+                self.schedule.starting(sender, ticket)
             case m.Taken(ticket):
                 self._untaken.pop(ticket, None)
             case _:
@@ -173,12 +173,12 @@ class Run(Actor[object]):
         match message:
             case WorkerCame(worker, identity, warm):
                 worker.tell(m.Assign(self._job))
-                self._schedule.add(worker, identity.name, identity.threads, warm)
-                if len(self._schedule.hands) > 1 and not self._checking:
+                self.schedule.add(worker, identity.name, identity.threads, warm)
+                if len(self.schedule.hands) > 1 and not self._checking:
                     self._checking = True
                     self.every(CHECK_S, _Check())
             case WorkerLeft(worker, reason, died):
-                self._schedule.remove(worker, reason, died=died)
+                self.schedule.remove(worker, reason, died=died)
             case ClientChanged(client):
                 if self._emitted:  # what was on its way may be lost, so the last pass must be done again
                     raise NeedsClientError
@@ -189,7 +189,7 @@ class Run(Actor[object]):
             case _Paced():
                 self._pacing = False
             case _Check() if self._held_bytes() < HELD_BYTES:
-                self._schedule.check(self.now_s)
+                self.schedule.check(self.now_s)
             case Survey():
                 self._master.tell(self._standing(), self.ref)
 
@@ -211,15 +211,15 @@ class Run(Actor[object]):
         self._unsynced = {later: iteration for later, iteration in self._unsynced.items() if later > step}
 
     def _on_answer(self, worker: Ref[Any], answer: m.Answer) -> None:
-        if self._work is None or not self._schedule.accept(worker, answer.ticket, self.now_s):
+        if self._work is None or not self.schedule.accept(worker, answer.ticket, self.now_s):
             return
         self._collecting.pop(worker, None)
-        part = msgspec.convert(answer.value, self._work.answer_type)
+        part: object = msgspec.convert(answer.value, self._work.answer_type)
         if answer.outputs:
             self._emitted = True
             self._untaken[answer.ticket] = answer.size_bytes
             self._need_client().tell(m.Output(answer.ticket, answer.outputs))
-        if self._schedule.pending:
+        if self.schedule.pending:
             self._combining_bytes += answer.size_bytes
             self._offload(lambda: self._stepper.add(part, answer.size_bytes))
             return
@@ -234,11 +234,11 @@ class Run(Actor[object]):
             self._begin(self._next)
         if self._ready or self._collecting:
             self._collect()
-        for command in self._schedule.commands(self.now_s, may_start=self._held_bytes() < HELD_BYTES):
+        for command in self.schedule.commands(self.now_s, may_start=self._held_bytes() < HELD_BYTES):
             match command:
                 case Give(worker, ticket, owned, retry):
                     savepoint = self._savepoint if self._terms.shared else None
-                    push_bytes = HELD_BYTES // len(self._schedule.hands)
+                    push_bytes = HELD_BYTES // len(self.schedule.hands)
                     name = type(self._work).__name__
                     worker.tell(m.Task(ticket, name, self._work, owned, push_bytes, savepoint, retry))
                 case Withdraw(worker, ticket):
@@ -252,13 +252,17 @@ class Run(Actor[object]):
         def task_blocks(threads: int) -> int:
             if work.one_block_a_task:
                 return 1
-            return max(2 * threads, EMITTED_ROWS // self._job.block_rows) if work.emits else TASK_BLOCKS_PER_THREAD * threads
+            return (
+                max(2 * threads, EMITTED_ROWS // self._job.block_rows)
+                if work.emits
+                else TASK_BLOCKS_PER_THREAD * threads
+            )
 
         if work.emits:
             self._need_client()
         self._work, self._next = work, None
         self._bytes_before = self.ref.system.received_bytes
-        self._schedule.begin(self._passes, self.now_s, task_blocks, new_kind=type(work) not in self._kinds)
+        self.schedule.begin(self._passes, self.now_s, task_blocks, new_kind=type(work) not in self._kinds)
         self._kinds.add(type(work))
         if self._job.pace_s > 0:
             self._pacing = True
@@ -269,7 +273,7 @@ class Run(Actor[object]):
         return self._combining_bytes + collecting_bytes + sum(self._untaken.values())
 
     def _collect(self) -> None:
-        holds = self._schedule.holds
+        holds = self.schedule.holds
         self._collecting = {worker: ready for worker, ready in self._collecting.items() if holds(worker, ready.ticket)}
         while self._ready and self._held_bytes() < HELD_BYTES:
             worker, ready = self._ready.popitem()
@@ -281,7 +285,7 @@ class Run(Actor[object]):
         for need, worker in list(self._needs.items()):
             if len(self._at_client) >= BLOCKS_AT_CLIENT:
                 return
-            if not self._schedule.holds(worker, need.ticket):
+            if not self.schedule.holds(worker, need.ticket):
                 del self._needs[need]
             elif need not in self._at_client:
                 self._at_client.add(need)
@@ -303,15 +307,17 @@ class Run(Actor[object]):
         self._master.tell(event, self.ref)
 
     def _standing(self) -> Standing:
-        job, schedule = self._job, self._schedule
+        job, schedule = self._job, self.schedule
         shares = {
-            worker: Share(bool(hand.task), job.rows_in(hand.owned) / job.shape.n_rows, hand.blocks_per_s * job.block_rows)
+            worker: Share(
+                bool(hand.task), job.rows_in(hand.owned) / job.shape.n_rows, hand.blocks_per_s * job.block_rows
+            )
             for worker, hand in schedule.hands.items()
         }
         rows_done = job.rows_in(schedule.all ^ schedule.pending) if self._work is not None else 0
         return Standing(shares, self._passes, rows_done, self._bytes_per_pass)
 
     def _abort_tasks(self) -> None:
-        for worker, hand in self._schedule.hands.items():
+        for worker, hand in self.schedule.hands.items():
             if hand.task is not None:
                 worker.tell(m.Abort(hand.task))

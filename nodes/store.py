@@ -45,10 +45,16 @@ class Store:
     """
 
     def __init__(
-        self, job: Job, open_source: Callable[[Job], Source | None], memory_bytes: int, threads: int, device: str
+        self,
+        job: Job,
+        open_source: Callable[[Job], Source | None],
+        memory_bytes: int,
+        threads: int,
+        choose_device: Callable[[Job], str],
     ) -> None:
         self.job, self._open_source = job, open_source
-        self.workspace = Workspace(job.shape, device)
+        self._choose_device = choose_device
+        self.workspace = Workspace(job.shape)
         in_hand_bytes = BLOCKS_IN_HAND * threads * min(job.block_rows, job.shape.n_rows) * job.shape.n_columns * 4
         self.budget_bytes = max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - in_hand_bytes)
         self.used_bytes = 0
@@ -62,6 +68,7 @@ class Store:
     def prepare(self, owned: Blocks, *, last_pass: bool) -> None:
         """Before each task, while no thread has a block."""
         if not self._opened:
+            self.workspace.device = self._choose_device(self.job)
             self._opened = True
             self.source = self._open_source(self.job)
         if owned != self._owned:

@@ -23,6 +23,7 @@ class Equipment:
     identity: m.Identity
     memory_bytes: int
     open_source: Callable[[m.Job], Source | None]  # None: the rows must be streamed
+    choose_device: Callable[[m.Job], str]
     resident_bytes: Callable[[], int]
     on_event: Callable[[events.Event], object] = lambda event: None
 
@@ -64,8 +65,9 @@ class Worker(Uplink):
         self._equipment.on_event(self.world.stamp(event))
 
     def beat(self) -> m.Beat:
-        rows_done = len(self._execution.blocks_done) * self._store.job.block_rows if self._execution and self._store else 0
-        return m.Beat(rows_done=rows_done, memory_bytes=self._equipment.resident_bytes())
+        store, blocks_done = self._store, len(self._execution.blocks_done) if self._execution else 0
+        rows_done, device = (blocks_done * store.job.block_rows, store.workspace.device) if store else (0, "")
+        return m.Beat(rows_done=rows_done, device=device, memory_bytes=self._equipment.resident_bytes())
 
     def handle(self, message: object) -> None:
         execution = self._execution
@@ -97,8 +99,8 @@ class Worker(Uplink):
                 self._offload(waiting.advance)
             case m.Assign(job) if not self._store or self._store.job.id != job.id:
                 self._drop_job()
-                who, kit = self._equipment.identity, self._equipment
-                self._store = Store(job, kit.open_source, kit.memory_bytes, who.threads, who.device)
+                kit = self._equipment
+                self._store = Store(job, kit.open_source, kit.memory_bytes, kit.identity.threads, kit.choose_device)
                 self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
             case m.Ended(endings):
                 for ending in endings:

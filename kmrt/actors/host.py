@@ -29,7 +29,7 @@ class Host:
         self._thread.start()
 
     def stop(self) -> None:
-        self.system.call_from_thread(lambda: self._root and self._root.stop())
+        self.system.call_from_thread(lambda: self._root.stop() if self._root else None)
 
     def join(self, timeout_s: float | None = None) -> None:
         if self._thread.is_alive():

@@ -134,7 +134,12 @@ class _Endpoint:
     """A socket, and the monitor that tells of its connections."""
 
     def __init__(
-        self, cell: Cell[Any], socket: Socket, read_one: Callable[[], None], events: int, on_event: Callable[[int], None]
+        self,
+        cell: Cell[Any],
+        socket: Socket,
+        read_one: Callable[[], None],
+        events: int,
+        on_event: Callable[[int], None],
     ) -> None:
         self.socket = socket
         monitor = socket.get_monitor_socket(events, f"inproc://monitor-{id(self)}-{cell.system.loop.time()}")

@@ -105,7 +105,7 @@ class Actor(Generic[Message]):
 
     def spawn(self, make: Callable[[], "Actor[Accepted]"], budget: Budget = NO_RESTARTS) -> "Cell[Accepted]":
         """Start a child, which is watched, and ends when this actor does."""
-        child = Cell(self.ref.system, make, budget)
+        child: Cell[Accepted] = Cell(self.ref.system, make, budget)
         self.watch(self.own(child))
         child.start()
         return child
@@ -145,10 +145,10 @@ class Actor(Generic[Message]):
                 outcome = work()
             except Exception as error:
                 failure = error
-                back(lambda: cell.actor is self and cell.fail(failure))
+                back(lambda: cell.fail(failure) if cell.actor is self else None)
             else:
                 if outcome is not None:
-                    back(lambda: cell.actor is self and cell.tell(outcome))
+                    back(lambda: cell.tell(outcome) if cell.actor is self else None)
 
         return lambda work: lane.submit(lambda: run(work))
 

@@ -2,13 +2,17 @@
 
 import os
 import time
+from pathlib import Path
 from typing import ClassVar
 
+import msgspec
 import numpy as np
 
 from kmrt import events
 from kmrt.algorithms.program import HeldBlock, Pass, Program, Record, Shape, State, Workspace, run_here
+from kmrt.data.arrays import ArraySource
 from kmrt.errors import BadRowError
+from kmrt.nodes.jobs import run_job
 from kmrt.rows import Array, Rows
 
 
@@ -51,9 +55,13 @@ class Mark(Stir, frozen=True):
 
 
 def spring(trap):
+    """A trap is "exit", "always", or the path of a file that marks it as sprung once."""
     if trap == "exit":
         os._exit(7)
-    raise RuntimeError("trap sprung")
+    if trap == "always" or not Path(trap).exists():
+        if trap != "always":
+            Path(trap).touch()
+        raise RuntimeError("trap sprung")
 
 
 class ChurnState(State):
@@ -97,3 +105,43 @@ def expected(program, values):
 
 def table(n_rows=200, n_columns=3):
     return np.random.default_rng(0).integers(0, 100, (n_rows, n_columns)).astype(np.float32)
+
+
+def run_and_check(program, placement, values=None, source=None, react=None):
+    """Run a job, compare it with the plain run, and return its events. `react` sees them as they come."""
+    values = table() if values is None else values
+    seen, marks = [], np.full(len(values), -1)
+
+    def on_event(event):
+        seen.append(event)
+        if react:
+            react(event, seen)
+
+    def on_rows(start, columns):
+        assert marks[start] == -1
+        marks[start : start + len(columns["mark"])] = columns["mark"]
+
+    result = run_job(program, source or ArraySource(values), placement, on_event=on_event, on_rows=on_rows)
+    right_sums, right_marks = expected(msgspec.structs.replace(program, sleep_s=0.0, trap=""), values)
+    np.testing.assert_array_equal(result.sums, right_sums)
+    np.testing.assert_array_equal(marks, right_marks)
+    return seen
+
+
+def of_kind(kind, seen):
+    return [event for event in seen if isinstance(event, kind)]
+
+
+def at_iteration(iteration, act):
+    """A reaction that acts once, on the events so far, when the job has reached an iteration."""
+    waiting = [act]
+
+    def react(event, seen):
+        if waiting and isinstance(event, events.Iteration) and event.iteration >= iteration:
+            waiting.pop()(seen)
+
+    return react
+
+
+def interrupt(_seen):
+    raise KeyboardInterrupt

@@ -1,0 +1,127 @@
+import asyncio
+
+import msgspec
+import numpy as np
+import pytest
+import zmq
+
+from kmrt.actors import wire
+from kmrt.actors.network import Arriving, TurnedAway
+from kmrt.actors.sockets import Sockets
+from kmrt.actors.system import Actor, System, Terminated
+from kmrt.errors import InputError
+from kmrt.rows import Array
+
+
+class Note(msgspec.Struct, frozen=True, tag=True):
+    number: int
+    array: Array | None = None
+
+
+class Peer(Actor):
+    def __init__(self, secret):
+        self.sockets, self._heard = Sockets(secret), asyncio.Queue()
+
+    def started(self):
+        self.on_stop(self.sockets.close)
+
+    def receive(self, message, sender):
+        if not isinstance(message, Arriving):
+            self._heard.put_nowait((message, sender))
+
+    def dial(self, address):
+        link = self.sockets.dial(self, address, Note)
+        self.watch(link)
+        return link
+
+    async def next(self):
+        return await asyncio.wait_for(self._heard.get(), 10)
+
+    async def next_note(self):
+        while isinstance(message := (await self.next())[0], TurnedAway):
+            pass
+        return message
+
+
+@pytest.fixture
+async def peer():
+    system, roots = System(asyncio.get_running_loop()), []
+
+    def make(secret=b"secret"):
+        roots.append(system.start(lambda: Peer(secret), lambda error: None))
+        return roots[-1].actor
+
+    yield make
+    for root in roots:
+        root.stop()
+
+
+@pytest.fixture
+async def server(peer):
+    server = peer()
+    server.address = server.sockets.listen(server, "tcp://127.0.0.1:0", Note)
+    return server
+
+
+async def test_messages_cross_both_ways_in_order(peer, server):
+    client, array = peer(), np.arange(3_000_000)
+    link = client.dial(server.address)
+    link.tell(Note(0, array))
+    for number in range(1, 200):
+        link.tell(Note(number))
+    note, back = await server.next()
+    np.testing.assert_array_equal(note.array, array)
+    assert [(await server.next())[0].number for _ in range(1, 200)] == list(range(1, 200))
+    back.tell(Note(-1))
+    assert await client.next() == (Note(-1), link)
+
+
+@pytest.mark.parametrize("who_hangs_up", ["client", "server"])
+async def test_the_other_end_learns_of_a_closed_link(peer, server, who_hangs_up):
+    client = peer()
+    link = client.dial(server.address)
+    link.tell(Note(1))
+    _, back = await server.next()
+    server.watch(back)
+    closed, other, its_link = (link, server, back) if who_hangs_up == "client" else (back, client, link)
+    closed.stop()
+    ended, _ = await other.next()
+    assert (ended.ref, str(ended.error)) == (its_link, "connection closed")
+
+
+async def test_a_wrong_key_is_told_on_both_sides(peer, server):
+    stranger = peer(b"another secret")
+    stranger.dial(server.address).tell(Note(1))
+    assert isinstance((await stranger.next())[0].error, wire.RefusedError)
+    assert "key" in (await server.next())[0].reason
+
+
+@pytest.mark.parametrize("mechanism", ["none", "its own CURVE key"])
+async def test_a_socket_without_the_secret_gets_nothing_in(peer, server, mechanism):
+    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
+        socket.linger = 0
+        if mechanism != "none":
+            socket.curve_publickey, socket.curve_secretkey = zmq.curve_keypair()
+            socket.curve_serverkey = server.sockets._server_keys[0]
+        with socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
+            socket.connect(server.address)
+            socket.send(wire.Encoder().frames(Note(1))[0])
+            assert monitor.poll(10_000)
+            socket.disable_monitor()
+    peer().dial(server.address).tell(Note(2))
+    assert await server.next_note() == Note(2)
+
+
+@pytest.mark.parametrize("size", [20, wire.MAX_FRAME_BYTES + 2000])
+async def test_a_malformed_or_oversized_frame_ends_that_link_alone(peer, server, size):
+    client = peer()
+    client.dial(server.address).send(bytes(size))
+    assert isinstance((await client.next())[0], Terminated)
+    client.dial(server.address).tell(Note(2))
+    assert await server.next_note() == Note(2)
+
+
+async def test_a_port_in_use_is_named(peer, server):
+    other = peer()
+    with pytest.raises(InputError, match="in use"):
+        other.sockets.listen(other, server.address, Note)

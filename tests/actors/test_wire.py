@@ -1,0 +1,108 @@
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kmrt.actors import wire
+from kmrt.rows import Array
+
+
+class Parcel(msgspec.Struct, frozen=True, tag=True):
+    arrays: list[Array] = []
+    number: int = 0
+    text: str = ""
+
+
+class Round(Parcel, frozen=True):
+    recurs: ClassVar[bool] = True
+
+
+class Pipe:
+    def __init__(self):
+        self.encoder, self.decoder = wire.Encoder(), wire.Decoder(Parcel | Round)
+
+    def send(self, message):
+        self.frames = self.encoder.frames(message)
+        *nothing, received = map(self.decoder.feed, self.frames)
+        assert nothing == [None] * len(nothing)
+        return received
+
+
+GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
+LAYOUTS = [GRID, GRID.T, GRID[::2, 1::2], GRID.astype(">f8"), GRID > 3, np.empty((0, 5), np.uint8), np.array(2.5)]
+
+
+@pytest.mark.parametrize("carry", [Pipe().send, lambda value: wire.from_frames(wire.to_frames(value), Parcel)])
+def test_values_arrive_unchanged(carry):
+    received = carry(Parcel(LAYOUTS, -(1 << 200), "caf\udce9"))
+    assert (received.number, received.text) == (-(1 << 200), "caf\udce9")
+    for sent, array in zip(LAYOUTS, received.arrays, strict=True):
+        np.testing.assert_array_equal(array, sent, strict=True)
+        assert array.flags.aligned and array.flags.c_contiguous and array.flags.writeable
+    assert carry(Parcel(number=np.int64(7))).number == 7
+
+
+def test_a_large_array_goes_in_chunks():
+    pipe, array = Pipe(), np.arange(700_001)
+    np.testing.assert_array_equal(pipe.send(Parcel([array])).arrays[0], array)
+    assert max(map(len, pipe.frames)) == wire.CHUNK_BYTES
+
+
+def test_a_recurring_message_sends_only_its_new_arrays():
+    pipe, (old, kept, new) = Pipe(), np.arange(30).reshape(3, 10)
+    before = pipe.send(Round([old, kept]))
+    pipe.send(Parcel([new]))
+    after = pipe.send(Round([new, kept, kept]))
+    assert sum(map(len, pipe.frames[1:])) == new.nbytes
+    assert after.arrays[1] is after.arrays[2] is before.arrays[1]
+    np.testing.assert_array_equal(pipe.send(Round([old])).arrays[0], old)
+
+
+def test_a_lost_message_breaks_the_link():
+    pipe = Pipe()
+    pipe.encoder.frames(Parcel())
+    with pytest.raises(wire.LinkError, match="lost"):
+        pipe.send(Parcel())
+
+
+def test_fields_are_validated():
+    with pytest.raises(wire.LinkError, match=r"\$\.number"):
+        Pipe().send(Parcel(number="seven"))
+
+
+def test_another_version_is_named(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(wire, "VERSION", 99)
+        (frame,) = wire.Encoder().frames(Parcel())
+    with pytest.raises(wire.RefusedError, match="protocol 99"):
+        wire.Decoder(Parcel).feed(frame)
+
+
+def test_both_ends_keep_the_size_limit(monkeypatch):
+    message = Parcel([np.zeros(100), np.zeros(100)])
+    header = wire.Encoder().frames(message)[0]
+    monkeypatch.setattr(wire, "MAX_ARRAY_BYTES", 1000)
+    with pytest.raises(ValueError, match="over the limit"):
+        wire.Encoder().frames(message)
+    with pytest.raises(wire.LinkError, match="GiB of arrays"):
+        wire.Decoder(Parcel).feed(header)
+
+
+def test_only_arrays_of_numbers_are_received():
+    with pytest.raises(wire.LinkError, match="an array of"):
+        Pipe().send(Parcel([np.array(["text"])]))
+
+
+@given(st.data())
+def test_a_damaged_header_is_a_link_error_or_a_valid_message(data):
+    header = bytearray(wire.Encoder().frames(Parcel([GRID], 5, "five"))[0])
+    position = data.draw(st.integers(0, len(header) - 1))
+    header[position : position + data.draw(st.integers(0, 3))] = data.draw(st.binary(max_size=3))
+    try:
+        message = wire.Decoder(Parcel).feed(bytes(header))
+    except wire.LinkError:
+        return
+    assert message is None or isinstance(message, Parcel)

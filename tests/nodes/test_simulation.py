@@ -1,0 +1,13 @@
+from scripts.simulate import broken_fence, simulate
+
+
+def test_histories_of_faults_end_with_the_right_bytes():
+    failures, seen = simulate(range(150))
+    assert failures == {}
+    assert all(seen[kind] > 20 for kind in ("crash", "freeze", "one-way cut", "storm", "Resumed", "Reassigned"))
+
+
+def test_the_simulation_catches_a_broken_fence():
+    with broken_fence():
+        failures, _ = simulate(range(60))
+    assert any("off the chain" in complaint or "wrong" in complaint for complaint in failures.values())
