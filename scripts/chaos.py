@@ -22,7 +22,7 @@ import numpy as np
 from running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
 
 from kmrt.cli.cluster import LocalCluster, Node
-from kmrt.events import Event, Finished, JobQueued, JobStarted, MasterChanged, Phase
+from kmrt.events import Event, Finished, JobQueued, JobStarted, Phase, Status
 from kmrt.tui import story
 
 HARMS = {"kill": 4, "freeze": 3, "slow": 2, "terminate": 1}  # with their odds
@@ -109,7 +109,7 @@ class Ordeal:
             self._phase = event.name
             self._phase_began.setdefault(event.name, event.time)
             self._note(event.name, event.time)
-        elif isinstance(event, MasterChanged):
+        elif isinstance(event, Status) and event.workers:
             self._leader = event.master
         if not isinstance(event, JobQueued | JobStarted | Finished) and (entry := story.tell(event)):
             self._note(f"  {entry.text}", event.time)
@@ -165,10 +165,10 @@ def default_job(folder: Path) -> Arguments:
     return ["fit", folder / "rows.npy", "-k", "96", "--max-iter", "20"]
 
 
-def check(out: Path, expected: dict[str, str], cluster: LocalCluster) -> None:
+def check(out: Path, expected: dict[str, str], logs_folder: Path) -> None:
     if differing := sorted({name for name, _ in digests(out).items() ^ expected.items()}):
         raise Failure(f"wrong bytes in {', '.join(differing)}")
-    for log in cluster.folder.glob("*.log"):
+    for log in logs_folder.glob("*.log"):
         if b"Traceback" in log.read_bytes():
             raise Failure(f"a traceback in {log.name}")
 
@@ -201,7 +201,7 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
             ordeal, passed = Ordeal(cluster, client, logs, schedule), False
             try:
                 ordeal.run(options.timeout or 60 + 10 * undisturbed.seconds)
-                check(out, expected, cluster)
+                check(out, expected, folder)
                 passed = True
             finally:
                 if not (passed and options.brief):

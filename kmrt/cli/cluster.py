@@ -7,18 +7,18 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from kmrt.errors import KmrtError
+from kmrt.nodes.keys import ensure_key
 
 PACE_PERIOD_S = 0.05
-START_TIMEOUT_S = 60
+START_TIMEOUT_S = 60  # for those who wait for a node to come up
 
 # Leads the nodes' process group. Its stdin closes however the parent ends, and then it takes the group with it.
-_GUARD = "import os, sys; sys.stdin.read(); os.killpg(0, 9)"
+# The hang-up that the system sends to an orphaned group with a frozen member must not end it first.
+_GUARD = "import os, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_IGN); sys.stdin.read(); os.killpg(0, 9)"
 
 
 class Node:
@@ -115,6 +115,7 @@ class LocalCluster:
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.key_file = folder, folder / "key"
+        ensure_key(self.key_file)
         self.environment = {**os.environ, "KMRT_KEY_FILE": str(self.key_file)}
         self.addresses = _free_addresses(masters)
         self.masters: list[Node] = []
@@ -157,13 +158,7 @@ class LocalCluster:
     def _add_master(self, address: str) -> None:
         name = f"master-{len(self.masters) + 1}"
         place = ["--bind", address, "--state", str(self.folder / name), "--masters", ",".join(self.addresses)]
-        master = self.spawn(name, "master", *place, *self._master_args, address=address)
-        self.masters.append(master)
-        deadline = time.monotonic() + START_TIMEOUT_S
-        while not self.key_file.exists():
-            if not master.alive or time.monotonic() > deadline:
-                raise KmrtError(f"{name} did not start: {master.log.read_text()}")
-            time.sleep(0.02)
+        self.masters.append(self.spawn(name, "master", *place, *self._master_args, address=address))
 
 
 def _free_addresses(count: int) -> list[str]:
