@@ -1,6 +1,7 @@
 """`kmrt.KMeans`: the engine behind scikit-learn's interface."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -26,6 +27,7 @@ from kmrt.distances import distance_table
 from kmrt.errors import InputError
 from kmrt.events import Event, Iteration
 from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.outside import compile_notices
 from kmrt.rows import Array
 
 Result = TypeVar("Result")
@@ -251,8 +253,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             labels[start : start + len(columns["label"])] = columns["label"]
 
         title = f"{type(program).__name__.lower()} {source.n_rows:,} x {source.n_columns:,} array"
-        on_event = _print_iteration if self.verbose else None
-        return run_job(program, source, placement, title=title, on_event=on_event, on_rows=keep), labels
+        with compile_notices(lambda notice: print(f"kmrt: {notice.text}", file=sys.stderr)):
+            on_event = _print_iteration if self.verbose else None
+            return run_job(program, source, placement, title=title, on_event=on_event, on_rows=keep), labels
 
 
 def load(path: str | os.PathLike[str]) -> KMeans:

@@ -14,8 +14,9 @@ FOLDERS = {"kmrt": "kmrt", "nodes": "kmrt/nodes", "tui": "kmrt/tui"}
 def test_the_wheel_is_whole_and_runs_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     expected = set()
-    for folder, installed in FOLDERS.items():
+    for folder in FOLDERS:
         shutil.copytree(ROOT / folder, source / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+    for folder, installed in FOLDERS.items():
         for parent, _, names in os.walk(source / folder):
             expected |= {str(installed / Path(parent, name).relative_to(source / folder)) for name in names}
     for name in "pyproject.toml", "README.md":

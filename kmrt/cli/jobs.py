@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument
 
-from kmrt.cli.options import CLUSTERING, RUNNING, Inputs, Reading, Reporting, Results, Running, option
+from kmrt.cli.options import CLUSTERING, RUNNING, Inputs, Reading, Reporting, Results, Running, count_option, option
 from kmrt.errors import InputError
 
 STARTS = ("auto", "k-means++", "random", "first", "density", "canopy")
@@ -22,14 +22,14 @@ PREDICT_EXAMPLES = ["kmrt predict result new.csv --out labelled"]
 def fit(
     inputs: Inputs,
     *,
-    k: Annotated[int, option(CLUSTERING, "K", "The number of clusters.", "-k", "--clusters", min=1)],
+    k: Annotated[int, count_option(CLUSTERING, "K", "The number of clusters.", "-k", "--clusters")],
     init: Annotated[str, option(CLUSTERING, "NAME|FILE", f"The start: {', '.join(STARTS)} or K centroids.")] = "auto",
-    seed: Annotated[int, option(CLUSTERING, "N", "The same seed gives the same result.", min=0)] = 0,
-    n_init: Annotated[int, option(CLUSTERING, "N", "Fit from N starts and keep the best.", min=1)] = 1,
-    max_iter: Annotated[int, option(CLUSTERING, "N", "The most iterations for each start.", min=1)] = 300,
+    seed: Annotated[int, count_option(CLUSTERING, "N", "The same seed gives the same result.", least=0)] = 0,
+    n_init: Annotated[int, count_option(CLUSTERING, "N", "Fit from N starts and keep the best.")] = 1,
+    max_iter: Annotated[int, count_option(CLUSTERING, "N", "The most iterations for each start.")] = 300,
     tol: Annotated[float, option(CLUSTERING, "T", "How little movement ends the fit; 0 for none.", min=0)] = 1e-4,
     metric: Annotated[Literal["euclidean", "cosine"], option(CLUSTERING, "NAME", "euclidean or cosine.")] = "euclidean",
-    sample: Annotated[int | None, option(CLUSTERING, "N", "Fit on N rows, then label every row.", min=1)] = None,
+    sample: Annotated[int | None, count_option(CLUSTERING, "N", "Fit on N rows, then label every row.")] = None,
     results: Results,
     reading: Reading,
     running: Running,

@@ -1,9 +1,9 @@
 """The work of `kmrt fit` and `kmrt predict`: read the input, run a program that labels it, write the result."""
 
+import dataclasses
 import json
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from kmrt.cli.summary import describe_result
 from kmrt.clustering import describe_fit, describe_labelling, locating_bad_rows, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import ModelInfo, load_model, read_info
-from kmrt.data.results import ResultWriter
+from kmrt.data.results import PARTITION_MEMORY_BYTES, ResultWriter
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
 from kmrt.nodes.jobs import run_job
@@ -27,7 +27,7 @@ from kmrt.nodes.resources import default_memory_bytes
 from kmrt.rows import Array
 from kmrt.tui.history import History
 
-CLIENT_MEMORY_SHARE = 3  # reading and writing may hold a third of the budget
+CLIENT_MEMORY_SHARE = 3  # parsed rows may take a third of the budget; local workers get what is left
 
 
 class Outcome(NamedTuple):
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
     warnings: list[str]
 
 
-@dataclass
+@dataclasses.dataclass
 class LabellingRun:
     inputs: list[str]
     reading: Reading
@@ -51,6 +51,8 @@ class LabellingRun:
 
         def conclude(program: Fit, model: Model) -> Outcome:
             warnings = [too_few_distinct(model)]
+            if program.n_init > 1 and (program.start is not None or program.init == "first"):
+                warnings.append("That --init gives only one start, so --n-init had no effect.")
             if not model.converged:
                 warnings.append("The fit had not converged; a higher --max-iter would lower the inertia.")
             return Outcome(model.centroids, describe_fit(program, model), list(filter(None, warnings)))
@@ -74,7 +76,9 @@ class LabellingRun:
         began_s = time.monotonic()
         results = self.results
         placement = self.running.placement(results.out / "journal", results.overwrite)
-        memory_bytes = (self.running.memory or default_memory_bytes()) // CLIENT_MEMORY_SHARE
+        budget_bytes = self.running.memory or default_memory_bytes()
+        memory_bytes = budget_bytes // CLIENT_MEMORY_SHARE
+        partition_bytes = min(memory_bytes // 2, PARTITION_MEMORY_BYTES)
         history = History()
         warnings: list[str] = []
 
@@ -101,13 +105,15 @@ class LabellingRun:
                 publish(events.Notice(note))
             program = plan(table)
             publish(events.Phase("starting"))
+            held_bytes = table.resident * table.n_rows * table.n_columns * table.dtype.itemsize
+            held_bytes = min(held_bytes, memory_bytes) + results.by_cluster * partition_bytes
             advice = "" if self.reading.skip_invalid else ". Correct it, or give --skip-invalid to label such rows -1"
-            writer = ResultWriter(results.out, table, program, results.overwrite, results.by_cluster, memory_bytes)
+            writer = ResultWriter(results.out, table, program, results.overwrite, results.by_cluster, partition_bytes)
             with writer, locating_bad_rows(table, advice):
                 run_job(
                     program,
                     table,
-                    placement,
+                    dataclasses.replace(placement, memory_bytes=budget_bytes - held_bytes),
                     title=f"{type(program).__name__.lower()} {table.title}",
                     on_event=on_event,
                     on_rows=lambda start, columns: writer.write(start, **columns),

@@ -26,6 +26,10 @@ def option(panel: str, metavar: str | None, help: str, *names: str, **more: Any)
     return Option(*(names or [...]), metavar=metavar, help=help, rich_help_panel=panel, **more)
 
 
+def count_option(panel: str, metavar: str, help: str, *names: str, least: int = 1) -> Any:
+    return option(panel, metavar, help, *names, min=least, max=2**64 - 1)
+
+
 def spread(command: Callable[..., None]) -> Callable[..., None]:
     """The command with each dataclass among its parameters replaced by that class's fields."""
     parameters = inspect.signature(command).parameters
@@ -70,7 +74,7 @@ KeyFile = Annotated[
     Path | None,
     option(RUNNING, "FILE", "The cluster's secret. Default: $KMRT_KEY_FILE, else the one in your config folder."),
 ]
-Threads = Annotated[int | None, option(RUNNING, "N", "Threads for each worker. Default: the CPUs allowed.", min=1)]
+Threads = Annotated[int | None, count_option(RUNNING, "N", "Threads for each worker. Default: the CPUs allowed.")]
 Device = Annotated[str, option(RUNNING, "NAME", "auto, cpu, cuda or cuda:INDEX.")]
 Memory = Annotated[
     int | None,
@@ -96,7 +100,7 @@ class Reading:
     decimal: Annotated[str | None, option(READING, "CHAR", "A table's decimal mark.")] = None
     encoding: Annotated[str | None, option(READING, "NAME", "A table's text encoding.")] = None
     raw_type: Annotated[str | None, option(READING, "TYPE", "The numbers in a raw file, such as float32.")] = None
-    raw_width: Annotated[int | None, option(READING, "N", "The columns in a raw file.", min=1)] = None
+    raw_width: Annotated[int | None, count_option(READING, "N", "The columns in a raw file.")] = None
 
     def read_options(self) -> "ReadOptions":
         from kmrt.data.source import ReadOptions
@@ -117,7 +121,7 @@ class Results:
 @dataclass(frozen=True)
 class Running:
     threads: Threads = None
-    workers: Annotated[int | None, option(RUNNING, "N", "Start this many worker processes.", min=1)] = None
+    workers: Annotated[int | None, count_option(RUNNING, "N", "Start this many worker processes.")] = None
     master: Annotated[str | None, option(RUNNING, "ADDR[,ADDR]", "Run on a standing cluster.")] = None
     key_file: KeyFile = None
     device: Device = "auto"

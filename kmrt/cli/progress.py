@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from kmrt import events
-from kmrt.errors import InputError
+from kmrt.errors import InputError, KmrtError
 from kmrt.events import Event
 from kmrt.tui import forecast, story
 from kmrt.tui.view import View, fold
@@ -22,6 +22,7 @@ Listener = Callable[[Event], None]
 
 LINE_EVERY_S = 2.0
 BAR_EVERY_S = 0.1
+EVENT_START = b'{"event"'
 
 
 class Display:
@@ -151,16 +152,33 @@ def display() -> Display:
     return Bar() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else PlainLines()
 
 
+def _joint(path: Path) -> bytes:
+    """What must come between the file's content and a new event: a killed writer may have left half a line."""
+    if not (path.is_file() and path.stat().st_size):
+        return b""
+    with path.open("rb") as file:
+        if not EVENT_START.startswith(file.read(len(EVENT_START))):
+            raise InputError(f"--events {path} holds something other than events; choose another file")
+        file.seek(-1, os.SEEK_END)
+        return b"" if file.read() == b"\n" else b"\n"
+
+
 @contextlib.contextmanager
 def event_file(path: Path) -> Iterator[Listener]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        pending = _joint(path)
         file = path.open("ab", buffering=0)
     except OSError as error:
         raise InputError(f"cannot write --events {path}: {error.strerror}") from None
 
     def append(event: Event) -> None:
-        file.write(msgspec.json.encode(event) + b"\n")
+        nonlocal pending
+        line, pending = pending + msgspec.json.encode(event) + b"\n", b""
+        try:
+            file.write(line)
+        except OSError as error:
+            raise KmrtError(f"cannot write --events {path}: {error.strerror}") from None
 
     with file:
         yield append

@@ -48,6 +48,12 @@ def test_events_are_appended_and_tell_every_phase(kmrt, blobs):
     assert both[-1]["outcome"] == "failed"
 
 
+def test_events_begin_on_a_new_line_after_a_torn_one(kmrt, blobs):
+    Path("events.jsonl").write_text('{"eve')
+    kmrt("fit blobs.npy -k 2 --out result --events events.jsonl")
+    assert json.loads(Path("events.jsonl").read_text().split("\n")[1])["name"] == "reading"
+
+
 @pytest.mark.parametrize(
     "how",
     ["--threads 1", "--threads 2", "--no-combiner", "--checkpoint off", "--checkpoint pessimistic", "--device cpu"],
@@ -132,6 +138,8 @@ def test_another_jobs_result_is_replaced_only_when_asked(kmrt, blobs):
         ("blobs.npy -k 2 --master node1", "tcp://"),
         ("blobs.npy -k 2 --watch", "terminal"),
         ("blobs.npy -k 2 --events result", "--events"),
+        ("blobs.npy -k 2 --events result/labels.parquet", "other than events"),
+        (f"blobs.npy -k 2 --seed {2**64}", "--seed"),
         ("blobs.csv -k 2 --columns a,z", "'z'"),
     ],
 )
