@@ -75,15 +75,20 @@ def serve_worker(
     outside.check_equipment(threads, device, memory_bytes)
     secret = read_secret(key_file)
     importlib.import_module("kmrt.algorithms.catalog")
-    work_for(masters, secret, threads, memory_bytes, on_event)
+    work_for(masters, secret, threads, device, memory_bytes, on_event)
 
 
 def work_for(
-    masters: Sequence[str], secret: bytes, threads: int | None, memory_bytes: int | None, on_event: Listener | None
+    masters: Sequence[str],
+    secret: bytes,
+    threads: int | None,
+    device: str,
+    memory_bytes: int | None,
+    on_event: Listener | None,
 ) -> None:
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
         world = outside.real_world(outside.open_sockets(guardian, secret))
-        equipment = outside.equip(threads, memory_bytes, on_event=publish)
+        equipment = outside.equip(threads, device, memory_bytes, on_event=publish)
         publish(world.stamp(events.Notice(f"Worker {equipment.identity.name} looks for {', '.join(masters)}")))
         return guardian.spawn(lambda: Worker(world, masters, equipment), RESTARTS)
 
@@ -155,7 +160,7 @@ def _serve(populate: Callable[[Guardian, Listener], Cell[Any]], on_event: Listen
             inbox.put(event)
 
     host = Host(lambda guardian: nodes.append(populate(guardian, publish)), inbox.put)
-    with outside.sigterm_interrupts(), outside.compile_notices(lambda notice: nodes[0].post(notice)):
+    with outside.sigterm_interrupts(), outside.kernel_notices(lambda notice: nodes[0].post(notice)):
         try:
             host.start()
             while isinstance(item := inbox.get(), events.Event):

@@ -1,7 +1,7 @@
 """What makes two jobs the same job: the rows, the options that affect the result, and the algorithm's version."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -17,7 +17,7 @@ MAX_READERS = 8
 
 
 class Fingerprint(msgspec.Struct, frozen=True):
-    digest: str
+    digest: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     options: dict[str, str]  # as a user would recognise them
     block_hashes: Array  # uint64
 

@@ -1,6 +1,7 @@
 """Running a job: in this process, on worker processes, or on a standing cluster. The actors are the same."""
 
 import contextlib
+import functools
 import math
 import os
 import sys
@@ -18,6 +19,7 @@ from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.network import InMemory
 from kmrt.actors.system import Actor, Cell, Guardian
+from kmrt.algorithms.devices import deal_devices
 from kmrt.algorithms.program import Program
 from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
@@ -54,7 +56,7 @@ class Placement:
     pace_s: float = 0.0  # the least time that a pass takes
 
     def __post_init__(self) -> None:
-        outside.check_equipment(self.threads, self.device, self.memory_bytes)
+        outside.check_equipment(self.threads, self.device, self.memory_bytes, here=not self.masters)
         if not 0 <= self.workers <= MAX_WORKERS:
             raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
         if self.checkpoint not in typing.get_args(m.Checkpoint):
@@ -97,7 +99,7 @@ def run_job(
         secret = _secret(placement)
         job = m.Job(
             id=outside.new_id(),
-            title=title,
+            title=title[: m.MAX_TEXT],
             program_name=type(program).__name__,
             program=program,
             shape=shape,
@@ -109,7 +111,7 @@ def run_job(
         )
         session = _Session(job, source, placement, secret, on_event, inline=not lasting and on_event is None)
         if on_event is not None:
-            stack.enter_context(outside.compile_notices(session.post_notice))
+            stack.enter_context(outside.kernel_notices(session.post_notice))
         result: Result = session.attend(on_rows, on_result)
         return result
 
@@ -216,7 +218,9 @@ class _Session:
             world = self._start_pool(guardian)
         else:
             world = self._start_master(guardian, lambda master: _HERE[0])
-            equipment = outside.equip(placement.threads, placement.memory_bytes, lambda job: self._source)
+            equipment = outside.equip(
+                placement.threads, placement.device, placement.memory_bytes, lambda job: self._source
+            )
             guardian.spawn(lambda: Worker(world, masters, equipment))
         listens = self._on_event is not None
         self._client = guardian.spawn(
@@ -255,7 +259,8 @@ class _Session:
         world = self._start_master(guardian, listen)
         threads = placement.threads or max(1, resources.allowed_cpus() // placement.workers)
         memory_bytes = max(1, (placement.memory_bytes or resources.default_memory_bytes()) // placement.workers)
-        orders = pool.Orders(address, self._secret, threads, memory_bytes, module, list(map(str, sys.path)), folder)
-        for _ in range(placement.workers):
-            guardian.spawn(lambda: pool.WorkerProcess(orders), pool.RESTARTS)
+        search_path = list(map(str, sys.path))
+        for device in deal_devices(placement.device, placement.workers):
+            orders = pool.Orders(address, self._secret, threads, device, memory_bytes, module, search_path, folder)
+            guardian.spawn(functools.partial(pool.WorkerProcess, orders), pool.RESTARTS)
         return world

@@ -9,7 +9,7 @@ import msgspec
 from kmrt import events
 from kmrt.actors.network import TurnedAway
 from kmrt.actors.system import Actor, Ref, Terminated
-from kmrt.actors.wire import LinkError
+from kmrt.actors.wire import LinkError, UnsendableError
 from kmrt.errors import KmrtError
 from kmrt.nodes import messages as m
 from kmrt.nodes import run
@@ -169,7 +169,10 @@ class Master(Actor[object]):
                 else:
                     self._delivered.add(job.id)
                     self._feed.flush(client)
-                    client.tell(m.Result(job.id, value))
+                    try:
+                        client.tell(m.Result(job.id, value))
+                    except UnsendableError as error:
+                        self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
                 self._run_next()
 
     def _on_own(self, message: object) -> None:
@@ -386,11 +389,10 @@ class Master(Actor[object]):
         return event
 
     def _survey(self) -> None:
-        if self._charter.heard:
-            if self._run:
-                self._run.tell(run.Survey())
-            else:
-                self._publish_status(run.Standing({}))
+        if self._run:
+            self._run.tell(run.Survey())
+        elif self._feed.subscribers:
+            self._publish_status(run.Standing({}))
 
     def _publish_status(self, standing: run.Standing) -> None:
         workers, rows_done = [], standing.rows_done

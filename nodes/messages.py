@@ -17,6 +17,7 @@ from kmrt.nodes.fingerprint import Fingerprint
 from kmrt.rows import Array
 
 MAX_BLOCKS = 1 << 20
+MAX_TEXT = 2000
 
 _NAME = r"\A[0-9A-Za-z_.-]{1,100}\Z"
 
@@ -24,6 +25,7 @@ Blocks = int  # a set of blocks, one bit each
 Checkpoint = Literal["optimistic", "pessimistic", "off"]
 Outcome = Literal["done", "cancelled", "failed", "superseded"]
 Name = Annotated[str, msgspec.Meta(pattern=_NAME)]
+Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
 Outputs = list[tuple[int, dict[str, Array]]]  # each block's first row and emitted columns
 
 
@@ -33,7 +35,7 @@ def is_name(text: str) -> bool:
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     id: Name  # random, for each submission
-    title: str
+    title: Text
     program_name: str
     program: Any
     shape: Shape
@@ -73,17 +75,17 @@ class Savepoint(msgspec.Struct, frozen=True):
 
 
 class Failure(msgspec.Struct, frozen=True):
-    reason: str
+    reason: Text
     kind: Literal["fault", "error", "input"] = "fault"  # only a fault is worth another try
     place: tuple[int, int | None] | None = None
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
         if isinstance(error, BadRowError):
-            return cls(error.reason, "input", (error.row, error.column))
+            return cls(error.reason[:MAX_TEXT], "input", (error.row, error.column))
         if isinstance(error, KmrtError):
-            return cls(str(error), "input" if isinstance(error, InputError) else "error")
-        return cls(f"{type(error).__name__}: {error}")
+            return cls(str(error)[:MAX_TEXT], "input" if isinstance(error, InputError) else "error")
+        return cls(f"{type(error).__name__}: {error}"[:MAX_TEXT])
 
     def error(self) -> KmrtError:
         if self.place is not None:
@@ -114,10 +116,10 @@ class Ticket(msgspec.Struct, frozen=True):
 
 
 class Identity(msgspec.Struct, frozen=True):
-    name: str  # holds a random incarnation id
-    host: str
+    name: Text  # holds a random incarnation id
+    host: Text
     pid: int
-    device: str
+    device: Text
     threads: Annotated[int, msgspec.Meta(gt=0)]
 
 
@@ -140,7 +142,7 @@ class Welcome(Message, frozen=True):
 class Beat(Message, frozen=True):
     active: bool = False  # from a master
     rows_done: int = 0  # from a worker: of its task
-    device: str = ""  # that its job runs on
+    device: Text = ""  # that its job runs on
     memory_bytes: int = 0
 
 
@@ -194,7 +196,7 @@ class NeedRows(Message, frozen=True):
 
 
 class Say(Message, frozen=True):
-    text: str
+    text: Text
 
 
 # To a worker.

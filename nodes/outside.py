@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from kmrt import events
 from kmrt.actors.network import Network
 from kmrt.actors.system import Guardian
+from kmrt.algorithms.devices import check_device, choose_device
 from kmrt.data.source import Source
 from kmrt.errors import InputError
 from kmrt.nodes import messages as m
@@ -26,6 +27,7 @@ from kmrt.nodes.fingerprint import shape_of
 from kmrt.nodes.ledger import Storage
 from kmrt.nodes.master import JournalFailed, Master
 from kmrt.nodes.run import Durable
+from kmrt.nodes.stepper import program_of
 from kmrt.nodes.uplink import World
 from kmrt.nodes.worker import Equipment
 
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
 MAX_THREADS = 4096
 
 _ADDRESS = re.compile(r"tcp://(\[[0-9a-fA-F:.%\w]+\]|[\w.-]+|\*):(\d{1,5})")
-_COMPILE_LOG = logging.getLogger("kmrt.compile")
+_KERNEL_LOGS = (logging.getLogger("kmrt.compile"), logging.getLogger("kmrt.device"))
 
 
 def new_id() -> str:
@@ -84,15 +86,12 @@ def check_masters(masters: Sequence[str]) -> None:
             raise InputError(f"{address} can only be listened on: name the master's host and port")
 
 
-def check_equipment(threads: int | None, device: str, memory_bytes: int | None) -> None:
+def check_equipment(threads: int | None, device: str, memory_bytes: int | None, *, here: bool = True) -> None:
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads must be between 1 and {MAX_THREADS}, not {threads}")
     if memory_bytes is not None and memory_bytes <= 0:
         raise InputError("memory must be above zero")
-    if device == "cuda":
-        raise InputError("this version of kmrt has no CUDA kernels: use the device cpu or auto")
-    if device not in ("auto", "cpu"):
-        raise InputError(f"device must be auto, cpu or cuda, not {device!r}")
+    check_device(device, here)
 
 
 def open_shared_input(job: m.Job) -> Source | None:
@@ -107,15 +106,21 @@ def open_shared_input(job: m.Job) -> Source | None:
 
 def equip(
     threads: int | None,
+    device: str,
     memory_bytes: int | None,
     open_source: Callable[[m.Job], Source | None] = open_shared_input,
     on_event: Callable[[events.Event], object] = lambda event: None,
 ) -> Equipment:
     host = socket.gethostname()
     name = f"{host.partition('.')[0]}-{new_id()[:6]}"
-    identity = m.Identity(name, host, os.getpid(), "cpu", threads or resources.allowed_cpus())
+    shown = device if device.startswith("cuda") else "cpu"  # until a job has made `auto` choose
+    identity = m.Identity(name, host, os.getpid(), shown, threads or resources.allowed_cpus())
+
+    def device_for(job: m.Job) -> str:
+        return choose_device(device, program_of(job), job.shape, identity.threads)
+
     memory_bytes = memory_bytes or resources.default_memory_bytes()
-    return Equipment(identity, memory_bytes, open_source, lambda job: "cpu", resources.resident_bytes, on_event)
+    return Equipment(identity, memory_bytes, open_source, device_for, resources.resident_bytes, on_event)
 
 
 @contextlib.contextmanager
@@ -132,18 +137,19 @@ def sigterm_interrupts() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def compile_notices(post: Callable[[events.Notice], object]) -> Iterator[None]:
-    """Pass on what the kernels say about compiling."""
+def kernel_notices(post: Callable[[events.Notice], object]) -> Iterator[None]:
+    """Pass on what the kernels say about compiling and about devices."""
 
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             post(events.Notice(record.getMessage()))
 
     handler = Forward()
-    if not _COMPILE_LOG.isEnabledFor(logging.INFO):
-        _COMPILE_LOG.setLevel(logging.INFO)
-    _COMPILE_LOG.addHandler(handler)
+    for log in _KERNEL_LOGS:
+        log.setLevel(min(log.getEffectiveLevel(), logging.INFO))
+        log.addHandler(handler)
     try:
         yield
     finally:
-        _COMPILE_LOG.removeHandler(handler)
+        for log in _KERNEL_LOGS:
+            log.removeHandler(handler)

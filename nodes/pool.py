@@ -25,6 +25,7 @@ class Orders(msgspec.Struct, frozen=True):
     address: str
     secret: bytes
     threads: int
+    device: str
     memory_bytes: int
     module: str  # the one that defines the program
     search_path: list[str]
@@ -96,7 +97,7 @@ def _main() -> None:
     importlib.import_module(orders.module)
     from kmrt.nodes.cluster import work_for
 
-    work_for([orders.address], orders.secret, orders.threads, orders.memory_bytes, None)
+    work_for([orders.address], orders.secret, orders.threads, orders.device, orders.memory_bytes, None)
 
 
 if __name__ == "__main__":

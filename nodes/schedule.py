@@ -1,5 +1,6 @@
 """Which worker does which blocks. Events and the time go in, commands come out; no clock or socket is touched."""
 
+import bisect
 import heapq
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -35,10 +36,8 @@ def each(blocks: Blocks) -> Iterator[int]:
 def first(blocks: Blocks, count: int) -> Blocks:
     if blocks.bit_count() <= count:
         return blocks
-    rest = blocks
-    for _ in range(count):
-        rest &= rest - 1
-    return blocks ^ rest
+    end = bisect.bisect_left(range(blocks.bit_length()), count, key=lambda end: (blocks & (1 << end) - 1).bit_count())
+    return blocks & (1 << end) - 1
 
 
 @dataclass(frozen=True, slots=True)

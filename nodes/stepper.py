@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from kmrt.actors import wire
-from kmrt.algorithms.program import PROGRAMS, Pass, Report, State, Steps
+from kmrt.algorithms.program import PROGRAMS, Pass, Program, Report, State, Steps
 from kmrt.errors import KmrtError
 from kmrt.nodes.fingerprint import Digester
 from kmrt.nodes.messages import Job, Savepoint
@@ -36,6 +36,11 @@ def registered(registry: dict[str, Any], name: str) -> Any:
     return registry[name]
 
 
+def program_of(job: Job) -> Program[Any]:
+    program: Program[Any] = msgspec.convert(job.program, registered(PROGRAMS, job.program_name))
+    return program
+
+
 class Stepper:
     """With `shared`, snapshots go to other nodes: they get a digest, and a step is a change of state, however many
     passes it took. Otherwise each pass is a step."""
@@ -58,7 +63,7 @@ class Stepper:
         self._work: Pass[Any]
 
     def start(self) -> Asked | Returned:
-        program = msgspec.convert(self._job.program, registered(PROGRAMS, self._job.program_name))
+        program = program_of(self._job)
         self._state = msgspec.convert(self._last.state, program.state_type) if self._last else program.state_type()
         self._steps = program.run(self._job.shape, self._state, self._report)
         return self._advance(first=True)

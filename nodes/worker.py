@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kmrt import events
 from kmrt.actors.threads import Threads
+from kmrt.actors.wire import UnsendableError
 from kmrt.data.source import Source
 from kmrt.nodes import messages as m
 from kmrt.nodes.execution import Execution, Lacking
@@ -112,7 +113,7 @@ class Worker(Uplink):
                 self._abandon()
                 self.leave(to)
             case events.Notice(text=text):
-                self.send(m.Say(text))
+                self.send(m.Say(text[: m.MAX_TEXT]))
                 self.tell_user(message)
 
     def _begin(self, task: m.Task, store: Store) -> None:
@@ -131,8 +132,8 @@ class Worker(Uplink):
         self._abandon()
         try:
             self.send(outcome)
-        except (TypeError, ValueError) as error:  # it cannot be encoded
-            self.send(m.Failed(outcome.ticket, m.Failure(str(error), "error")))
+        except UnsendableError as error:
+            self.send(m.Failed(outcome.ticket, m.Failure.of(error)))
 
     def _abandon(self) -> None:
         if self._execution is not None:

@@ -14,6 +14,7 @@ import msgpack
 import msgspec
 import numpy as np
 
+from kmrt.errors import KmrtError
 from kmrt.rows import Array
 
 VERSION = 1
@@ -27,6 +28,7 @@ _GREETING = struct.Struct("<4sH")  # every version begins so
 _HEADER = struct.Struct("<4sHQ?")  # then the message's number, and whether it recurs
 _MAGIC = b"kmrt"
 _NEW_ARRAY, _ARRAY_AGAIN, _KEPT_ARRAY, _BIG_INT = range(4)
+_NUMBERS = "biuf"  # kinds of dtype
 _PASSED_THROUGH = (bytes, np.ndarray)
 
 FAREWELL = _GREETING.pack(_MAGIC, VERSION)
@@ -39,6 +41,10 @@ class LinkError(Exception):
 
 class RefusedError(LinkError):
     """The ends cannot talk to each other, and trying again will not help."""
+
+
+class UnsendableError(KmrtError):
+    """A value is too large for the wire, or of a type that it does not carry. Nothing of it was sent."""
 
 
 def plain(value: object) -> Any:
@@ -116,7 +122,7 @@ class Encoder:
 
         frames: list[Frame] = [_HEADER.pack(_MAGIC, VERSION, self._number, recurs) + _pack(message, place)]
         if len(frames[0]) > MAX_FRAME_BYTES or sum(array.nbytes for array in new) > MAX_ARRAY_BYTES:
-            raise ValueError(
+            raise UnsendableError(
                 f"a {type(message).__name__} message is over the limit of {MAX_ARRAY_BYTES >> 30} GiB of arrays "
                 f"and {MAX_FRAME_BYTES >> 20} MiB besides"
             )
@@ -193,7 +199,7 @@ def _plain_scalar(value: object) -> object:
         return value.item()
     if isinstance(value, np.ndarray):
         return np.asarray(value)
-    raise TypeError(f"a {type(value).__name__} cannot cross the wire")
+    raise UnsendableError(f"a {type(value).__name__} cannot cross the wire")
 
 
 def _pack(value: object, place: Callable[[Array], Any]) -> bytes:
@@ -214,13 +220,15 @@ def _unpack(body: Frame, fetch: Callable[[int, bytes], Array]) -> Any:
 
 
 def _describe(array: Array) -> Any:
+    if array.dtype.kind not in _NUMBERS:
+        raise UnsendableError(f"an array of {array.dtype} cannot cross the wire")
     return msgpack.ExtType(_NEW_ARRAY, msgpack.packb((array.dtype.str, array.shape)))
 
 
 def _allocate(description: bytes, room_bytes: int) -> Array:
     name, shape = msgspec.convert(msgpack.unpackb(description), tuple[str, list[int]])
     dtype = np.dtype(name)
-    if dtype.kind not in "biuf":
+    if dtype.kind not in _NUMBERS:
         raise ValueError(f"an array of {dtype}")
     if math.prod(shape) * dtype.itemsize > room_bytes:
         raise ValueError(f"over {MAX_ARRAY_BYTES >> 30} GiB of arrays")

@@ -85,15 +85,18 @@ def test_both_ends_keep_the_size_limit(monkeypatch):
     message = Parcel([np.zeros(100), np.zeros(100)])
     header = wire.Encoder().frames(message)[0]
     monkeypatch.setattr(wire, "MAX_ARRAY_BYTES", 1000)
-    with pytest.raises(ValueError, match="over the limit"):
+    with pytest.raises(wire.UnsendableError, match="over the limit"):
         wire.Encoder().frames(message)
     with pytest.raises(wire.LinkError, match="GiB of arrays"):
         wire.Decoder(Parcel).feed(header)
 
 
-def test_only_arrays_of_numbers_are_received():
-    with pytest.raises(wire.LinkError, match="an array of"):
-        Pipe().send(Parcel([np.array(["text"])]))
+def test_both_ends_take_only_arrays_of_numbers():
+    with pytest.raises(wire.UnsendableError, match="an array of object"):
+        wire.Encoder().frames(Parcel([np.array([None])]))
+    header = wire.Encoder().frames(Parcel([np.zeros(1)]))[0]
+    with pytest.raises(wire.LinkError, match="an array of object"):
+        wire.Decoder(Parcel).feed(header.replace(b"<f8", b"|O8"))
 
 
 @given(st.data())
