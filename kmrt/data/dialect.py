@@ -288,7 +288,7 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
         if (names := _names(header, fields, reading)) is None:
             raise InputError(f"{name}, line {header.number} does not name the table's {len(fields)} columns")
         fields = [field._replace(name=name) for field, name in zip(fields, names, strict=True)]
-    decimal = options.decimal or _decimal_mark(reading.body, earlier and earlier.decimal, name)
+    decimal = options.decimal or _decimal_mark(reading.body, earlier.decimal if earlier else None, name)
     notes = []
     if title := [line for line in reading.lines if line.number < top.number]:
         notes.append(f"Passed over the text above line {top.number} of {name}, from {title[0].cells[0][:40]!r}")

@@ -23,6 +23,8 @@ from kmrt.rows import Array, Rows
 BATCH_BYTES = 8 << 20
 BUFFER_BYTES = 1 << 16  # for each column, so that a row group of any size is read in bounded memory
 REMOTE_BUFFER_BYTES = 1 << 20
+PANEL_COLUMNS = 32  # decoded together: each takes a few MiB for its page and its dictionary
+GROUPS_AHEAD = 8
 ID_BATCH_ROWS = 1 << 16
 
 
@@ -92,7 +94,7 @@ def _vector_length(parquet: Any, name: str) -> int:
 
 class _Group(NamedTuple):
     shard: int
-    index: int  # type: ignore[assignment]
+    number: int  # within its file
     lock: threading.Lock
 
 
@@ -100,8 +102,9 @@ class ParquetTable(Table):
     def __init__(self, files: list[InputFile], options: ReadOptions, like: Columns | None, memory_bytes: float) -> None:
         super().__init__(files, options, like)
         self._groups: list[_Group] = []
-        self._decoded: set[_Group] = set()
+        self._decoded: set[int] = set()
         self._latest_metadata: tuple[int, Any] = (-1, None)  # a footer may be large: keep one, not all
+        self._id_type = pa.null()
         group_rows: list[int] = []
         types: set[np.dtype] = set()
         for file in files:
@@ -109,7 +112,7 @@ class ParquetTable(Table):
                 metadata = parquet.metadata
                 if metadata.num_rows:
                     types |= self._add_file(file, parquet)
-                    indices = range(metadata.num_row_groups)
+                    indices = [at for at in range(metadata.num_row_groups) if metadata.row_group(at).num_rows]
                     self._groups += [_Group(len(self.shards) - 1, index, threading.Lock()) for index in indices]
                     group_rows += [metadata.row_group(index).num_rows for index in indices]
         self._finish_opening()
@@ -129,10 +132,8 @@ class ParquetTable(Table):
             if choice.fields[at].unusable or (at == choice.weights and choice.fields[at].is_vector):
                 reason = choice.fields[at].unusable or "a weight is one number, not a list"
                 raise InputError(f"{file.name}, column {choice.label(at)}: {reason}")
-        if choice.id is not None and pa.types.is_nested(schema.field(choice.id).type):
-            raise InputError(
-                f"{file.name}, column {choice.label(choice.id)}: an id is one value, not a list or a record"
-            )
+        if choice.id is not None:
+            self._widen_id_type(schema.field(choice.id).type, f"{file.name}, column {choice.label(choice.id)}")
         names = _names(choice, choice.used)
         if len(set(schema.names)) < len(schema):
             raise InputError(f"{file.name} has two columns of the same name")
@@ -145,42 +146,71 @@ class ParquetTable(Table):
             types.add(np.dtype(np.float64))  # to hold NaN
         return types
 
+    def _widen_id_type(self, kind: Any, place: str) -> None:
+        """Find one type for the ids of all shards now, not when the job is done."""
+        if pa.types.is_nested(kind):
+            raise InputError(f"{place}: an id is one value, not a list or a record")
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        schemas = [
+            pa.schema({"id": self._id_type}),
+            pa.schema({"id": pa.string() if kind == pa.string_view() else kind}),
+        ]
+        try:
+            self._id_type = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+        except pa.ArrowException:
+            raise InputError(f"{place}: its ids are {kind}, but earlier ones are {self._id_type}") from None
+
     @property
     def resident(self) -> bool:
         return self._values.resident
 
     def _read(self, start: int, stop: int) -> Rows:
         for at, _, _ in overlaps(self._group_starts, start, stop):
-            group = self._groups[at]
-            with group.lock:
-                if group not in self._decoded:
-                    self._decode(group, self._group_starts[at], self._group_starts[at + 1])
-                    self._decoded.add(group)
+            # While another thread decodes this group, decode one that will be wanted next.
+            for ahead in range(at, min(at + GROUPS_AHEAD, len(self._groups))):
+                if at not in self._decoded:
+                    self._decode_once(ahead, wait=False)
+            self._decode_once(at, wait=True)
         weights = None if self._weights is None else self._weights.get(start, stop)[:, 0]
         return Rows(self._values.get(start, stop), weights)
 
+    def _decode_once(self, at: int, wait: bool) -> None:
+        group = self._groups[at]
+        if at not in self._decoded and group.lock.acquire(wait):
+            try:
+                if at not in self._decoded:
+                    self._decode(group, self._group_starts[at], self._group_starts[at + 1])
+                    self._decoded.add(at)
+            finally:
+                group.lock.release()
+
     def _decode(self, group: _Group, start: int, stop: int) -> None:
         shard = self.shards[group.shard]
-        used, wanted = _names(shard.choice, shard.choice.used), _names(shard.choice, shard.choice.numbers)
-        batch_rows = max(BATCH_BYTES // (self.n_columns * self.dtype.itemsize), 1 if self.columns.vector else 2048)
-        batch_rows |= 16  # columns a power of two apart would share the same few lines of the cache
-        kind = pa.from_numpy_dtype(self.dtype)
+        choice, used = shard.choice, _names(shard.choice, shard.choice.used)
         latest, metadata = self._latest_metadata
         with _open(shard.file, metadata if latest == group.shard else None) as parquet:
             self._latest_metadata = group.shard, parquet.metadata
-            for batch in parquet.iter_batches(batch_rows, [group.index], list(dict.fromkeys(wanted))):
-                if start + batch.num_rows > stop:
-                    break
-                if shard.choice.fields[shard.choice.used[0]].is_vector:
-                    values = self._vectors(batch[used[0]], kind, start)
-                else:
-                    values = to_matrix(pa.record_batch([_as(batch[name], kind) for name in used], used))
-                self._values.put(start, values)
-                if self._weights is not None:
-                    self._weights.put(start, to_vector(_as(batch[wanted[-1]], pa.float64()))[:, None])
-                start += batch.num_rows
-        if start != stop:
-            raise InputError(f"{shard.file.name} is damaged, or has changed since it was opened")
+
+            def decoded(names: list[str], dtype: np.dtype = self.dtype) -> Iterator[tuple[int, Array]]:
+                """The group's rows of those columns, a piece at a time, each with its first row."""
+                is_vector = names == used and choice.fields[choice.used[0]].is_vector
+                row_bytes = (self.n_columns if is_vector else len(names)) * dtype.itemsize
+                batch_rows = BATCH_BYTES // row_bytes | 16  # columns a power of two apart would share cache lines
+                at, kind = start, pa.from_numpy_dtype(dtype)
+                for batch in parquet.iter_batches(batch_rows, [group.number], names):
+                    if (at := at + len(batch)) > stop:
+                        break
+                    if is_vector:
+                        yield at - len(batch), self._vectors(batch[0], kind, at - len(batch))
+                    else:
+                        yield at - len(batch), to_matrix(pa.record_batch([_as(batch[n], kind) for n in names], names))
+                if at != stop:
+                    raise InputError(f"{shard.file.name} is damaged, or has changed since it was opened")
+
+            panels = [used[at : at + PANEL_COLUMNS] for at in range(0, len(used), PANEL_COLUMNS)]
+            self._values.put_panels(start, stop, [decoded(names) for names in panels])
+            if self._weights is not None and choice.weights is not None:
+                self._weights.put_panels(start, stop, [decoded(_names(choice, [choice.weights]), np.dtype(np.float64))])
 
     def _vectors(self, lists: Any, kind: Any, start: int) -> Array:
         """A null or empty list is a row of NaN."""
@@ -206,16 +236,13 @@ class ParquetTable(Table):
         return f"{place}, column {choice.label(choice.used[column])}"
 
     def ids(self) -> Iterator[Any]:
-        kind = None
         for shard in self.shards:
             assert shard.choice.id is not None
             with _open(shard.file) as parquet:
                 if parquet.metadata.num_rows != shard.n_rows:
                     raise InputError(f"{shard.file.name} has changed since it was opened")
                 for batch in parquet.iter_batches(ID_BATCH_ROWS, columns=_names(shard.choice, [shard.choice.id])):
-                    ids = batch[0].dictionary_decode() if pa.types.is_dictionary(batch[0].type) else batch[0]
-                    kind = kind or ids.type
-                    yield ids.cast(kind)
+                    yield _as(batch[0], self._id_type)
 
 
 def _as(array: Any, kind: Any) -> Any:

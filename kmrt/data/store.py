@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
@@ -13,6 +13,8 @@ from numpy.typing import DTypeLike
 
 from kmrt.errors import KmrtError
 from kmrt.rows import Array
+
+JOIN_BYTES = 8 << 20
 
 
 def spool_folder() -> str:
@@ -58,6 +60,35 @@ class Store:
             self._spool.seek(start * self._row_bytes)
             self._spool.write(np.ascontiguousarray(values, self._dtype).data)
             self._spool.flush()
+
+    def put_panels(self, start: int, stop: int, panels: Sequence[Iterable[tuple[int, Array]]]) -> None:
+        """Rows that come a few columns at a time. Each panel gives its pieces, each with its first row."""
+        if len(panels) == 1:
+            for at, values in panels[0]:
+                self.put(at, values)
+        elif self.resident:
+            column = 0
+            for panel in panels:
+                for at, values in panel:
+                    self._matrix[at : at + len(values), column : column + values.shape[1]] = values
+                column += values.shape[1]
+        else:
+            self._join_on_disk(start, stop, panels)
+
+    def _join_on_disk(self, start: int, stop: int, panels: Sequence[Iterable[tuple[int, Array]]]) -> None:
+        """Writing part of each row of the spool would rewrite it once for each panel, so they are spooled apart."""
+        apart, spans, size = Store(1, self._dtype, JOIN_BYTES, (stop - start) * self._width), [], 0
+        for panel in panels:
+            offset = size
+            for _, values in panel:
+                apart.put(size, values.reshape(-1, 1))
+                size += values.size
+            spans.append((offset, (size - offset) // (stop - start)))
+        step = max(1, JOIN_BYTES // self._row_bytes)
+        for first in range(0, stop - start, step):
+            last = min(first + step, stop - start)
+            parts = [apart.get(at + first * width, at + last * width).reshape(-1, width) for at, width in spans]
+            self.put(start + first, np.hstack(parts))
 
     def get(self, start: int, stop: int) -> Array:
         if self._spool is None:

@@ -43,6 +43,14 @@ def test_a_list_column_stays_narrow(tmp_path, kind, dtype, memory_bytes):
     assert np.array_equal(values(table, 7), ROWS)
 
 
+@pytest.mark.parametrize("memory_bytes", [1 << 20, 0])
+def test_a_wide_table_is_decoded_a_few_columns_at_a_time(tmp_path, monkeypatch, memory_bytes):
+    monkeypatch.setattr("kmrt.data.store.JOIN_BYTES", 2000)
+    rows = np.random.default_rng(0).random((20, 70))
+    path = written(tmp_path / "a.parquet", **{f"x{at}": column for at, column in enumerate(rows.T)})
+    assert np.array_equal(values(opened(path, memory_bytes=memory_bytes), 7), rows)
+
+
 def test_columns_of_mixed_types(tmp_path):
     columns = {
         "id": [7, 8],
@@ -74,6 +82,9 @@ def test_shards_are_matched_by_name(tmp_path):
     written(tmp_path / "10.parquet", y=np.float32([4.5]), x=np.float32([3]), id=pa.array(["b"], pa.large_string()))
     table = opened(tmp_path)
     assert values(table).tolist() == [[1, 2], [3, 4.5]] and table.dtype == "f4" and ids(table) == ["a", "b"]
+    written(tmp_path / "11.parquet", id=[7], x=[1], y=[2])
+    with pytest.raises(InputError, match="its ids are int64"):
+        opened(tmp_path)
 
 
 def test_unusable_files_are_refused(tmp_path):
