@@ -11,7 +11,7 @@ from kmrt.algorithms.lloyd import LloydState, Progress, Rules, directions, lloyd
 from kmrt.algorithms.picture import Plane, as_pairs, find_plane
 from kmrt.algorithms.profile import Profile, Survey, centroid_type
 from kmrt.algorithms.program import Program, Record, Report, Shape, State, Steps
-from kmrt.algorithms.seeding import INITS, SeedingState, seed
+from kmrt.algorithms.seeding import INITS, MAX_K, SeedingState, seed
 from kmrt.algorithms.views import LARGEST_VALUE, Selection
 from kmrt.errors import InputError
 from kmrt.events import Iteration, Phase, Picture
@@ -87,6 +87,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         _require(self.sample is None or self.sample >= self.k, f"a sample of {self.sample} is fewer rows than k")
         if self.start is None:
             _require(self.init in INITS, f"init must be one of {', '.join(INITS)}, not {self.init!r}")
+            most = MAX_K.get(self.init, self.k)
+            _require(self.k <= most, f"the {self.init} start serves k up to {most:,}, not {self.k:,}; use auto")
             return
         wanted = (self.k, shape.n_columns)
         _require(

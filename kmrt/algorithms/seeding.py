@@ -1,33 +1,39 @@
-"""Starts: random rows, the first rows, and greedy k-means++ on all rows or on a k-means|| summary of them."""
+"""The starts, and how much effort each may take. That follows from n, d and k alone."""
 
-from dataclasses import dataclass
-
-import msgspec
 import numpy as np
 
-from kmrt.algorithms.choosing import Choose, Choosing, choose, fetch
-from kmrt.algorithms.labels import Labellers
-from kmrt.algorithms.lloyd import Means, Rules
+from kmrt.algorithms.choosing import Choose, choose
+from kmrt.algorithms.lloyd import Rules
 from kmrt.algorithms.program import Block, Shape, Steps, Workspace
-from kmrt.algorithms.tally import NO_LABELS, SummingPass, Task
-from kmrt.algorithms.views import Selection, View, view_of
-from kmrt.kernels.definition import squared_distances
+from kmrt.algorithms.regions import canopies, density_peaks
+from kmrt.algorithms.repair import repair
+from kmrt.algorithms.summary import (
+    ROUNDS,
+    Draw,
+    SeedingState,
+    Summary,
+    cell_means,
+    every_row,
+    oversample,
+    weighted_sample,
+)
+from kmrt.algorithms.views import View
 from kmrt.kernels.greedy import greedy_centres
 from kmrt.kernels.keyed import uniform
 from kmrt.rows import Array
 
-INITS = ("auto", "k-means++", "random", "first")
+__all__ = ["INITS", "MAX_K", "SeedingState", "seed"]
 
-_ROUNDS = 5
+INITS = ("auto", "k-means++", "random", "first", "density", "canopy")
+MAX_K = {"density": 4096, "canopy": 4096}  # these compare every pair of rows in their summary
+
+# An operation is one column of one distance. All of these are spent on one thread.
 _SMALL_JOB = 50_000_000  # n (d + 2) k, up to which k-means++ sees every row
-_GREEDY_OPERATIONS = 30_000_000_000  # rows x columns x k x trials, on one thread
+_GREEDY_OPERATIONS = 30_000_000_000  # rows x columns x k x trials
+_REPAIR_OPERATIONS = 60_000_000_000
+_SAMPLE_OPERATIONS = 1_000_000_000  # for one iteration on a sample
+_SAMPLE_CELLS = 4_000_000
 _GREEDY_KEY = 1 << 33
-
-
-class SeedingState(msgspec.Struct):
-    candidates: Array | None = None  # float64
-    round: int = 0
-    choosing: Choosing = msgspec.field(default_factory=Choosing)
 
 
 class First(Choose, frozen=True):
@@ -38,84 +44,6 @@ class First(Choose, frozen=True):
         return priorities
 
 
-@dataclass
-class _Nearest:
-    """Each point's nearest among the first `count` candidates of the seeding with this key."""
-
-    key: tuple[int, int]
-    count: int
-    labels: Array
-    squares: Array
-
-    @property
-    def nbytes(self) -> int:
-        return self.labels.nbytes + self.squares.nbytes
-
-
-def _nearest(
-    block: Block, view: View, workspace: Workspace, selection: Selection, candidates: Array, key: tuple[int, int]
-) -> _Nearest:
-    """Only candidates that the block has not met yet are scored."""
-    known = block.cache.pop("nearest", None)
-    if not (isinstance(known, _Nearest) and known.key == key and known.count <= len(candidates)):
-        known = _Nearest(key, 0, np.zeros(len(view), np.int32), np.full(len(view), np.inf))
-    if known.count < len(candidates):
-        labeller = Labellers.of(workspace, selection).get(candidates[known.count :], afresh=True, again=False)
-        labels = labeller.label(view.points).labels
-        squares = squared_distances(view.points, labeller.exact, labels)
-        np.copyto(known.labels, labels + known.count, where=squares < known.squares)
-        np.minimum(known.squares, squares, out=known.squares)
-        known.count = len(candidates)
-    block.cache["nearest"] = known
-    return known
-
-
-class Draw(Choose, frozen=True):
-    """Rows at random, in proportion to weight times the squared distance to the nearest candidate, if there are any.
-
-    Dividing by a uniform number and keeping the highest is priority sampling, which needs no total and no logarithm.
-    """
-
-    key: tuple[int, int]
-    round: int = 0
-    candidates: Array | None = None
-
-    def priorities(self, block: Block, view: View, workspace: Workspace) -> Array:
-        priorities: Array = view.weights / uniform((*self.key, self.round), view.indexes)
-        if self.candidates is not None:
-            priorities *= _nearest(block, view, workspace, self.selection, self.candidates, self.key).squares
-        return priorities
-
-
-class Summarise(SummingPass, frozen=True):
-    """The sums of the rows nearest to each candidate."""
-
-    key: tuple[int, int]
-
-    def tally(self, block: Block, workspace: Workspace, task: Task) -> None:
-        view = view_of(block, self.selection, workspace.shape)
-        task.move(
-            view.points, NO_LABELS, _nearest(block, view, workspace, self.selection, self.centroids, self.key).labels
-        )
-        del block.cache["nearest"]
-
-
-def _oversample(
-    selection: Selection, counts: list[int], key: tuple[int, int], state: SeedingState
-) -> Steps[Array | None]:
-    """The rounds of k-means||, each drawing its count of rows."""
-    while state.round < len(counts):
-        rows = yield from choose(
-            Draw(selection, counts[state.round], key, state.round, state.candidates), state.choosing
-        )
-        if rows is None:
-            state.round = len(counts)
-        else:
-            state.candidates = rows if state.candidates is None else np.concatenate([state.candidates, rows])
-            state.round += 1
-    return state.candidates
-
-
 def _growing_counts(k: int) -> list[int]:
     """Rounds that make k centres in all, each adding half as many again."""
     counts = [1]
@@ -124,28 +52,47 @@ def _growing_counts(k: int) -> list[int]:
     return counts
 
 
-def _kmeans_plus_plus(
-    rules: Rules, shape: Shape, k: int, key: tuple[int, int], state: SeedingState
-) -> Steps[Array | None]:
-    per_round = min(2 * k, k + 128)
-    is_small = rules.n_points * (shape.n_columns + 2) * k <= _SMALL_JOB or rules.n_points <= _ROUNDS * per_round
-    n_summary = rules.n_points if is_small else _ROUNDS * per_round
-    trials = min(2 + 7 * (k.bit_length() - 1) // 10, _GREEDY_OPERATIONS // (n_summary * (shape.n_columns + 2) * k))
-    if trials < 2:
-        return (yield from _oversample(rules.selection, _growing_counts(k), key, state))
-    if is_small:
-        found = yield from fetch(rules.selection, None)
-        rows, weights = found.rows, found.weights
-    else:
-        candidates = yield from _oversample(rules.selection, [1] + [per_round] * _ROUNDS, key, state)
-        if candidates is None:
-            return None
-        summary = Means(*candidates.shape, rules.grid)
-        summary.add((yield Summarise(rules.selection, candidates, *rules.grid, key)))
-        rows, weights = summary.means, summary.weights
+def _per_round(k: int) -> int:
+    return min(2 * k, k + 128)
+
+
+def _trials(n_rows: int, columns: int, k: int) -> int:
+    """For each centre of greedy k-means++: about 2 + ln k, if they can be afforded."""
+    return min(2 + 7 * (k.bit_length() - 1) // 10, _GREEDY_OPERATIONS // (n_rows * (columns + 2) * k))
+
+
+def _greedy(summary: Summary, k: int, key: tuple[int, int]) -> Array:
+    trials = max(1, _trials(*summary.rows.shape, k))
     draws = uniform((*key, _GREEDY_KEY), np.arange(k * trials)).reshape(k, trials)
-    centres: Array = rows[greedy_centres(rows, weights, draws)]
+    centres: Array = summary.rows[greedy_centres(*summary, draws)]
     return centres
+
+
+def _sample_size(init: str, n_points: int, columns: int, k: int) -> int:
+    """Too few rows for each cluster mean that cells must serve instead."""
+    if init == "k-means++":
+        return 0
+    if init != "auto":
+        return 2048
+    wanted = max(2048, 96 * k, min(n_points // 8, 160_000 // (columns + 2)))
+    return min(wanted, _SAMPLE_OPERATIONS // (k * (columns + 2)), _SAMPLE_CELLS // columns)
+
+
+def _summarise(
+    init: str, rules: Rules, columns: int, k: int, key: tuple[int, int], state: SeedingState
+) -> Steps[Summary | None]:
+    size = _sample_size(init, rules.n_points, columns, k)
+    is_small = init == "k-means++" and rules.n_points * (columns + 2) * k <= _SMALL_JOB
+    if is_small or rules.n_points <= max(2 * size, ROUNDS * _per_round(k)):
+        return (yield from every_row(rules))
+    sample = (yield from weighted_sample(rules, k, size, key, state)) if size >= 16 * k else None
+    return sample or (yield from cell_means(rules, _per_round(k), key, state))
+
+
+def _repair_budget(n_points: int, summary: Summary, k: int) -> int:
+    """A few milliseconds, some dozens of iterations on the summary, and one on all rows."""
+    n_rows, columns = summary.rows.shape
+    return min(40_000_000 + 16 * n_rows * k * (columns + 24) + n_points * k * (columns + 8), _REPAIR_OPERATIONS)
 
 
 def seed(
@@ -156,4 +103,16 @@ def seed(
         return (yield from choose(First(rules.selection, k), state.choosing))
     if init == "random":
         return (yield from choose(Draw(rules.selection, k, key), state.choosing))
-    return (yield from _kmeans_plus_plus(rules, shape, k, key, state))
+    if init not in MAX_K and _trials(min(rules.n_points, ROUNDS * _per_round(k)), shape.n_columns, k) < 2:
+        return (yield from oversample(rules.selection, _growing_counts(k), key, state))
+    summary = yield from _summarise(init, rules, shape.n_columns, k, key, state)
+    if summary is None:
+        return None
+    centres = _greedy(summary, k, key)
+    if init == "k-means++" or len(centres) < k:
+        return centres
+    if init == "auto":
+        return repair(*summary, centres, key, _repair_budget(rules.n_points, summary, k))
+    if init == "density":
+        return density_peaks(summary, centres)
+    return _greedy(canopies(summary, centres, key), k, key)
