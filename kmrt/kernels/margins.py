@@ -28,7 +28,7 @@ import numpy as np
 from kmrt.kernels.arrays import round_up
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points
-from kmrt.kernels.vectors import Lanes, lane_sum, load_first, multiply_add, splat, sqrt, where
+from kmrt.kernels.vectors import Lanes, lane_sum, load, load_first, multiply_add, splat, sqrt, where
 from kmrt.rows import Array
 
 MAX_COLUMNS = 1 << 20
@@ -97,6 +97,16 @@ def at_most(estimate: Lanes, blur: Lanes, frame: Frame) -> Lanes:
 @inlined
 def at_least(estimate: Lanes, blur: Lanes, frame: Frame) -> Lanes:
     return estimate - estimate * frame.error - blur
+
+
+@inlined
+def squares_between(staged: Array, slot: int, others: Array, other: int) -> Lanes:
+    """Lanes that add up to E^2."""
+    total = splat(ZERO, 16)
+    for column in range(0, staged.shape[1], 16):
+        difference = load(staged, (slot, column), 16) - load(others, (other, column), 16)
+        total = multiply_add(difference, difference, total)
+    return total
 
 
 @kernel

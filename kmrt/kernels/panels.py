@@ -6,15 +6,19 @@ distance to the group's other centroids. A chunk of rows goes through three siev
 1. The bounds, loosened by the centroids' drift, list for each group the rows that might now belong in it.
 2. A screen scores the listed rows against the group's panels, a tile at a time.
 3. A centroid that the screen cannot rule out *contests* the label: in float32, and if that is close, by definition.
+
+Rows with no bounds yet may be *guided*: they try their likeliest group first, and the gaps between the centroid found
+there and the other groups give the missing bounds.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points, nearest, squared_distance
-from kmrt.kernels.machine import PANEL, TILE_ROWS
+from kmrt.kernels.guides import Tree, guess_groups
+from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import (
     FAR,
     GROW,
@@ -25,15 +29,26 @@ from kmrt.kernels.margins import (
     at_least,
     at_most,
     blur_of,
+    squares_between,
     staging_factor,
 )
-from kmrt.kernels.screens import ROW_BIAS, ROW_LEVELS, Panels, lower_bounds, quantise, set_float_terms
-from kmrt.kernels.tiles import dot_tile
+from kmrt.kernels.screens import (
+    BATCH,
+    ROW_BIAS,
+    ROW_LEVELS,
+    ROW_TERMS,
+    SCORED_ROWS,
+    Panels,
+    Staging,
+    find_terms,
+    note_terms,
+    screen,
+)
 from kmrt.kernels.vectors import (
-    Lanes,
     bits,
     lane_min,
     lane_sum,
+    line_sums,
     load,
     load_first,
     lowest_bit,
@@ -52,7 +67,11 @@ from kmrt.rows import Array
 
 STRIP = 64  # rows whose bounds for one group lie side by side
 
+# `estimate` is E to the row's own centroid. A lower bound on D~^2 above `threshold` proves that a centroid is farther.
+ROW = np.dtype([*ROW_TERMS, ("blur", "f4"), ("estimate", "f4"), ("threshold", "f4")])
+
 _UNLABELLED = np.float32(2.0**50)  # above the distance to the nearest centroid, and its square is below FAR
+_NONE = np.int32(-1)
 _PREFETCH_BYTES = 2048
 
 
@@ -64,12 +83,14 @@ class Centroids(NamedTuple):
 
 
 class Drift(NamedTuple):
+    """Both are empty when the rows have no labels yet."""
+
     of_centroid: Array  # float32 (k,)
     of_group: Array  # float32 (groups,): the largest in each
 
 
 class Bounds(NamedTuple):
-    """Padded to whole strips. To start with no knowledge, `upper` is infinite."""
+    """Padded to whole strips. If `lower` has room for just one chunk, each chunk starts it afresh."""
 
     labels: Array  # int32 (n,)
     upper: Array  # float32 (n,)
@@ -77,15 +98,16 @@ class Bounds(NamedTuple):
 
 
 class PanelScratch(NamedTuple):
-    """Room for a chunk of rows. A row's *slot* is its position in the chunk."""
+    """Room for a chunk of rows. A row's slot is its position in the chunk."""
 
-    rows: Array  # STAGED_POINT (chunk,)
-    staged: Array  # float32 (chunk, d padded to 16)
-    quantised: Array  # int32 (chunk, d padded to 16 / 4)
+    rows: Array  # ROW (chunk,)
+    staging: Staging
     doubtful: Array  # uint16 (chunk,): slots whose loosened bounds overlap
-    listed: Array  # uint16 (groups * (chunk + TILE_ROWS),): a list of slots for each group
+    listed: Array  # uint16 (groups * (chunk + BATCH),): a list of slots for each group
     ends: Array  # int64 (groups,): where each list ends
-    dots: Array  # float32 (TILE_ROWS, PANEL)
+    scores: Array  # float32 (BATCH, centroids in a group)
+    lines: Array  # float32 (BATCH, 16)
+    nodes: Array  # uint32 (BATCH,)
 
 
 @inlined
@@ -103,17 +125,13 @@ def _rows_before(stop: int, first: int) -> int:
 
 
 @inlined
-def _estimate(staged: Array, slot: int, staged_centroids: Array, centroid: int) -> np.float32:
-    total = splat(ZERO, 16)
-    for column in range(0, staged.shape[1], 16):
-        difference = load(staged, (slot, column), 16) - load(staged_centroids, (centroid, column), 16)
-        total = multiply_add(difference, difference, total)
-    root: np.float32 = sqrt(lane_sum(total))
-    return root
+def _lower_to(lower: Array, slot: int, group: int, bound: np.float32) -> None:
+    at = (np.uint32(slot // STRIP), np.uint32(group), np.uint32(slot % STRIP))
+    lower[at] = minimum(lower[at], bound)
 
 
 @inlined
-def _adopt(row: Lanes, label: int, estimate: np.float32, frame: Frame) -> np.float32:
+def _adopt(row: Any, label: int, estimate: np.float32, frame: Frame) -> np.float32:
     """Returns the upper bound. The threshold is where `at_least` passes it: 1 / (1 - error) < 1 + 2 error."""
     upper: np.float32 = at_most(estimate, row.blur, frame)
     reach = upper + row.blur
@@ -123,110 +141,158 @@ def _adopt(row: Lanes, label: int, estimate: np.float32, frame: Frame) -> np.flo
 
 
 @inlined
-def _loosen(bounds: Bounds, drift: Drift, start: int, stop: int, doubtful: Array) -> int:
+def _loosen(bounds: Bounds, drift: Drift, n_rows: int, unknown: np.float32, doubtful: Array) -> int:
+    """With no drift, every row is doubtful and every lower bound becomes `unknown`."""
     count = 0
-    for first in range(start, stop, STRIP):
-        for row in range(first, first + STRIP):
-            bounds.upper[np.uint64(row)] += drift.of_centroid[np.uint32(bounds.labels[np.uint64(row)])]
-        upper = load(bounds.upper, first, STRIP) * GROW
-        store(bounds.upper, first, upper)
-        least = splat(INFINITY, STRIP)
-        for group in range(len(drift.of_group)):
-            at = (first // STRIP, group, 0)
-            lower = maximum((load(bounds.lower, at, STRIP) - drift.of_group[group]) * SHRINK, ZERO)
-            store(bounds.lower, at, lower)
-            least = minimum(least, lower)
-        count = _append(doubtful, count, first - start, ~bits(least > upper) & _rows_before(stop, first))
+    for first in range(0, n_rows, STRIP):
+        doubts = _rows_before(n_rows, first)
+        if len(drift.of_group):
+            for slot in range(first, first + STRIP):
+                bounds.upper[np.uint64(slot)] += drift.of_centroid[np.uint32(bounds.labels[np.uint64(slot)])]
+            upper = load(bounds.upper, first, STRIP) * GROW
+            store(bounds.upper, first, upper)
+            least = splat(INFINITY, STRIP)
+            for group in range(len(drift.of_group)):
+                at = (first // STRIP, group, 0)
+                lower = maximum((load(bounds.lower, at, STRIP) - drift.of_group[group]) * SHRINK, ZERO)
+                store(bounds.lower, at, lower)
+                least = minimum(least, lower)
+            doubts &= ~bits(least > upper)
+        else:
+            for group in range(bounds.lower.shape[1]):
+                store(bounds.lower, (first // STRIP, group, 0), splat(unknown, STRIP))
+        count = _append(doubtful, count, first, doubts)
     return count
 
 
 @inlined
 def _tighten(
-    points: Points, centroids: Centroids, frame: Frame, bounds: Bounds, start: int, count: int, scratch: PanelScratch
+    points: Points,
+    start: int,
+    doubtful: Array,
+    centroids: Centroids,
+    frame: Frame,
+    bounds: Bounds,
+    labelled: bool,
+    levels: int,
+    scratch: PanelScratch,
 ) -> None:
     """Stage the doubtful rows, and measure the distance to their own centroids."""
-    values, staged = points.values, scratch.staged
+    values, staging = points.values, scratch.staging
     columns = values.shape[1]
     ahead = 1 + _PREFETCH_BYTES // values.strides[0]
-    for position in range(count):
-        slot = scratch.doubtful[position]
-        index, row = np.uint64(start + slot), scratch.rows[slot]
-        upcoming = start + scratch.doubtful[np.uint64(min(position + ahead, count - 1))]
-        factor, squares = staging_factor(points, index, frame), splat(ZERO, 16)
-        for column in range(0, columns, 16):
-            prefetch(values, (upcoming, column))
-            raw = to_float(load_first(values, (index, column), columns - column, 16))
-            moved = to_float32(multiply_add(raw, factor, load(frame.offset, column, 16)))
-            store(staged, (slot, column), moved)
-            squares = multiply_add(moved, moved, squares)
-        prefetch(values, (upcoming, columns - 1))
-        squared_length = lane_sum(squares)
-        set_float_terms(row, squared_length, frame)
-        row.blur = blur_of(squared_length, frame)
-        if row.blur == INFINITY:
-            # An upper bound below zero keeps the row off the lists; the kernel's last step makes it infinite.
-            row.label, bounds.upper[index] = nearest(points, index, centroids.exact), -INFINITY
-        elif bounds.upper[index] == INFINITY:
-            bounds.upper[index] = _adopt(row, -1, _UNLABELLED, frame)
-            for group in range(bounds.lower.shape[1]):
-                store(bounds.lower, (index // STRIP, group, index % STRIP), ZERO)
-        else:
-            label = bounds.labels[index]
-            bounds.upper[index] = _adopt(row, label, _estimate(staged, slot, centroids.staged, label), frame)
+    for first in range(0, len(doubtful), BATCH):
+        slots = doubtful[first : first + BATCH]
+        for number in range(len(slots)):
+            slot = slots[number]
+            upcoming = start + doubtful[np.uint64(min(first + number + ahead, len(doubtful) - 1))]
+            factor, label = staging_factor(points, np.uint64(start + slot), frame), bounds.labels[slot]
+            squares = apart = splat(ZERO, 16)
+            for column in range(0, columns, 16):
+                prefetch(values, (upcoming, column))
+                raw = to_float(load_first(values, (start + slot, column), columns - column, 16))
+                staged = to_float32(multiply_add(raw, factor, load(frame.offset, column, 16)))
+                store(staging.floats, (slot, column), staged)
+                squares = multiply_add(staged, staged, squares)
+                difference = staged - load(centroids.staged, (label, column), 16)
+                apart = multiply_add(difference, difference, apart)
+            store(staging.partials, (number, 0), squares)
+            store(scratch.lines, (number, 0), apart)
+        squared_lengths = line_sums(staging.partials, 16)
+        store(scratch.lines, (0, 0), sqrt(line_sums(scratch.lines, 16)))
+        store(scratch.lines, (1, 0), blur_of(squared_lengths, frame))
+        find_terms(staging, slots, squared_lengths, levels, ROW_BIAS, frame)
+        for number in range(len(slots)):
+            slot = slots[number]
+            row = scratch.rows[slot]
+            note_terms(row, staging, number)
+            row.blur = scratch.lines[1, number]
+            if row.blur < INFINITY:
+                label, estimate = (bounds.labels[slot], scratch.lines[0, number]) if labelled else (_NONE, _UNLABELLED)
+                bounds.upper[slot] = _adopt(row, label, estimate, frame)
+            else:
+                # An upper bound below zero keeps the row off the lists; the kernel's last step makes it infinite.
+                row.label, bounds.upper[slot] = nearest(points, start + slot, centroids.exact), -INFINITY
+                for group in range(bounds.lower.shape[1]):
+                    _lower_to(bounds.lower, slot, group, ZERO)
 
 
 @inlined
-def _list_rows(bounds: Bounds, start: int, stop: int, frame: Frame, int8: bool, scratch: PanelScratch) -> None:
+def _open_likeliest_group(tree: Tree, lower: Array, n_rows: int, scratch: PanelScratch) -> None:
+    for first in range(0, n_rows, BATCH):
+        count = min(BATCH, n_rows - first)
+        guess_groups(tree, scratch.staging, first, count, scratch.nodes)
+        for number in range(count):
+            _lower_to(lower, first + number, scratch.nodes[number], ZERO)
+
+
+@inlined
+def _bound_by_gaps(gaps: Array, bounds: Bounds, n_rows: int, rows: Array) -> None:
+    """By the triangle inequality, D~ to another centroid is at least the gap less D~ to the row's own."""
+    for slot in range(n_rows):
+        label, reach = np.uint32(rows[slot].label), bounds.upper[slot] + rows[slot].blur
+        if reach > ZERO:
+            for group in range(gaps.shape[1]):
+                _lower_to(bounds.lower, slot, group, gaps[label, group] - reach * GROW)
+
+
+@inlined
+def _list_rows(bounds: Bounds, n_rows: int, scratch: PanelScratch) -> None:
     """The lower bound of a listed row is cleared, to be rebuilt from the group's scores."""
-    groups, room = len(scratch.ends), len(scratch.rows) + TILE_ROWS
-    for group in range(groups):
-        scratch.ends[group] = group * room
-    for first in range(start, stop, STRIP):
-        upper, real, wanted = load(bounds.upper, first, STRIP), _rows_before(stop, first), 0
-        for group in range(groups):
+    for group in range(len(scratch.ends)):
+        scratch.ends[group] = group * (len(scratch.rows) + BATCH)
+    for first in range(0, n_rows, STRIP):
+        upper, real = load(bounds.upper, first, STRIP), _rows_before(n_rows, first)
+        for group in range(len(scratch.ends)):
             at = (first // STRIP, group, 0)
             lower = load(bounds.lower, at, STRIP)
             mask = ~bits(lower > upper) & real
             if mask:
                 store(bounds.lower, at, where(lower > upper, lower, INFINITY))
-                scratch.ends[group] = _append(scratch.listed, scratch.ends[group], first - start, mask)
-                wanted |= mask
-        while int8 and wanted:
-            slot = first - start + lowest_bit(wanted)
-            quantise(scratch.staged, slot, ROW_LEVELS, ROW_BIAS, scratch.quantised, scratch.rows[slot], frame)
-            wanted &= wanted - 1
+                scratch.ends[group] = _append(scratch.listed, scratch.ends[group], first, mask)
 
 
 @inlined
-def _lower_to(bounds: Bounds, index: int, group: int, bound: np.float32) -> None:
-    at = (np.uint64(index) >> 6, np.uint64(group), np.uint64(index) & 63)
-    bounds.lower[at] = minimum(bounds.lower[at], bound)
+def _take_least(scores: Array, number: int, members: Array, least: np.float32) -> tuple[int, np.float32]:
+    """The member that has the least score, which is struck out, and the least score left."""
+    place = 0
+    for lane in range(0, len(members), PANEL):
+        mask = bits(load(scores, (number, lane), PANEL) == least)
+        place = lane + lowest_bit(mask) if mask else place
+    member, rest = members[np.uint64(place)], splat(FAR, PANEL)
+    for lane in range(0, len(members), PANEL):
+        left = where(load(members, lane, PANEL) == member, FAR, load(scores, (number, lane), PANEL))
+        store(scores, (number, lane), left)
+        rest = minimum(rest, left)
+    return member, lane_min(rest)
 
 
 @inlined
 def _contest(
     points: Points,
+    start: int,
+    slot: int,
+    challenger: int,
     centroids: Centroids,
     frame: Frame,
     bounds: Bounds,
-    index: int,
-    row: Lanes,
-    challenger: int,
-    estimate: np.float32,
+    scratch: PanelScratch,
 ) -> None:
+    row = scratch.rows[slot]
+    estimate = sqrt(lane_sum(squares_between(scratch.staging.floats, slot, centroids.staged, challenger)))
     loser, losing_estimate = challenger, estimate
-    if at_least(estimate, row.blur, frame) <= bounds.upper[index]:
+    if at_least(estimate, row.blur, frame) <= bounds.upper[slot]:
         if row.label < 0 or at_most(estimate, row.blur, frame) < at_least(row.estimate, row.blur, frame):
             wins = True
         else:
-            held = squared_distance(points, index, centroids.exact, row.label)
-            offered = squared_distance(points, index, centroids.exact, challenger)
+            held = squared_distance(points, start + slot, centroids.exact, row.label)
+            offered = squared_distance(points, start + slot, centroids.exact, challenger)
             wins = offered < held or (offered == held and challenger < row.label)
         if wins:
             loser, losing_estimate = row.label, row.estimate
-            bounds.upper[index] = _adopt(row, challenger, estimate, frame)
+            bounds.upper[slot] = _adopt(row, challenger, estimate, frame)
     if loser >= 0:
-        _lower_to(bounds, index, centroids.group[loser], at_least(losing_estimate, row.blur, frame))
+        _lower_to(bounds.lower, slot, centroids.group[loser], at_least(losing_estimate, row.blur, frame))
 
 
 @kernel
@@ -236,47 +302,52 @@ def label_in_panels(
     panels: Panels,
     frame: Frame,
     drift: Drift,
-    bounds: Bounds,
+    tree: Tree,
+    gaps: Array,
+    all_bounds: Bounds,
     scratch: PanelScratch,
 ) -> tuple[int, int, int]:
-    """Returns the counts of rows staged, of rows scored against a panel, and of contests."""
-    n_rows, chunk, listed, int8 = len(points.values), len(scratch.rows), scratch.listed, len(panels.words) > 0
+    """Guided if there are `gaps`. Returns counts: of rows staged, of rows scored against a panel, of contests."""
+    chunk, rows, per_group = len(scratch.rows), scratch.rows, centroids.panels_per_group
+    guided, levels = len(gaps) > 0, ROW_LEVELS if len(panels.words) else 0
     n_staged = n_scored = n_contests = 0
-    for start in range(0, n_rows, chunk):
-        stop = min(start + chunk, n_rows)
-        count = _loosen(bounds, drift, start, stop, scratch.doubtful)
-        _tighten(points, centroids, frame, bounds, start, count, scratch)
-        _list_rows(bounds, start, stop, frame, int8, scratch)
-        n_staged += count
+    for start in range(0, len(points.values), chunk):
+        n_rows = min(chunk, len(points.values) - start)
+        strip = start // STRIP if len(all_bounds.lower) * STRIP > chunk else 0
+        bounds = Bounds(all_bounds.labels[start:], all_bounds.upper[start:], all_bounds.lower[strip:])
+        doubtful = scratch.doubtful[: _loosen(bounds, drift, n_rows, INFINITY if guided else ZERO, scratch.doubtful)]
+        _tighten(points, start, doubtful, centroids, frame, bounds, len(drift.of_group) > 0, levels, scratch)
+        n_staged += len(doubtful)
 
-        for panel in range(len(panels.members)):
-            group = panel // centroids.panels_per_group
-            begin, end = group * (chunk + TILE_ROWS), scratch.ends[group]
-            n_scored += end - begin
-            for first in range(begin, end, TILE_ROWS):
-                # Past a list's end lie older slots: their products are computed and ignored.
-                if int8:
-                    dot_tile(scratch.quantised, listed, first, panels.words, panel, scratch.dots)
-                else:
-                    dot_tile(scratch.staged, listed, first, panels.floats, panel, scratch.dots)
-                for number in range(min(TILE_ROWS, end - first)):
-                    slot = listed[np.uint64(first + number)]
-                    index, row = np.uint64(start + slot), scratch.rows[slot]
-                    members = load(panels.members, (panel, 0), PANEL)
-                    scores = lower_bounds(load(scratch.dots, (number, 0), PANEL), row, panels, panel)
-                    scores = where(members == row.label, FAR, scores)
-                    least = lane_min(scores)
-                    while least + row.norm <= row.threshold:
-                        challenger = panels.members[panel, lowest_bit(bits(scores == least))]
-                        estimate = _estimate(scratch.staged, slot, centroids.staged, challenger)
-                        _contest(points, centroids, frame, bounds, index, row, challenger, estimate)
-                        n_contests += 1
-                        scores = where(members == challenger, FAR, scores)
-                        least = lane_min(scores)
-                    _lower_to(bounds, index, group, at_least(sqrt(maximum(least + row.norm, ZERO)), row.blur, frame))
+        for attempt in range(1 + guided):
+            if attempt:
+                _bound_by_gaps(gaps, bounds, n_rows, rows)
+            elif guided:
+                _open_likeliest_group(tree, bounds.lower, n_rows, scratch)
+            _list_rows(bounds, n_rows, scratch)
+            for group in range(len(scratch.ends)):
+                first_panel, end = group * per_group, scratch.ends[group]
+                n_panels = min(per_group, len(panels.terms) - first_panel)
+                members = panels.members[first_panel * PANEL : (first_panel + n_panels) * PANEL]
+                for first in range(group * (chunk + BATCH), end, SCORED_ROWS):
+                    slots = scratch.listed[first : min(first + SCORED_ROWS, end)]
+                    n_scored += len(slots) * n_panels
+                    store(
+                        scratch.lines,
+                        (0, 0),
+                        screen(scratch.staging, rows, slots, panels, first_panel, n_panels, scratch.scores),
+                    )
+                    for number in range(len(slots)):
+                        slot, least = slots[number], scratch.lines[0, number]
+                        row = rows[slot]
+                        while least + row.norm <= row.threshold:
+                            challenger, least = _take_least(scratch.scores, number, members, least)
+                            _contest(points, start, slot, challenger, centroids, frame, bounds, scratch)
+                            n_contests += 1
+                        _lower_to(
+                            bounds.lower, slot, group, at_least(sqrt(maximum(least + row.norm, ZERO)), row.blur, frame)
+                        )
 
-        for position in range(count):
-            slot = scratch.doubtful[position]
-            index = np.uint64(start + slot)
-            bounds.labels[index], bounds.upper[index] = scratch.rows[slot].label, abs(bounds.upper[index])
+        for slot in doubtful:
+            bounds.labels[slot], bounds.upper[slot] = rows[slot].label, abs(bounds.upper[slot])
     return n_staged, n_scored, n_contests

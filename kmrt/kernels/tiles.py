@@ -42,10 +42,10 @@ def _add_byte_products(builder: Any, row: Any, centroids: Any, total: Any) -> An
 
 
 @intrinsic
-def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any, dots: Any) -> Any:
-    """dots[r] = panels[panel, 0] + the sum over t of rows[listed[first + r], t] * panels[panel, 1 + t].
+def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any, dots: Any, corner: Any) -> Any:
+    """Line r of the tile is panels[panel, 0] + the sum over t of rows[listed[first + r], t] * panels[panel, 1 + t].
 
-    Rows and panels are float32, or int32 words of four bytes each. `dots` is float32 (TILE_ROWS, PANEL).
+    Rows and panels are float32, or int32 words of four bytes each. The tile goes into float32 `dots`, at `corner`.
     """
     is_float = rows.dtype == types.float32
     add_products = _add_float_products if is_float else _add_byte_products
@@ -71,9 +71,11 @@ def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any
                 row = spread(builder, builder.load(builder.gep(row_start, [loop.index])), REGISTER_LANES)
                 for part, total in zip(centroids, row_totals, strict=True):
                     builder.store(add_products(builder, row, part, builder.load(total)), total)
+        top, left = cgutils.unpack_tuple(builder, values[6])
         for number, row_totals in enumerate(totals):
             for lane, total in zip(lanes, row_totals, strict=True):
                 value = builder.load(total)
-                store_at(builder, at(5, I64(number), lane), value if is_float else builder.sitofp(value, _FLOATS))
+                place = at(5, builder.add(top, I64(number)), builder.add(left, lane))
+                store_at(builder, place, value if is_float else builder.sitofp(value, _FLOATS))
 
-    return types.void(rows, listed, types.intp, panels, types.intp, dots), emit
+    return types.void(rows, listed, types.intp, panels, types.intp, dots, types.UniTuple(types.intp, 2)), emit

@@ -5,6 +5,7 @@ checked and do not wrap. No operation is reordered or fused, apart from `multipl
 therefore for filters alone.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -280,7 +281,41 @@ def _reducer(name: str, *flags: str) -> Callable[..., Any]:
 
 
 lane_sum = _reducer("fadd", "reassoc")
-lane_min, lane_max = _reducer("fmin", "nnan", "nsz"), _reducer("fmax", "nnan", "nsz")  # no lane may be NaN
+lane_min = _reducer("fmin", "nnan", "nsz")  # no lane may be NaN
+
+
+def _line_reducer(join: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def reduce_lines(_: Any, lines: Any, width: Any) -> Any:
+        """Lane i is the reduction of lines[i, :width], for 16 lines: far cheaper than 16 reductions of a vector."""
+        if not isinstance(width, types.IntegerLiteral):
+            return None
+        vector = Vector(lines.dtype, 16)
+
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            def piece(line: int, column: int) -> Any:
+                pointer = address(context, builder, lines, values[0], [I64(line), I64(column)])
+                return load_at(builder, pointer, context.get_value_type(vector))
+
+            def runs(pair: list[Any], length: int, parity: int) -> Any:
+                lanes = [lane for lane in range(32) if lane // length % 2 == parity]
+                return builder.shuffle_vector(*pair, ir.Constant(ir.VectorType(I32, 16), lanes))
+
+            both = functools.partial(join, builder)
+            columns = range(0, width.literal_value, 16)
+            level = [functools.reduce(both, [piece(line, column) for column in columns]) for line in range(16)]
+            for length in 8, 4, 2, 1:  # each line's lanes halve, and two vectors become one
+                pairs = [level[first : first + 2] for first in range(0, len(level), 2)]
+                level = [both(runs(pair, length, 0), runs(pair, length, 1)) for pair in pairs]
+            return level[0]
+
+        return vector(lines, width), emit
+
+    return intrinsic(reduce_lines)
+
+
+line_sums = _line_reducer(lambda builder, x, y: builder.fadd(x, y))
+line_mins = _line_reducer(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
+line_maxes = _line_reducer(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
 
 
 @intrinsic

@@ -28,7 +28,7 @@ def check_walk(rows, centroids, rng, only, steps=4, cosine=False, bytes_per_row=
 @settings(max_examples=120)
 @given(
     kind=st.sampled_from(KINDS),
-    n=st.integers(1, 300),
+    n=st.integers(1, 400),
     d=st.integers(1, 70),
     k=st.integers(1, 140),
     bytes_per_row=st.sampled_from([0, 16, 1000]),
@@ -64,11 +64,12 @@ def test_every_remainder_over_the_tile_sizes(only):
 
 
 @pytest.mark.parametrize("only", FILTERS)
-@pytest.mark.parametrize(("n", "d", "k"), [(9000, 3, 70), (5000, 20, 300), (400, 1100, 70)])
-def test_many_chunks_and_long_walks(only, n, d, k):
+@pytest.mark.parametrize(("n", "d", "k"), [(9000, 3, 130), (3000, 20, 300), (400, 500, 70)])
+@pytest.mark.parametrize("bytes_per_row", [0, 1000])
+def test_many_chunks_and_long_walks(only, n, d, k, bytes_per_row):
     rng = np.random.default_rng(1)
     rows = (rng.normal(size=(n, d)) + 3 * rng.normal(size=(n, 1))).astype(np.float32)
-    check_walk(rows, rows[:k], rng, only, steps=8)
+    check_walk(rows, rows[:k], rng, only, steps=6, bytes_per_row=bytes_per_row)
 
 
 @pytest.mark.parametrize("only", FILTERS)

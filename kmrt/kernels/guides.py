@@ -1,0 +1,128 @@
+"""Groups of neighbouring centroids, and two guides that spare a row with no bounds from visiting every group."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmrt.kernels.arrays import aligned_zeros
+from kmrt.kernels.compiling import inlined, kernel
+from kmrt.kernels.machine import PANEL
+from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least, squares_between
+from kmrt.kernels.screens import BATCH, SCORED_ROWS, Panels, Staging, screen
+from kmrt.kernels.vectors import Lanes, lane_sum, line_sums, load, maximum, multiply_add, splat, sqrt, store
+from kmrt.rows import Array
+
+_SMALL = np.float32(2.0**-50)  # keeps squares inside float32
+
+
+class Tree(NamedTuple):
+    """The halvings that made the groups. Node g is group g's leaf, and its own child; the last is the root."""
+
+    directions: Array  # float32 (nodes, d padded to 16)
+    cuts: Array  # float32 (nodes,)
+    children: Array  # uint32 (nodes, 2)
+    depth: int
+
+
+@kernel
+def _project(staged: Array, members: Array, direction: Array, along: Array) -> None:
+    """Find the widest direction through the members, by power iteration on a sample, and their places along it."""
+    width, stride = staged.shape[1], (len(members) + 63) // 64
+    sample = members[::stride]
+    for number in range(len(sample)):
+        along[number] = number == 0
+    for step in range(4):
+        mean = ZERO
+        for number in range(len(sample)):
+            mean += along[number] / np.float32(len(sample))
+        squares = splat(ZERO, 16)
+        for column in range(0, width, 16):
+            total = splat(ZERO, 16)
+            for number in range(len(sample)):
+                total = multiply_add(load(staged, (sample[number], column), 16), along[number] - mean, total)
+            store(direction, column, total * _SMALL)
+            squares = multiply_add(total * _SMALL, total * _SMALL, squares)
+        length = maximum(sqrt(lane_sum(squares)), _SMALL)
+        for column in range(0, width, 16):
+            store(direction, column, load(direction, column, 16) / length)
+        for number in range(len(members) if step == 3 else len(sample)):
+            along[number] = lane_sum(_products(staged, members[number] if step == 3 else sample[number], direction))
+
+
+@inlined
+def _products(staged: Array, slot: int, direction: Array) -> Lanes:
+    total = splat(ZERO, 16)
+    for column in range(0, staged.shape[1], 16):
+        total = multiply_add(load(staged, (slot, column), 16), load(direction, column, 16), total)
+    return total
+
+
+def group_neighbours(staged: Array, order: Array, size: int) -> Tree:
+    """Rearrange `order` into runs of `size` neighbours, by halving along the widest direction again and again."""
+    groups = -(-len(order) // size)
+    nodes = 2 * groups - 1
+    children = np.arange(nodes, dtype=np.uint32).repeat(2).reshape(nodes, 2)
+    directions, cuts = aligned_zeros((nodes, staged.shape[1]), np.float32), np.zeros(nodes, np.float32)
+    unused, waiting = nodes - 1, [(nodes - 1, 0, groups)] * (groups > 1)
+    for node, first, stop in waiting:
+        members, middle = order[first * size : stop * size], (first + stop) // 2
+        along, half = np.empty(len(members), np.float32), (middle - first) * size
+        _project(staged, members, directions[node], along)
+        ranks = along.argpartition(half)
+        members[:], cuts[node] = members[ranks], along[ranks[half]]
+        for side, (low, high) in enumerate([(first, middle), (middle, stop)]):
+            children[node, side] = low
+            if high - low > 1:
+                children[node, side] = unused = unused - 1
+                waiting.append((unused, low, high))
+    return Tree(directions, cuts, children, (groups - 1).bit_length())
+
+
+@inlined
+def guess_groups(tree: Tree, staging: Staging, first: int, count: int, nodes: Array) -> None:
+    """Walk up to BATCH slots from `first` down the tree, leaving their groups in `nodes`."""
+    for number in range(count):
+        nodes[number] = len(tree.cuts) - 1
+    for _ in range(tree.depth):
+        for number in range(count):
+            store(
+                staging.partials, (number, 0), _products(staging.floats, first + number, tree.directions[nodes[number]])
+            )
+        store(staging.terms, (0, 0), line_sums(staging.partials, 16))
+        for number in range(count):
+            nodes[number] = tree.children[nodes[number], np.uint8(staging.terms[0, number] > tree.cuts[nodes[number]])]
+
+
+@kernel
+def measure_gaps(
+    staging: Staging, rows: Array, slots: Array, panels: Panels, frame: Frame, scores: Array, gaps: Array
+) -> None:
+    """gaps[j, g] becomes at most (1 - error) D~ from centroid j to any other in group g.
+
+    `staging` holds the centroids, `slots` their order, and `rows` their terms, which must be for float32.
+    """
+    per_group = scores.shape[1] // PANEL
+    for first in range(0, len(gaps), SCORED_ROWS):
+        batch = slots[first : min(first + SCORED_ROWS, len(gaps))]
+        for group in range(gaps.shape[1]):
+            n_panels = min(per_group, len(panels.terms) - group * per_group)
+            store(staging.terms, (0, 0), screen(staging, rows, batch, panels, group * per_group, n_panels, scores))
+            for number in range(len(batch)):
+                root = sqrt(maximum(staging.terms[0, number] + rows[batch[number]].norm, ZERO))
+                gaps[batch[number], group] = at_least(root, frame.floor, frame)
+
+
+@kernel
+def _nearest_squares(staged: Array, sample: Array, squares: Array) -> None:
+    for centroid in range(len(staged)):
+        for number in range(len(sample)):
+            square = lane_sum(squares_between(staged, sample[number], staged, centroid))
+            squares[number] = min(squares[number], square if square > 0 else INFINITY)
+
+
+def crowding(staged: Array) -> float:
+    """How many times a typical centroid's squared length exceeds the squared distance to its nearest neighbour."""
+    sample = np.arange(0, len(staged), -(-len(staged) // BATCH))
+    squares = np.full(len(sample), np.inf, np.float32)
+    _nearest_squares(staged, sample, squares)
+    return float(np.sort(np.square(staged[sample], dtype=np.float64).sum(axis=1) / squares)[len(sample) // 2])

@@ -1,0 +1,125 @@
+"""Which filter suits a set of centroids, and how they are grouped for it. No choice here can change a label."""
+
+import copy
+import threading
+from typing import Any, Literal
+
+import numpy as np
+
+from kmrt.kernels import lanes, panels
+from kmrt.kernels.arrays import aligned_zeros, round_up
+from kmrt.kernels.guides import crowding, group_neighbours
+from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, ROW_LANES
+from kmrt.kernels.screens import BATCH, MAX_INT8_COLUMNS, new_staging
+from kmrt.rows import Array
+
+Filter = Literal["lanes", "float32", "int8"]
+
+_STAGED_BYTES = 300_000  # a chunk of staged rows stays in the second-level cache
+_SMALLEST_GROUP, _UNPRUNED_GROUP, _LARGEST_GROUP = 32, 256, 1024
+_CROWDED = 8  # from here on, the int8 margin would hide the differences between neighbours
+
+
+class Layout:
+    """What stays the same from one set of centroids to the next. Bounds mean nothing outside their layout."""
+
+    def __init__(self, columns: int, scale: float) -> None:
+        self.columns, self.scale = columns, scale
+        self._scratch = threading.local()
+
+    def scratch(self, n_rows: int) -> Any:
+        """This thread's."""
+        if getattr(self._scratch, "n_rows", -1) < n_rows:
+            self._scratch.n_rows, self._scratch.arrays = n_rows, self._new_scratch(n_rows)
+        return self._scratch.arrays
+
+    def _new_scratch(self, n_rows: int) -> Any:
+        raise NotImplementedError
+
+
+class LaneLayout(Layout):
+    def _new_scratch(self, n_rows: int) -> lanes.LaneScratch:
+        return lanes.LaneScratch(
+            listed=np.empty(lanes.CHUNK + 128, np.uint32),
+            staged=aligned_zeros((self.columns, ROW_LANES), np.float32),
+            labels=np.empty(ROW_LANES, np.int32),
+            slack=np.empty(ROW_LANES, np.float32),
+        )
+
+
+class PanelLayout(Layout):
+    def __init__(self, staged: Array, columns: int, scale: float, bytes_per_row: float, only: Filter | None) -> None:
+        super().__init__(columns, scale)
+        k = len(staged)
+        self._only = only
+        self.crowded = only == "float32" if only else k > PANEL and crowding(staged) > _CROWDED
+        self.int8_pays = only == "int8" if only else HAS_INT8 and 32 <= columns <= MAX_INT8_COLUMNS and k > PANEL
+        self.int8_pays &= not self.crowded
+
+        most_groups = int(bytes_per_row) // 4 - 2
+        group_size = max(_SMALLEST_GROUP, round_up(-(-k // max(most_groups, 1)), PANEL))
+        self.keeps_bounds = most_groups > 0 and group_size <= _LARGEST_GROUP
+        if not self.keeps_bounds:
+            group_size = (
+                min(round_up(k // 64 + 1, _SMALLEST_GROUP), _UNPRUNED_GROUP) if self.crowded else _UNPRUNED_GROUP
+            )
+        self.group_size, self.n_groups = group_size, -(-k // group_size)
+        self.regrouped_from: PanelLayout | None = None
+        self.settled = self.crowded or not self.keeps_bounds
+        order = np.arange(k, dtype=np.uint32)
+        self.tree = group_neighbours(staged, order, group_size if self.crowded or self.keeps_bounds else k)
+        self._arrange(order)
+
+    def _arrange(self, order: Array) -> None:
+        self.order = order
+        self.members = aligned_zeros((round_up(len(order), PANEL),), np.int32)
+        self.members[: len(order)], self.members[len(order) :] = order, -1
+        self.group = np.empty(len(order), np.uint32)
+        self.group[order] = np.arange(len(order)) // self.group_size
+
+    def after_first_step(self, staged: Array, still: Array) -> "PanelLayout":
+        """One moving centroid spoils a group's bounds, so those that stand still, such as lone rows, go together."""
+        self.settled, n_still = True, int(still.sum()) // self.group_size * self.group_size
+        if not len(still) / 10 < n_still < 0.9 * len(still):
+            return self
+        order = np.argsort(~still).astype(np.uint32)
+        group_neighbours(staged, order[:n_still], self.group_size)
+        group_neighbours(staged, order[n_still:], self.group_size)
+        regrouped = copy.copy(self)
+        regrouped.regrouped_from = self
+        regrouped._arrange(order)
+        return regrouped
+
+    def judge_int8(self, n_staged: int, n_scored: int, n_contests: int) -> None:
+        """Give int8 up when its contests cost more than its products save. The costs are rough cycles."""
+        saved = n_scored * self.columns * PANEL / (2 * REGISTER_LANES) * (0.75 if HAS_VNNI else 0.4)
+        spent = n_staged * self.columns / 8 + (n_contests - n_staged * self.n_groups.bit_length()) * (
+            80 + self.columns / 4
+        )
+        if spent > saved and not self._only:
+            self.int8_pays = False
+
+    def _new_scratch(self, n_rows: int) -> tuple[panels.PanelScratch, Array]:
+        """With room for one chunk's lower bounds, if blocks keep none."""
+        width = round_up(self.columns, 16)
+        chunk = round_up(min(max(_STAGED_BYTES // (4 * width), 192), 2048, max(n_rows, 1)), panels.STRIP)
+        scratch = panels.PanelScratch(
+            rows=aligned_zeros((chunk,), panels.ROW),
+            staging=new_staging(aligned_zeros((chunk, width), np.float32)),
+            doubtful=np.empty(chunk, np.uint16),
+            listed=np.zeros(self.n_groups * (chunk + BATCH), np.uint16),
+            ends=np.empty(self.n_groups, np.int64),
+            scores=aligned_zeros((BATCH, self.group_size), np.float32),
+            lines=aligned_zeros((BATCH, 16), np.float32),
+            nodes=np.empty(BATCH, np.uint32),
+        )
+        return scratch, self.new_lower(0 if self.keeps_bounds else chunk)
+
+    def new_lower(self, n_rows: int) -> Array:
+        return aligned_zeros((-(-n_rows // panels.STRIP), self.n_groups, panels.STRIP), np.float32)
+
+
+def choose_layout(staged: Array, columns: int, scale: float, bytes_per_row: float, only: Filter | None) -> Layout:
+    if only == "lanes" if only else columns <= 24 and len(staged) * (columns + 2) <= 1500:
+        return LaneLayout(columns, scale)
+    return PanelLayout(staged, columns, scale, bytes_per_row, only)
