@@ -61,9 +61,14 @@ def follow(work: Callable[[Listener], T], reporting: Reporting) -> T:
 
             from kmrt.tui import watch
 
-            lines = functools.cache(lambda: stack.enter_context(PlainLines()))  # begun if the user leaves the dashboard
-            after = None if reporting.quiet else lambda event: lines()(event)
-            return watch.show(functools.partial(stream.run, work), after)
+            lines = PlainLines()
+            lines.muted = True
+
+            def after_dashboard(_: events.Event) -> None:
+                lines.muted = reporting.quiet
+
+            stream.listeners.append(stack.enter_context(lines))
+            return watch.show(functools.partial(stream.run, work), after_dashboard)
     except KeyboardInterrupt:
         print("Interrupted." + " Run the same command to resume." * stream.resumable, file=sys.stderr)
         raise

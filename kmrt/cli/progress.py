@@ -72,11 +72,11 @@ class Display:
         """The phase, the share of it that is done if that is known, and the figures."""
         phase, job, status = plain(self._phase), self._view.running, self._view.status
         if job and phase == "iterating" and (latest := job.latest):
-            figures = [f"iteration {latest.iteration}", f"inertia {latest.inertia:.6g}", f"{latest.changed:,} moved"]
+            figures = [f"iteration {latest.iteration}", f"inertia {latest.inertia:.5g}"]
             if latest.runs > 1:
                 figures.insert(0, f"run {latest.run}/{latest.runs}")
             if (left := forecast.forecast(job)) and left.likely_s is not None:
-                figures.append(f"about {roughly(left.likely_s)} left")
+                figures.append(f"~{roughly(left.likely_s)} left")
             return phase, forecast.progress(job), ", ".join(figures)
         if self._rows:
             return phase, self._rows / job.started.n_rows if job else None, count(self._rows, "row")
@@ -103,9 +103,11 @@ def _is_news(event: Event) -> bool:
 
 class PlainLines(Display):
     period_s = LINE_EVERY_S
+    muted = False
 
     def say(self, text: str) -> None:
-        sys.stderr.write(f"[{self.elapsed():>6}] {text}\n")
+        if not self.muted:
+            sys.stderr.write(f"[{self.elapsed():>6}] {text}\n")
 
     def show(self) -> None:
         phase, _, figures = self.standing()
@@ -139,8 +141,8 @@ class Bar(Display):
         line = Table.grid(
             Column(style="bold", width=9, no_wrap=True),
             Column(width=12),
-            Column(style="cyan", width=8, no_wrap=True),
-            Column(ratio=1),
+            Column(style="cyan", width=9, no_wrap=True),
+            Column(ratio=1, no_wrap=True),
             padding=(0, 1),
             expand=True,
         )
