@@ -15,6 +15,7 @@ from kmrt.kernels.cuda.shared import (
     at_most,
     blur_of,
     device_function,
+    kernel,
     mul,
     split_limb,
     sqrt,
@@ -41,11 +42,7 @@ class Scores(NamedTuple):
     labels: Array  # int32: whose estimate is the best
 
 
-def _kernel(function: Any) -> Any:
-    return cuda.jit(function)
-
-
-@_kernel
+@kernel
 def stage(points: Points, frame: Frame, staged: Array, blurs: Array) -> None:
     """A thread for each row, padding included. `staged` is (columns, rows), so that neighbours read neighbours."""
     row = cuda.grid(1)
@@ -79,7 +76,7 @@ def _merge(scores: Scores, count: int, row: int) -> tuple[Any, Any, Any]:
     return best, second, label
 
 
-@_kernel
+@kernel
 def score(staged: Array, staged_centroids: Array, slice_size: int, scores: Scores) -> None:
     """The grid is (tiles of rows, slices). `staged_centroids` is (columns, k), padded to TILE with infinity."""
     rows = cuda.shared.array(_TILE_SHAPE, np.float32)
@@ -133,7 +130,7 @@ def _ruled_out(squared_estimate: Any, blur: Any, upper: Any, frame: Frame) -> An
     return at_least(sqrt(squared_estimate), blur, frame) > upper
 
 
-@_kernel
+@kernel
 def decide(
     points: Points,
     centroids: Array,
@@ -186,13 +183,13 @@ def decide(
     labels[own_row] = own_label
 
 
-@_kernel
+@kernel
 def measure(points: Points, centroids: Array, labels: Array, distances: Array) -> None:
     for row in range(cuda.grid(1), len(points.values), cuda.gridsize(1)):
         distances[row] = squared_distance(points, row, centroids, labels[row])
 
 
-@_kernel
+@kernel
 def move(points: Points, moves: Array, grid: Grid, sums: Array) -> None:
     """`moves` is a run of (row, source cluster or -1, target cluster). Integer atomics give one total in any order."""
     columns = points.values.shape[1]
@@ -215,7 +212,7 @@ def move(points: Points, moves: Array, grid: Grid, sums: Array) -> None:
                     cuda.atomic.add(sums, (source, limb, column), -whole)
 
 
-@_kernel
+@kernel
 def take(sums: Array, clusters: Array, part: Array) -> None:
     """part = sums[clusters], flattened; those sums become zero."""
     limbs, width = sums.shape[1], sums.shape[2]

@@ -6,7 +6,7 @@ import queue
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from numba import cuda
@@ -15,8 +15,6 @@ from numpy.typing import DTypeLike
 from kmrt.kernels.cuda.device import TILE
 from kmrt.kernels.cuda.shared import SIMULATED
 from kmrt.rows import Array
-
-Value = TypeVar("Value")
 
 # The simulator runs a thousand threads a second, so it gets sizes that tiny inputs reach.
 FULL_GRID = 2 if SIMULATED else 2048  # thread blocks that keep a large GPU busy
@@ -61,9 +59,8 @@ class Channel:
         return self._fill(self.scratch(name, (array.size,), array.dtype)[: array.size], array)
 
     def upload(self, array: Array) -> Any:
-        # An empty array would have a null address, which a launch refuses.
-        flat = self._fill(cuda.device_array(max(array.size, 1), array.dtype), array)
-        return flat.reshape(array.shape) if array.size else flat[:0]
+        flat = self._fill(cuda.device_array(array.size, array.dtype), array)
+        return flat.reshape(array.shape) if array.size else flat
 
     def _fill(self, target: Any, array: Array) -> Any:
         """One buffer is filled while the other is on its way."""
@@ -90,10 +87,13 @@ class Channel:
 
 class Gpu:
     def __init__(self, index: int) -> None:
-        self.index, self.context = index, cuda.gpus[index]
+        self.index, self._context = index, cuda.gpus[index]
         self.failure = ""  # after one, every call fails
         self._idle: queue.SimpleQueue[Channel] = queue.SimpleQueue()
-        with self.context:
+        with self._context:
+            if not SIMULATED:
+                for owner in cuda.current_context(), cuda.current_context().memory_manager:
+                    _free_under(self._context, owner.deallocations)
             for _ in range(_CHANNELS):
                 self._idle.put(Channel())
 
@@ -104,7 +104,7 @@ class Gpu:
         try:
             if self.failure:
                 raise DeviceError
-            with self.context:  # a context is current for one thread, and that thread may be the user's
+            with self._context:  # a context is current for one thread, and that thread may be the user's
                 yield channel
                 channel.finish()
         except Exception as error:
@@ -120,12 +120,12 @@ class Gpu:
         return bool(free_bytes >= _RESERVED_SHARE * total_bytes)
 
 
-class Held(Generic[Value]):
-    """Arrays on a GPU. Any thread may drop them, but the driver frees them only under their context."""
+def _free_under(context: Any, pending: Any) -> None:
+    """numba-cuda frees in batches, on whichever thread drops an array. That thread may have no context, and after a
+    device error every free fails; neither should print a traceback."""
 
-    def __init__(self, gpu: Gpu, value: Value) -> None:
-        self._gpu, self.value = gpu, value
+    def clear() -> None:
+        with contextlib.suppress(Exception), context:
+            type(pending).clear(pending)
 
-    def __del__(self) -> None:
-        with contextlib.suppress(Exception), self._gpu.context:
-            del self.value
+    pending.clear = clear

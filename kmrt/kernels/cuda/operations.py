@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
 from kmrt.kernels.cuda import device
 from kmrt.kernels.cuda.device import TILE
-from kmrt.kernels.cuda.gpu import FULL_GRID, Gpu, Held
+from kmrt.kernels.cuda.gpu import FULL_GRID, Gpu
 from kmrt.kernels.definition import Points
 from kmrt.kernels.margins import choose_frame
 from kmrt.kernels.screens import stage_centroids
@@ -23,7 +23,7 @@ class GpuPoints:
         self.nbytes = self.weighs.nbytes  # of the host's memory
         values = points.values.view(np.float16) if points.values.dtype == np.uint16 else points.values
         with gpu.channel() as channel:
-            self.held = Held(gpu, Points(*map(channel.upload, (values, points.weights, points.norms))))
+            self.on_gpu = Points(*map(channel.upload, (values, points.weights, points.norms)))
 
 
 @dataclass
@@ -48,15 +48,15 @@ class GpuLabeller:
         by_column = np.full((columns, round_up(k, TILE)), np.inf, np.float32)
         by_column[:, :k] = staged[:, :columns].T
         with gpu.channel() as channel:
-            upload = channel.upload
-            self._held = Held(gpu, (upload(self.exact), upload(by_column), frame._replace(offset=upload(frame.offset))))
+            self._on_gpu = channel.upload(self.exact), channel.upload(by_column)
+            self._frame = frame._replace(offset=channel.upload(frame.offset))
 
     def label(self, points: GpuPoints, known: GpuLabelled | None = None) -> GpuLabelled:
         if known is not None and known.centroids is self.exact:
             return known
         if not points.n_rows:
             return GpuLabelled(self.exact, np.empty(0, np.int32))
-        exact, staged_centroids, frame = self._held.value
+        rows, (exact, staged_centroids), frame = points.on_gpu, self._on_gpu, self._frame
         padded, k = round_up(points.n_rows, TILE), len(self.exact)
         tiles = padded // TILE
         slice_size = round_up(-(-k // max(FULL_GRID // tiles, 1)), TILE)
@@ -70,7 +70,6 @@ class GpuLabeller:
                 channel.scratch("second", shape, np.float32),
                 channel.scratch("best labels", shape, np.int32),
             )
-            rows = points.held.value
             channel.launch(device.stage, tiles, rows, frame, staged, blurs)
             channel.launch(device.score, (tiles, shape[0]), staged, staged_centroids, slice_size, scores)
             channel.launch(
@@ -85,7 +84,7 @@ class GpuRuler:
     def __init__(self, gpu: Gpu, centroids: Array) -> None:
         self._gpu, self.centroids = gpu, centroids
         with gpu.channel() as channel:
-            self._held = Held(gpu, channel.upload(centroids))
+            self._on_gpu = channel.upload(centroids)
 
     def squared_distances(self, points: GpuPoints, labels: Array) -> Array:
         if not points.n_rows:
@@ -93,7 +92,7 @@ class GpuRuler:
         with self._gpu.channel() as channel:
             sent = channel.send("labels", labels)
             distances = channel.scratch("distances", (points.n_rows,), np.float64)
-            channel.launch_over(device.measure, points.n_rows, points.held.value, self._held.value, sent, distances)
+            channel.launch_over(device.measure, points.n_rows, points.on_gpu, self._on_gpu, sent, distances)
             return channel.download(distances, points.n_rows)
 
 
@@ -103,7 +102,7 @@ class GpuSums:
     def __init__(self, gpu: Gpu, shape: tuple[int, int, int]) -> None:
         self._gpu, self.shape = gpu, shape
         with gpu.channel() as channel:
-            self._held = Held(gpu, channel.upload(np.zeros(shape, np.int64)))
+            self._on_gpu = channel.upload(np.zeros(shape, np.int64))
 
     def move(self, points: GpuPoints, before: Array, after: Array, grid: Grid, touched: Array) -> int:
         """As `move_points`."""
@@ -116,7 +115,7 @@ class GpuSums:
         with self._gpu.channel() as channel:
             sent = channel.send("moves", moves), grid._replace(scales=channel.send("scales", grid.scales))
             cells = len(rows) * (points.columns + 1)
-            channel.launch_over(device.move, cells, points.held.value, *sent, self._held.value)
+            channel.launch_over(device.move, cells, points.on_gpu, *sent, self._on_gpu)
         return int(np.count_nonzero(points.weighs[rows])) if len(points.weighs) else len(rows)
 
     def take(self, clusters: Array) -> Array:
@@ -126,5 +125,5 @@ class GpuSums:
             return np.zeros(shape, np.int64)
         with self._gpu.channel() as channel:
             part = channel.scratch("part", (cells,), np.int64)[:cells]
-            channel.launch_over(device.take, cells, self._held.value, channel.send("clusters", clusters), part)
+            channel.launch_over(device.take, cells, self._on_gpu, channel.send("clusters", clusters), part)
             return channel.download(part, cells).reshape(shape)

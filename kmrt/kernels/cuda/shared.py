@@ -18,6 +18,11 @@ from kmrt.kernels.compiling import Function
 SIMULATED = bool(config.ENABLE_CUDASIM)
 
 
+def kernel(function: Callable[..., None]) -> Any:
+    """Without link-time optimisation, so that the PTX that the tests inspect is the PTX that runs."""
+    return cuda.jit(function) if SIMULATED else cuda.jit(lto=False)(function)
+
+
 def device_function(function: Function) -> Function:
     return function if SIMULATED else cast(Function, cuda.jit(device=True, forceinline=True)(function))
 
