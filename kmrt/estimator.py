@@ -27,7 +27,7 @@ from kmrt.distances import distance_table
 from kmrt.errors import InputError
 from kmrt.events import Event, Iteration
 from kmrt.nodes.jobs import Placement, run_job
-from kmrt.nodes.outside import compile_notices
+from kmrt.nodes.outside import kernel_notices
 from kmrt.rows import Array
 
 Result = TypeVar("Result")
@@ -253,7 +253,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             labels[start : start + len(columns["label"])] = columns["label"]
 
         title = f"{type(program).__name__.lower()} {source.n_rows:,} x {source.n_columns:,} array"
-        with compile_notices(lambda notice: print(f"kmrt: {notice.text}", file=sys.stderr)):
+        with kernel_notices(lambda notice: print(f"kmrt: {notice.text}", file=sys.stderr)):
             on_event = _print_iteration if self.verbose else None
             return run_job(program, source, placement, title=title, on_event=on_event, on_rows=keep), labels
 

@@ -41,6 +41,15 @@ class Picture(Event, frozen=True):
     rows: list[int] = []  # which rows of the input those are
 
 
+class Moment(Event, frozen=True):
+    """`kmrt moving` has solved one."""
+
+    moment: int  # from 1
+    moments: int
+    t: float
+    q: float | None  # None where two centres coincide
+
+
 # From the command line.
 
 
@@ -138,6 +147,7 @@ AnyEvent = (
     Phase
     | Iteration
     | Picture
+    | Moment
     | Progress
     | JobQueued
     | JobStarted

@@ -35,6 +35,8 @@ def headline(frame: Frame) -> tuple[str, Tone, str]:
     if latest := job.latest:
         run = f"run {latest.run} of {latest.runs}, " if latest.runs > 1 else ""
         detail = f"{run}iteration {latest.iteration:,}"
+    if moment := job.moment:
+        detail = f"t = {moment.t:.6g}"
     return f"▶ {job.phase.upper()}", "calm", detail
 
 
@@ -44,6 +46,8 @@ def _progress(frame: Frame) -> tuple[float, str] | None:
         return None
     if job.finished:
         return (1.0, "") if job.finished.outcome == "done" else None
+    if job.moment:
+        return job.moment.moment / job.moment.moments, "of the moments"
     if job.phase == "iterating" and job.curve:
         return forecast.progress(job), "converged"
     return (status.rows_done / max(1, job.started.n_rows), "of this pass") if status else None

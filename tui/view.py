@@ -28,6 +28,7 @@ class Job(Struct, frozen=True):
     curve: tuple[Iteration, ...] = ()  # of the current run, thinned, ending with the furthest iteration
     stride: int = 1  # iterations between the points of `curve`
     recent: tuple[Iteration, ...] = ()
+    moment: events.Moment | None = None
     picture: events.Picture | None = None
     snapshot: events.Snapshot | None = None
     finished: events.Finished | None = None
@@ -53,7 +54,9 @@ class View(Struct, frozen=True):
 
 
 def fold(view: View, event: Event) -> View:
-    if not isinstance(event, Iteration | events.Status | events.Snapshot | events.Phase | events.Picture):
+    if not isinstance(
+        event, Iteration | events.Moment | events.Status | events.Snapshot | events.Phase | events.Picture
+    ):
         if event in view.happenings:  # a master tells its past again to a watcher that comes back
             return view
         view = replace(view, happenings=(*view.happenings, event)[-HAPPENINGS:])
@@ -107,6 +110,8 @@ def _fold_job(job: Job | None, event: Event) -> Job | None:
             return replace(job, phase=event.name)
         case events.Picture():
             return replace(job, picture=event)
+        case events.Moment():
+            return replace(job, moment=event)
         case events.Snapshot():
             return replace(job, snapshot=event)
         case events.Finished():

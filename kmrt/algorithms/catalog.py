@@ -1,5 +1,15 @@
-"""Importing this registers every program that kmrt ships."""
+"""Importing this registers every program that kmrt ships, and those in the modules that KMRT_PROGRAMS names."""
 
-from kmrt.algorithms import kmeans
+import importlib
+import os
 
-__all__ = ["kmeans"]
+from kmrt.algorithms import kmeans, moving
+from kmrt.errors import InputError
+
+__all__ = ["kmeans", "moving"]
+
+for _module in os.environ.get("KMRT_PROGRAMS", "").replace(",", " ").split():
+    try:
+        importlib.import_module(_module)
+    except ImportError as error:
+        raise InputError(f"KMRT_PROGRAMS names {_module}, which cannot be imported: {error}") from None

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import kmrt
-from kmrt.cli import demo, jobs, plot, standing, top
+from kmrt.cli import demo, jobs, moving, plot, standing, top
 from kmrt.cli.help import Command, Group
 from kmrt.cli.options import spread
 from kmrt.errors import InputError, KmrtError
@@ -19,7 +19,11 @@ DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 EXAMPLES = ["kmrt fit data.csv -k 20 --out result", "kmrt predict result new.csv --out labelled", "kmrt demo"]
 
 COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
-    "Cluster your data": [(jobs.fit, jobs.FIT_EXAMPLES), (jobs.predict, jobs.PREDICT_EXAMPLES)],
+    "Cluster your data": [
+        (jobs.fit, jobs.FIT_EXAMPLES),
+        (jobs.predict, jobs.PREDICT_EXAMPLES),
+        (moving.moving, moving.EXAMPLES),
+    ],
     "See what happens": [(plot.plot, plot.EXAMPLES), (top.top, top.EXAMPLES), (demo.demo, demo.EXAMPLES)],
     "Run on several machines": [
         (standing.master, standing.MASTER_EXAMPLES),

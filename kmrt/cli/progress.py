@@ -78,6 +78,9 @@ class Display:
             if (left := forecast.forecast(job)) and left.likely_s is not None:
                 figures.append(f"~{roughly(left.likely_s)} left")
             return phase, forecast.progress(job), ", ".join(figures)
+        if job and (at := job.moment):
+            quality = "centres coincide" if at.q is None else f"q = {at.q:.6g}"
+            return phase, at.moment / at.moments, f"moment {at.moment:,} of {at.moments:,}, t = {at.t:.6g}, {quality}"
         if self._rows:
             return phase, self._rows / job.started.n_rows if job else None, count(self._rows, "row")
         if job and status and status.job == job.started.job and phase != "writing":

@@ -1,0 +1,101 @@
+"""`kmrt moving`."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from kmrt.cli.options import RESULTS, Json, Reporting, Running, option
+from kmrt.errors import InputError
+
+if TYPE_CHECKING:
+    from kmrt.algorithms.moving import Occurrence
+
+EXAMPLES = ["kmrt moving input.txt", "kmrt moving input.txt --workers 4 --out output.txt"]
+
+
+def moving(
+    file: Annotated[
+        str, Argument(metavar="INPUT", help="A line `N K T dT LIMIT QM`, then each point's position and velocity.")
+    ],
+    *,
+    out: Annotated[
+        Path | None,
+        option(RESULTS, "FILE", "Also write the answer here. The same command then resumes.", "--out", "-o"),
+    ] = None,
+    overwrite: Annotated[bool, option(RESULTS, None, "Drop another job's unfinished work.", "--overwrite")] = False,
+    as_json: Json = False,
+    running: Running,
+    reporting: Reporting,
+) -> None:
+    """Find the first moment at which moving points form K good clusters."""
+    from kmrt import events
+    from kmrt.algorithms.moving import Moving
+    from kmrt.cli.following import follow
+    from kmrt.cli.progress import Listener
+    from kmrt.clustering import locating_bad_rows
+    from kmrt.data.moving import read_moving
+    from kmrt.nodes.jobs import run_job
+    from kmrt.nodes.resources import default_memory_bytes
+
+    if out is not None:
+        _prepare(out, Path(file))
+    placement = running.placement(out and out.with_name(f"{out.name}.journal"), overwrite)
+
+    def work(publish: Listener) -> str:
+        publish(events.Phase("reading"))
+        given = read_moving(file, (running.memory or default_memory_bytes()) // 3)
+        program = Moving(k=given.k, end=given.end, step=given.step, limit=given.limit, quality=given.quality)
+
+        def describe(result: "Occurrence") -> str:
+            return _as_json(result) if as_json else _as_text(result, given.quality)
+
+        publish(events.Phase("starting"))
+        with locating_bad_rows(given.points):
+            result = run_job(
+                program,
+                given.points,
+                placement,
+                title=f"moving {Path(file).name}",
+                on_event=publish,
+                on_result=lambda result: out and _write(out.resolve(), describe(result)),
+            )
+        return describe(result)
+
+    print(follow(work, reporting), end="")
+
+
+def _as_text(result: "Occurrence", wanted: float) -> str:
+    if result.found:
+        lines = [f"First occurrence at t = {result.t:.10g} with q = {result.q:.10g}", "Centers of the clusters:"]
+        lines += [" ".join(f"{value:.10g}" for value in centre) for centre in result.centres.tolist()]
+        return "\n".join(lines) + "\n"
+    reason = " (centers coincide at every moment)" if result.q == math.inf else ""
+    return f"No occurrence of q < {wanted:.10g}; the best is q = {result.q:.10g} at t = {result.t:.10g}{reason}\n"
+
+
+def _as_json(result: "Occurrence") -> str:
+    q = result.q if result.q < math.inf else None
+    return json.dumps({"found": result.found, "t": result.t, "q": q, "centres": result.centres.tolist()}) + "\n"
+
+
+def _prepare(out: Path, file: Path) -> None:
+    """Refuse now what would fail after the work is done."""
+    if out.exists() and not out.is_file():
+        raise InputError(f"--out {out} must be a regular file")
+    if out.exists() and file.exists() and out.samefile(file):
+        raise InputError(f"--out {out} is the input; choose another file")
+    if not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
+        raise InputError(f"cannot write --out {out}: its folder is missing or read-only")
+
+
+def _write(out: Path, text: str) -> None:
+    draft = out.with_name(f".{out.name}.partial")
+    with draft.open("w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(out)
