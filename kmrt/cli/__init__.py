@@ -1,7 +1,11 @@
 """The `kmrt` command. Each command imports what is heavy inside its function, so that `--help` is quick."""
 
+import gc
+
 
 def main() -> None:
     from kmrt.cli.app import run
 
-    raise SystemExit(run())
+    status = run()
+    gc.freeze()  # or Python's last collections would walk the compiler's objects for a fifth of a small fit's time
+    raise SystemExit(status)

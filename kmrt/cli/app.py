@@ -90,4 +90,4 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def _complain(message: str) -> None:
-    print("kmrt: error:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr)
+    print("kmrt: error:", "".join(char if char == "\n" else plain(char) for char in message), file=sys.stderr)
