@@ -1,4 +1,4 @@
-"""Run a job on a real cluster while its processes are killed, frozen and slowed, and compare the result's bytes.
+"""Run a job on a real cluster while its processes are killed, frozen, slowed and cut off, and compare the bytes.
 
 Any job may follow "--", without --out and --master: chaos.py --runs 5 -- fit rows.npy -k 20
 The exit status is 1 on a wrong byte, a hang, a traceback, or a process that ends unharmed. Only children are signalled.
@@ -13,12 +13,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from relay import Relay
 from running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
 
 from kmrt.cli.cluster import LocalCluster, Node
@@ -26,6 +27,8 @@ from kmrt.events import Event, Finished, JobQueued, JobStarted, Phase, Status
 from kmrt.tui import story
 
 HARMS = {"kill": 4, "freeze": 3, "slow": 2, "terminate": 1}  # with their odds
+# For workers. A muted one hears its tasks but its answers come late, which is the hardest test of the master's fence.
+LINK_HARMS = {"mute": 4, "cut": 2}
 VICTIMS = {"a worker": 9, "the leader": 4, "the client": 3, "a master": 2, "all workers": 1, "all masters": 1}
 LONGEST_HARM_S = 3.0  # beyond the time after which a silent node is given up
 
@@ -53,27 +56,32 @@ def phase_lengths_s(log: EventLog) -> dict[str, float]:
 
 def draw_schedule(seed: int, lengths_s: dict[str, float], victims: dict[str, int], n_extra: int) -> list[Fault]:
     """One fault in each phase, and some more in the longer phases."""
-    draw, names = random.Random(seed), list(lengths_s)
-    faults = [
-        Fault(
-            phase,
-            draw.uniform(0, lengths_s[phase]),
-            draw.choices(list(HARMS), list(HARMS.values()))[0],
-            draw.choices(list(victims), list(victims.values()))[0],
-            LONGEST_HARM_S * draw.random() ** 2,
-            draw.randrange(1 << 30),
-            draw.random() < 0.3,
-        )
-        for phase in names + draw.choices(names, list(lengths_s.values()), k=n_extra)
-    ]
+    draw, names, faults = random.Random(seed), list(lengths_s), []
+
+    def pick(odds: Mapping[str, float]) -> str:
+        return draw.choices(list(odds), list(odds.values()))[0]
+
+    for phase in names + [pick(lengths_s) for _ in range(n_extra)]:
+        victim = pick(victims)
+        harm = pick(HARMS | LINK_HARMS if "worker" in victim else HARMS)
+        delay_s, lasts_s = draw.uniform(0, lengths_s[phase]), LONGEST_HARM_S * draw.random() ** 2
+        faults.append(Fault(phase, delay_s, harm, victim, lasts_s, draw.randrange(1 << 30), draw.random() < 0.3))
     return sorted(faults, key=lambda fault: (names.index(fault.phase), fault.delay_s))
 
 
 class Ordeal:
     """One job under one schedule of faults."""
 
-    def __init__(self, cluster: LocalCluster, client: Node, logs: list[EventLog], schedule: list[Fault]) -> None:
-        self._cluster, self._client, self._logs, self._pending = cluster, client, logs, list(schedule)
+    def __init__(
+        self,
+        cluster: LocalCluster,
+        workers: dict[Node, Relay],
+        client: Node,
+        logs: list[EventLog],
+        schedule: list[Fault],
+    ) -> None:
+        self._cluster, self._workers, self._client = cluster, workers, client
+        self._logs, self._pending = logs, list(schedule)
         self._phases = list(dict.fromkeys(fault.phase for fault in schedule))
         self._began = time.time()
         self._phase_began: dict[str, float] = {}
@@ -94,7 +102,7 @@ class Ordeal:
             for node, (fault, ends_at) in list(self._harmed.items()):
                 if done or time.time() > ends_at:
                     self._heal(node, fault)
-            for node in [*self._cluster.masters, *self._cluster.workers, self._client]:
+            for node in [*self._cluster.masters, *self._workers, self._client]:
                 finished = node is self._client and node.returncode == 0
                 if not node.alive and node not in self._harmed and not finished:
                     raise Failure(f"{node.name} ended by itself, with status {node.returncode}")
@@ -120,7 +128,7 @@ class Ordeal:
         return overdue or time.time() >= self._phase_began.get(fault.phase, float("inf")) + fault.delay_s
 
     def _victims(self, fault: Fault) -> list[Node]:
-        masters, workers = self._cluster.masters, self._cluster.workers
+        masters, workers = self._cluster.masters, list(self._workers)
         nodes = {
             "the client": [self._client],
             "the leader": [master for master in masters if master.address == self._leader] or masters,
@@ -133,15 +141,19 @@ class Ordeal:
     def _strike(self, fault: Fault) -> None:
         victims = self._victims(fault)
         for node in victims:
-            harms = {"kill": node.kill, "terminate": node.terminate, "freeze": node.freeze}
-            harms.get(fault.harm, lambda node=node: node.pace(0.1))()
+            if fault.harm in LINK_HARMS:
+                self._workers[node].hold(inward=fault.harm == "cut")
+            elif fault.harm == "slow":
+                node.pace(0.1)
+            else:
+                {"kill": node.kill, "terminate": node.terminate, "freeze": node.freeze}[fault.harm]()
             self._harmed[node] = fault, time.time() + fault.lasts_s
             self._note(f"{fault.harm.upper()} {node.name}", time.time())
         self.landed[self._phase] += bool(victims)
 
     def _heal(self, node: Node, fault: Fault) -> None:
-        if fault.harm in ("freeze", "slow"):
-            node.thaw()
+        if fault.harm not in ("kill", "terminate"):
+            (self._workers[node].release if fault.harm in LINK_HARMS else node.thaw)()
             self._note(f"RELEASE {node.name}", time.time())
         elif node.alive:  # still saving after SIGTERM
             return
@@ -165,6 +177,11 @@ def default_job(folder: Path) -> Arguments:
     return ["fit", folder / "rows.npy", "-k", "96", "--max-iter", "20"]
 
 
+def start_worker(cluster: LocalCluster, name: str) -> tuple[Node, Relay]:
+    relay = Relay(cluster.addresses)
+    return cluster.spawn(name, "worker", "--threads", "1", "--master", ",".join(relay.addresses)), relay
+
+
 def check(out: Path, expected: dict[str, str], logs_folder: Path) -> None:
     if differing := sorted({name for name, _ in digests(out).items() ^ expected.items()}):
         raise Failure(f"wrong bytes in {', '.join(differing)}")
@@ -186,10 +203,9 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
     landed: Counter[str] = Counter()
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(
-            LocalCluster(
-                folder, options.masters, options.workers * standing, master_args=["--events", str(logs[1].path)]
-            )
+            LocalCluster(folder, options.masters, 0, master_args=["--events", str(logs[1].path)])
         )
+        workers = dict(start_worker(cluster, f"worker-{index + 1}") for index in range(options.workers * standing))
         if options.dashboard:
             stack.enter_context(subprocess.Popen([*KMRT, "top", ",".join(cluster.addresses)], env=cluster.environment))
         for seed in range(options.seed, options.seed + options.runs):
@@ -198,7 +214,7 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
             own_workers = ["--workers", str(options.workers)] if options.workers else []
             client = cluster.client(arguments) if standing else cluster.spawn("client", *arguments, *own_workers)
             schedule = draw_schedule(seed, lengths_s, VICTIMS if standing else {"the client": 1}, options.extra_faults)
-            ordeal, passed = Ordeal(cluster, client, logs, schedule), False
+            ordeal, passed = Ordeal(cluster, workers, client, logs, schedule), False
             try:
                 ordeal.run(options.timeout or 60 + 10 * undisturbed.seconds)
                 check(out, expected, folder)
@@ -224,7 +240,7 @@ def parse_options() -> argparse.Namespace:
         help="default: 2; with 0 the command runs the job itself, and takes each fault",
     )
     add("--workers", type=int, default=3, help="default: 3")
-    add("--extra-faults", type=int, default=3, metavar="N", help="beyond the one in each phase (default: 3)")
+    add("--extra-faults", type=int, default=5, metavar="N", help="beyond the one in each phase (default: 5)")
     add("--pace", type=float, default=0.05, metavar="SECONDS", help="the least time of a pass (default: 0.05)")
     add("--timeout", type=float, metavar="SECONDS", help="a longer run is a hang (default: 60 + 10 undisturbed runs)")
     add("--brief", action="store_true", help="print the timeline of a failed run only")
