@@ -18,7 +18,7 @@ KEYS = [
 ]
 MEANINGS = [
     ("converged", "The way to the stopping goals on a log scale, or to --max-iter"),
-    ("left", "From the recent trend and pace; 'up to' counts to --max-iter"),
+    ("left", "A guess from the trend so far; 'up to' counts to --max-iter"),
     ("saved", "The newest iteration on disk, where a new run would resume"),
     ("Clusters", "A sample on a plane, coloured by the nearest centroid there"),
     ("Inertia", "Summed squared distance of rows to centroids; it only falls"),

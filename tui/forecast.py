@@ -9,13 +9,18 @@ from kmrt.events import Iteration
 from kmrt.tui.view import Job
 
 TREND_POINTS = 8  # fewer iterations than this say nothing about the end
+FLAT = 1e-9  # a slope that is only rounding
 
 
 class Forecast(NamedTuple):
     """Both hold at the present pace."""
 
-    likely_s: float | None  # None while the fit shows no trend towards its goals
+    range_s: tuple[float, float] | None  # None while the fit shows no trend towards its goals
     limit_s: float  # until `max_iter` ends it
+
+    @property
+    def likely_s(self) -> float | None:
+        return math.sqrt(math.prod(self.range_s)) if self.range_s else None
 
 
 def gap(point: Iteration) -> float:
@@ -36,26 +41,33 @@ def pace_s(job: Job) -> float | None:
     return median(paces) if paces else None
 
 
-def iterations_left(curve: tuple[Iteration, ...]) -> float | None:
-    """Where the trend of the later half of the run meets the goals."""
+def iterations_left(curve: tuple[Iteration, ...]) -> tuple[float, float] | None:
+    """Until the goals are met, if the gap goes on closing exponentially, and if only as a power of the iteration.
+
+    Real fits mostly fall between the two: the first is hopeful, and the second is gloomy.
+    """
     if len(curve) < TREND_POINTS:
         return None
-    later = curve[len(curve) // 2 :]
-    slope, _ = linear_regression([point.iteration for point in later], [gap(point) for point in later])
-    return gap(curve[-1]) / -slope if slope < 0 else None
+    steps, gaps = [point.iteration for point in curve], [gap(point) for point in curve]
+    rate = -linear_regression(steps, gaps).slope
+    power = -linear_regression([math.log(step) for step in steps], gaps).slope
+    if min(rate, power) < FLAT:
+        return None
+    soon = gaps[-1] / rate
+    return soon, max(soon, steps[-1] * math.expm1(min(gaps[-1] / power, 50)))
 
 
 def forecast(job: Job) -> Forecast | None:
     latest, pace = job.latest, pace_s(job)
     if latest is None or pace is None:
         return None
-    runs_to_come = latest.runs - latest.run
-    allowed = latest.max_iter - latest.iteration
-    limit_s = pace * (allowed + runs_to_come * latest.max_iter)
-    if (left := iterations_left(job.curve)) is None:
-        return Forecast(None, limit_s)
-    left = min(left, allowed)
-    return Forecast(pace * (left + runs_to_come * (latest.iteration + left)), limit_s)
+
+    def time_s(iterations: float) -> float:
+        left = min(iterations, latest.max_iter - latest.iteration)
+        return pace * (left + (latest.runs - latest.run) * (latest.iteration + left))
+
+    guess = iterations_left(job.curve)
+    return Forecast(guess and (time_s(guess[0]), time_s(guess[1])), time_s(math.inf))
 
 
 def progress(job: Job) -> float:

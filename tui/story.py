@@ -1,6 +1,6 @@
 """What happened, in sentences."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
@@ -55,10 +55,18 @@ def tell(event: events.Event) -> Entry | None:
     return None
 
 
-def tell_all(happenings: Iterable[events.Event]) -> list[Entry]:
+def _without_echoes(happenings: Sequence[events.Event]) -> Iterator[events.Event]:
+    """Each master that runs a job queues and starts it: the first start says all that."""
+    starts = {event.job: event for event in reversed(happenings) if isinstance(event, events.JobStarted)}
+    for event in happenings:
+        if not isinstance(event, events.JobQueued | events.JobStarted) or starts.get(event.job, event) is event:
+            yield event
+
+
+def tell_all(happenings: Sequence[events.Event]) -> list[Entry]:
     """A crowd of workers joining takes one entry, so that it cannot bury a failure."""
     entries = []
-    for kind, group in groupby(happenings, type):
+    for kind, group in groupby(_without_echoes(happenings), type):
         told = [entry for event in group if (entry := tell(event))]
         if kind is events.WorkerJoined and len(told) > 1:
             told = [told[-1]._replace(text=f"{len(told):,} workers joined")]

@@ -19,6 +19,8 @@ def headline(frame: Frame) -> tuple[str, Tone, str]:
     view, job = frame.view, frame.view.job
     if lost := view.master_lost:
         return "◆ MASTER LOST", "bad", f"looking for another for {words.duration(frame.now - lost.time)}"
+    if view.preparing and job is None:
+        return f"▶ {view.preparing.upper()}", "calm", words.count(view.rows_handled, "row") if view.rows_handled else ""
     if view.master is None and job is None:
         return "… CONNECTING", "warning", "no master has answered yet"
     if job and job.finished:
@@ -31,6 +33,8 @@ def headline(frame: Frame) -> tuple[str, Tone, str]:
         return "· IDLE", "calm", "no job is running"
     if view.status and not view.workers:
         return "! WAITING", "warning", "no worker is left; the job goes on when one joins"
+    if view.status and view.status.job != job.started.job and view.status.time > job.started.time:
+        return "! WAITING", "warning", "the master is not running this job just now"
     detail = ""
     if latest := job.latest:
         run = f"run {latest.run} of {latest.runs}, " if latest.runs > 1 else ""
@@ -50,6 +54,8 @@ def _progress(frame: Frame) -> tuple[float, str] | None:
         return job.moment.moment / job.moment.moments, "of the moments"
     if job.phase == "iterating" and job.curve:
         return forecast.progress(job), "converged"
+    if job.phase == "writing":
+        return frame.view.rows_handled / max(1, job.started.n_rows), "written"
     return (status.rows_done / max(1, job.started.n_rows), "of this pass") if status else None
 
 
@@ -60,9 +66,10 @@ def _left(frame: Frame, job: Job) -> str:
     stalled = frame.view.master_lost or (frame.view.status and not frame.view.workers)
     if outlook is None or stalled or job.phase != "iterating":
         return "unknown"
-    if outlook.likely_s is None:
+    if outlook.range_s is None:
         return f"up to {words.roughly(outlook.limit_s)}"
-    return f"about {words.roughly(outlook.likely_s)}"
+    soon, late = map(words.roughly, outlook.range_s)
+    return f"about {late}" if soon == late else f"{soon} to {late}"
 
 
 def _snapshot(job: Job) -> str:
@@ -105,12 +112,12 @@ def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
 
 
 def _alert(frame: Frame) -> Text:
-    """The newest failure or notice, while it is news."""
-    for event in reversed(frame.view.happenings):
-        if frame.now - event.time > ALERT_S:
-            break
-        if isinstance(event, events.WorkerLost | events.MasterLost | events.Notice) and (entry := tell(event)):
-            return Text.assemble((f" {entry.sign} {entry.text} ", f"bold reverse {palette.TONES[entry.tone]}"))
+    """The newest failure while it is news, or else the newest notice."""
+    news = [event for event in frame.view.happenings if frame.now - event.time < ALERT_S]
+    for kinds in (events.WorkerLost | events.MasterLost, events.Notice):
+        for event in reversed(news):
+            if isinstance(event, kinds) and (entry := tell(event)):
+                return Text.assemble((f" {entry.sign} {entry.text} ", f"bold reverse {palette.TONES[entry.tone]}"))
     return Text()
 
 
@@ -125,13 +132,16 @@ class Summary(Panel):
         return strip(self, self._lines[y] if y < len(self._lines) else Text())
 
     def _heading(self) -> Text:
-        heading = Text.assemble(("kmrt", f"bold {palette.BLUE}"))
-        if job := self.frame.view.job:
-            shape = f"{words.count(job.started.n_rows, 'row')}, {words.count(job.started.n_columns, 'column')}"
-            heading.append_tokens([(f"  {words.plain(job.started.title)}", "bold"), (f"  {shape}", palette.MUTED)])
         aside = _alert(self.frame) or Text.assemble((words.plain(self.frame.note), palette.AMBER))
         aside.truncate(self.size.width - 6, overflow="ellipsis")
-        heading.truncate(self.size.width - aside.cell_len - 1, overflow="ellipsis", pad=True)
+        room = self.size.width - aside.cell_len - 1
+        heading = Text.assemble(("kmrt  ", f"bold {palette.BLUE}"))
+        if job := self.frame.view.job:
+            shape = f"  {words.count(job.started.n_rows, 'row')}, {words.count(job.started.n_columns, 'column')}"
+            spare = room - heading.cell_len
+            heading.append(words.elide(words.plain(job.started.title), max(spare - len(shape), min(spare, 24))), "bold")
+            heading.append(shape * (heading.cell_len + len(shape) <= room), palette.MUTED)
+        heading.truncate(room, pad=True)
         return Text.assemble(heading, " ", aside)
 
     def _state(self) -> Text:
@@ -148,7 +158,7 @@ class Summary(Panel):
     def _figures(self) -> tuple[Text, Text]:
         tiles = figures(self.frame, self.size.width >= ROOMY_COLUMNS)
         # Widths come in steps, so that the tiles hold still while their figures change.
-        widths = [max(len(label), 12 if label == "left" else -(-len(value) // 4) * 4) + 1 for label, value in tiles]
+        widths = [max(len(label), 14 if label == "left" else -(-len(value) // 4) * 4) + 1 for label, value in tiles]
         spare = min(12, max(0, self.size.width - sum(widths)) // len(tiles))
         labels, values = Text(), Text()
         for (label, value), width in zip(tiles, widths, strict=True):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from kmrt import events
 from kmrt.events import Event, Iteration, WorkerStatus
+from kmrt.tui.story import tell
 
 CURVE_POINTS = 256
 RECENT_ITERATIONS = 16
@@ -41,6 +42,8 @@ class Job(Struct, frozen=True):
 class View(Struct, frozen=True):
     now: float = 0.0  # the newest event's time
     job: Job | None = None  # the running job, or the last one
+    preparing: str | None = None  # the phase of a command that has no job yet
+    rows_handled: int = 0  # read or written by the command in this phase
     master: str | None = None
     master_lost: events.MasterLost | None = None
     status: events.Status | None = None
@@ -54,9 +57,7 @@ class View(Struct, frozen=True):
 
 
 def fold(view: View, event: Event) -> View:
-    if not isinstance(
-        event, Iteration | events.Moment | events.Status | events.Snapshot | events.Phase | events.Picture
-    ):
+    if tell(event):
         if event in view.happenings:  # a master tells its past again to a watcher that comes back
             return view
         view = replace(view, happenings=(*view.happenings, event)[-HAPPENINGS:])
@@ -74,6 +75,10 @@ def _fold_cluster(view: View, event: Event) -> View:
             )
             workers = tuple(event.workers)
             return replace(view, status=event, master=event.master, master_lost=None, workers=workers, lost=lost)
+        case events.Phase():
+            return replace(view, preparing=event.name if event.job is None else None, rows_handled=0)
+        case events.Progress():
+            return replace(view, rows_handled=event.rows)
         case events.MasterChanged():
             return replace(view, master=event.master, master_lost=None)
         case events.MasterLost():
@@ -101,8 +106,9 @@ def _without(view: View, name: str) -> View:
 
 def _fold_job(job: Job | None, event: Event) -> Job | None:
     if isinstance(event, events.JobStarted):
-        # A master that takes a job over starts it again: the story so far still holds.
-        return job if job and job.started.job == event.job and not job.finished else Job(event)
+        # A master that takes over starts the job again, and may first tell of jobs that it ran long ago.
+        goes_on = job and not job.finished and (job.started.job == event.job or event.time < job.started.time)
+        return job if goes_on else Job(event)
     if job is None or event.job != job.started.job:
         return job
     match event:

@@ -5,9 +5,15 @@ import math
 TEXT_LIMIT = 500
 
 
-def plain(text: str) -> str:
+def plain(text: str, limit: int | None = TEXT_LIMIT) -> str:
     """`text` with control characters spelled out, so that a name can never drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:TEXT_LIMIT])
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:limit])
+
+
+def elide(text: str, width: int) -> str:
+    """The names of files and machines differ at their ends, so the middle gives way."""
+    head = max(0, width - 1) // 3
+    return text if len(text) <= width else f"{text[:head]}…{text[len(text) - max(0, width - 1) + head :]}"
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -24,10 +24,7 @@ FIXED_COLUMNS = 50  # all but the names and the bars
 
 
 def _fit(text: str, width: int) -> str:
-    """Machines' names differ at their ends, so the middle gives way."""
-    if len(text) > width:
-        text = f"{text[: (width - 1) // 2]}…{text[len(text) - width // 2 :]}"
-    return set_cell_size(text, width)
+    return set_cell_size(words.elide(text, width), width)
 
 
 class Workers(ListPanel):

@@ -11,7 +11,7 @@ def demo(
     pace: Annotated[
         float | None,
         typer.Option(
-            metavar="SECONDS", min=0.05, max=60, help="What a pass is slowed to. Default: 0.8; 0.2 in a pipe."
+            metavar="SECONDS", min=0.05, max=60, help="What a pass is slowed to. Default: 0.6; 0.1 in a pipe."
         ),
     ] = None,
 ) -> None:

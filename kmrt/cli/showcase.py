@@ -24,9 +24,9 @@ from kmrt.tui import palette, story, watch, words
 from kmrt.tui.app import Action, Dashboard
 from kmrt.tui.view import View, fold
 
-N_ROWS = 1_000_000
-PROGRAM = Fit(k=10, init="first", max_iter=60, picture=True)
-SCREEN_PACE_S, LINES_PACE_S = 0.8, 0.2
+N_ROWS = 3_000_000
+PROGRAM = Fit(k=10, init="first", picture=True)
+SCREEN_PACE_S, LINES_PACE_S = 0.6, 0.1
 RESTART_S = 10.0
 KILL_WORKER_AT, KILL_MASTER_AT = 5, 10  # iterations, when there is nobody to press the keys
 

@@ -24,7 +24,7 @@ def fed(stream, **options):
 async def test_everything_is_on_one_screen(size, n_workers):
     app = fed(story(n_workers))
     async with app.run_test(size=size):
-        job = ["ITERATING", "iteration 30", "30 s", "about", "5M", "29 (1 behind)", "node2:5555", "q Leave"]
+        job = ["ITERATING", "iteration 30", "30 s", "s to ", "5M", "29 (1 behind)", "node2:5555", "q Leave"]
         trouble = ["199 up", "✖ lost    node0-4000", "▼ slow    node2-4002"] if n_workers > 1 else ["1 up", "100%"]
         await until(app, *PANELS, *job, *trouble, "403 MB", "0.1 s", "◆ master node1:5555 lost", "goal", "◉")
 
@@ -55,11 +55,11 @@ async def test_names_stay_text():
         events.JobStarted(name, 10, 2, time=START, job="j"),
         events.Notice(name, time=START),
         events.Phase(name, time=START, job="j"),
-        events.Status(name, [worker(1, worker=name, host=name, device=name)], [("q", name)], time=START),
+        events.Status(name, [worker(1, worker=name, host=name, device=name)], [("q", name)], time=START, job="j"),
     ]
     app = fed(stream, cancel=print)
     async with app.run_test(size=(200, 50)) as pilot:
-        screen = await until(app, "1 up", "running")
+        screen = await until(app, "1 up", "running", "10 rows")
         assert screen.count("[/x][red]\\x1b[2J") >= 8
         await pilot.press("c")
         assert "\x1b" not in screen + await until(app, "Cancel this job?", "│ [/x][red]\\x1b[2J  ")

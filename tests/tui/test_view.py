@@ -70,7 +70,9 @@ def test_workers_in_trouble_come_first():
 def test_the_forecast_finds_the_end_of_a_steady_fit():
     # The shift, 0.8 ** n, meets its goal of 1e-4 at iteration 42, and an iteration takes a second.
     outlook = forecast.forecast(seen(STARTED, *map(iteration, range(1, 21))).job)
-    assert 18 <= outlook.likely_s <= 44
+    soon_s, late_s = outlook.range_s
+    assert soon_s == pytest.approx(22, abs=1)
+    assert soon_s < outlook.likely_s < late_s
     assert outlook.limit_s == 280
 
 
