@@ -1,94 +1,140 @@
 """One task on a worker's threads."""
 
+import contextlib
 import logging
+import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from kmrt.actors import wire
 from kmrt.actors.threads import Threads
 from kmrt.algorithms.program import PASSES, Mapper, Pass
 from kmrt.nodes import messages as m
-from kmrt.nodes.schedule import each
+from kmrt.nodes.blocks import Blocks, each
 from kmrt.nodes.stepper import registered
 from kmrt.nodes.store import RowsElsewhereError, Store
 from kmrt.rows import Rows
+
+WORTH_TRIMMING_S = 0.05
 
 log = logging.getLogger("kmrt.nodes")
 
 
 @dataclass(frozen=True, slots=True)
-class Lacking:
-    """All that is left of a task waits for rows."""
+class Mapped:
+    value: object
+    outputs: m.Outputs
 
-    ticket: m.Ticket
-    blocks: m.Blocks
+
+@dataclass(frozen=True, slots=True)
+class Lacking:
+    """All that is left of the task waits for rows."""
+
+    blocks: Blocks
+
+
+@dataclass(frozen=True, slots=True)
+class Advanced:
+    execution: "Execution"
+    outcome: Mapped | Lacking | m.Failure | None
 
 
 class Execution:
-    """`advance` runs on the worker's lane. The loop only appends to `delivered`, sets `abandoned` and reads counts."""
+    """`advance` runs on the worker's lane. The loop may `trim`, append to `delivered` and set `abandoned`."""
 
-    def __init__(self, task: m.Task, store: Store, helpers: Threads, threads: int) -> None:
-        self.task, self._store, self._helpers, self._threads = task, store, helpers, threads
+    def __init__(self, task: m.Task, store: Store, helpers: Threads, threads: int, clock: Callable[[], float]) -> None:
+        self.task, self._store, self._helpers, self._threads, self._clock = task, store, helpers, threads, clock
+        self.ticket = task.ticket  # less what has been trimmed
         self.delivered: deque[tuple[int, Rows]] = deque()
         self.abandoned = False
-        self.blocks_done: list[int] = []
+        self._trimming = threading.Lock()
+        self._begin()
+
+    def _begin(self) -> None:
+        with self._trimming:
+            self._todo: deque[tuple[int, Rows | None]] = deque((index, None) for index in each(self.ticket.blocks))
+        self.done_s: list[float] = []  # when each block was finished
         self._mapper: Mapper[Any] | None = None
-        self._lacking: m.Blocks = 0
+        self._lacking: set[int] = set()
+        self._streamed = False
         self._outputs: m.Outputs = []
 
-    def advance(self) -> m.Answer | m.Failed | Lacking | None:
+    def block_s(self) -> float:
+        """The time for a block so far, or 0 if it is too early. Each thread's first is left out: it loads kernels."""
+        done_s = self.done_s
+        counted = len(done_s) - self._threads
+        return (self._clock() - done_s[self._threads - 1]) / counted if counted >= self._threads else 0.0
+
+    def trim(self, offer: m.Trim) -> m.Trimmed | None:
+        """Give up the last blocks not yet begun, so many that this worker and its helpers would end together."""
+        block_s = self.block_s()
+        if self._streamed or block_s <= offer.slow_block_s:
+            return None
+        with self._trimming:
+            share = block_s / (block_s + offer.helpers_block_s)
+            count = min(round(len(self._todo) * share), self.ticket.blocks.bit_count() - 1)
+            if count * block_s < WORTH_TRIMMING_S:
+                return None
+            before, given_up = self.ticket, 0
+            with contextlib.suppress(IndexError):  # the threads go on taking from the other end
+                for _ in range(count):
+                    given_up |= 1 << self._todo.pop()[0]
+            self.ticket = before.without(given_up)
+        return m.Trimmed(before, given_up, block_s)
+
+    def advance(self) -> Advanced | None:
         """Do every block whose rows can be had."""
         if self.abandoned:
             return None
         try:
             try:
-                return self._advance()
+                return Advanced(self, self._advance())
             except RowsElsewhereError:
-                self._store.source = self._mapper = None
+                self._store.source = None
                 self._store.forget_caches()
-                return self._advance()
+                self._begin()
+                return Advanced(self, self._advance())
         except Exception as error:
             log.info("a task failed", exc_info=error)
             self.abandoned = True
             self._store.forget_caches()
-            return m.Failed(self.task.ticket, m.Failure.of(error))
+            return Advanced(self, m.Failure.of(error))
 
-    def _advance(self) -> m.Answer | Lacking | None:
-        ticket = self.task.ticket
-        todo: dict[int, Rows | None] = {}
+    def _advance(self) -> Mapped | Lacking | None:
         if self._mapper is None:
             work: Pass[Any] = msgspec.convert(self.task.work, registered(PASSES, self.task.pass_name))
             self._store.prepare(self.task.owned, last_pass=work.emits)
-            self._mapper, self._outputs, self.blocks_done = work.mapper(self._store.workspace), [], []
-            todo = dict.fromkeys(each(ticket.blocks))
+            self._mapper = work.mapper(self._store.workspace)
         while self.delivered:
             index, rows = self.delivered.popleft()
-            if self._lacking >> index & 1:
-                self._lacking ^= 1 << index
-                todo[index] = rows
-        self._map(self._mapper, todo)
+            if index in self._lacking:
+                self._lacking.remove(index)
+                self._todo.append((index, rows))
+        self._map(self._mapper)
         if self.abandoned:
             return None
         if self._lacking:
-            return Lacking(ticket, self._lacking)
+            self._streamed = True
+            return Lacking(sum(1 << index for index in self._lacking))
         self.abandoned = True  # there is no more to do
-        value, self._mapper = self._mapper.answer(), None
-        return m.Answer(ticket, value, self._outputs, wire.array_bytes((value, self._outputs)))
+        mapper, self._mapper = self._mapper, None
+        return Mapped(mapper.answer(), self._outputs)
 
-    def _map(self, mapper: Mapper[Any], todo: dict[int, Rows | None]) -> None:
-        store, shared = self._store, iter(todo.items())
-        lacking: list[int] = []
+    def _map(self, mapper: Mapper[Any]) -> None:
+        store, todo = self._store, self._todo
         errors: dict[int, Exception] = {}
 
         def pull() -> None:
-            for index, delivered in shared:
-                if self.abandoned or (errors and index > min(errors)):
+            while not self.abandoned and not errors:
+                try:
+                    index, delivered = todo.popleft()
+                except IndexError:
                     return
                 if (block := store.take(index, delivered)) is None:
-                    lacking.append(index)
+                    self._lacking.add(index)
                     continue
                 try:
                     mapper.add(block)
@@ -98,13 +144,11 @@ class Execution:
                     self._outputs.append((block.start, block.emitted))
                     block.emitted = None
                 store.give_back(block)
-                self.blocks_done.append(index)
+                self.done_s.append(self._clock())
 
-        if self._threads == 1 or len(todo) <= 1:
-            pull()
+        if (count := min(self._threads, len(todo))) > 1:
+            self._helpers.together(pull, count)
         else:
-            self._helpers.together(pull, min(self._threads, len(todo)))
+            pull()
         if errors:
             raise errors[min(errors)]  # the first bad row, whichever thread was quicker
-        for index in lacking:
-            self._lacking |= 1 << index

@@ -29,7 +29,8 @@ class _Subscriber:
 class Feed:
     """A frozen subscriber costs one batch, and then nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, one_job: bool) -> None:
+        self._one_job = one_job  # then all that has happened concerns its client
         self.subscribers: dict[Ref[Any], _Subscriber] = {}
         self._history: defaultdict[type, deque[tuple[int, Any]]] = defaultdict(lambda: deque(maxlen=HISTORY_EVENTS))
         self._last = 0
@@ -53,6 +54,7 @@ class Feed:
 
     def subscribe(self, peer: Ref[Any], after: int, job: str | None, present: Iterable[events.WorkerJoined]) -> None:
         """A job's subscriber gets that job's history and the workers `present`, not the cluster's past."""
+        job = None if self._one_job else job
         self.subscribers[peer] = _Subscriber(after, job, after or self._last)
         self.flush(peer, present if job is not None and not after else ())
 

@@ -13,6 +13,7 @@ from kmrt.actors.wire import LinkError, UnsendableError
 from kmrt.errors import KmrtError
 from kmrt.nodes import messages as m
 from kmrt.nodes import run
+from kmrt.nodes.blocks import Blocks
 from kmrt.nodes.feed import Feed
 from kmrt.nodes.ledger import Ledger, Storage
 from kmrt.nodes.liveness import BEAT_S, SILENCE_S, Liveness
@@ -59,7 +60,7 @@ class _Silence(LinkError):
 class _Member:
     identity: m.Identity
     joined: events.WorkerJoined
-    warm: dict[str, m.Blocks]
+    warm: dict[str, Blocks]
     beat: m.Beat = field(default_factory=m.Beat)
 
 
@@ -84,7 +85,7 @@ class Master(Actor[object]):
     def __init__(self, world: World, charter: Charter) -> None:
         self._world, self._charter = world, charter
         self._incarnation = world.new_id()
-        self._feed = Feed()
+        self._feed = Feed(one_job=not charter.standing)
         self.workers: dict[Ref[Any], _Member] = {}
         self._settled = False
         self._clients: dict[str, Ref[Any]] = {}
@@ -132,7 +133,7 @@ class Master(Actor[object]):
 
     def _on_peer(self, message: object, peer: Ref[Any]) -> None:
         match message:
-            case m.Answer() | m.Ready() | m.Starting() | m.Failed() | m.NeedRows() | m.RowsFor() | m.Taken():
+            case _ if isinstance(message, m.ToRun):
                 if self._run:
                     self._run.tell(message, peer)
             case m.More():

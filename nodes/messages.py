@@ -13,6 +13,7 @@ from kmrt.algorithms.program import Shape
 from kmrt.data.source import Recipe
 from kmrt.errors import BadRowError, InputError, KmrtError
 from kmrt.events import AnyEvent, Finished
+from kmrt.nodes.blocks import Blocks
 from kmrt.nodes.fingerprint import Fingerprint
 from kmrt.rows import Array
 
@@ -21,7 +22,6 @@ MAX_TEXT = 2000
 
 _NAME = r"\A[0-9A-Za-z_.-]{1,100}\Z"
 
-Blocks = int  # a set of blocks, one bit each
 Checkpoint = Literal["optimistic", "pessimistic", "off"]
 Outcome = Literal["done", "cancelled", "failed", "superseded"]
 Name = Annotated[str, msgspec.Meta(pattern=_NAME)]
@@ -114,6 +114,9 @@ class Ticket(msgspec.Struct, frozen=True):
     step: int
     blocks: Blocks
 
+    def without(self, blocks: Blocks) -> "Ticket":
+        return Ticket(self.job, self.run, self.step, self.blocks & ~blocks)
+
 
 class Identity(msgspec.Struct, frozen=True):
     name: Text  # holds a random incarnation id
@@ -183,6 +186,14 @@ class Starting(Message, frozen=True):
     ticket: Ticket
 
 
+class Trimmed(Message, frozen=True):
+    """The task goes on under a ticket without these blocks."""
+
+    ticket: Ticket
+    given_up: Blocks
+    block_s: Annotated[float, msgspec.Meta(gt=0)]
+
+
 class Failed(Message, frozen=True):
     ticket: Ticket
     failure: Failure
@@ -222,6 +233,14 @@ class Task(Message, frozen=True):
 
 class Abort(Message, frozen=True):
     ticket: Ticket
+
+
+class Trim(Message, frozen=True):
+    """Idle workers would take a part of this task, if it is going slowly."""
+
+    ticket: Ticket
+    slow_block_s: float
+    helpers_block_s: float
 
 
 class Collect(Message, frozen=True):
@@ -283,9 +302,8 @@ class Events(Message, frozen=True):
     last: int
 
 
-FromWorker = Join | Answer | Ready | Starting | Failed | NeedRows | Say
-FromClient = Submit | RowsFor | Taken | End | Subscribe | More
-ToMaster = Hello | Beat | FromWorker | FromClient
-ToWorker = Assign | Task | Abort | Collect | Release
+ToRun = Answer | Ready | Starting | Trimmed | Failed | NeedRows | RowsFor | Taken
+ToMaster = Hello | Beat | Join | Say | Submit | End | Subscribe | More | ToRun
+ToWorker = Assign | Task | Abort | Trim | Collect | Release
 ToClient = NeedRows | Output | Result | Events
 FromMaster = Welcome | Beat | Ended | RowsFor | ToWorker | ToClient

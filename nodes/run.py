@@ -10,7 +10,8 @@ from kmrt import events
 from kmrt.actors.system import Actor, Ref, Terminated
 from kmrt.algorithms.program import Pass
 from kmrt.nodes import messages as m
-from kmrt.nodes.schedule import Give, Moved, Schedule, Withdraw
+from kmrt.nodes.blocks import Blocks
+from kmrt.nodes.schedule import Give, Moved, Schedule, Tell
 from kmrt.nodes.stepper import Asked, Combined, Returned, Stepper
 
 CHECK_S = 0.025
@@ -28,7 +29,7 @@ class NeedsClientError(Exception):
 class WorkerCame:
     ref: Ref[Any]
     identity: m.Identity
-    warm: m.Blocks
+    warm: Blocks
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +164,8 @@ class Run(Actor[object]):
                     worker.tell(message)
             case m.Starting(ticket) if sender:
                 self.schedule.starting(sender, ticket)
+            case m.Trimmed(ticket, given_up, block_s) if sender:
+                self.schedule.trimmed(sender, ticket, given_up, block_s)
             case m.Taken(ticket):
                 self._untaken.pop(ticket, None)
             case _:
@@ -241,8 +244,8 @@ class Run(Actor[object]):
                     push_bytes = HELD_BYTES // len(self.schedule.hands)
                     name = type(self._work).__name__
                     worker.tell(m.Task(ticket, name, self._work, owned, push_bytes, savepoint, retry))
-                case Withdraw(worker, ticket):
-                    worker.tell(m.Abort(ticket))
+                case Tell(worker, message):
+                    worker.tell(message)
                 case Moved(name, blocks, reason):
                     self._publish(events.Reassigned(name, self._job.rows_in(blocks), reason))
         if self._needs:

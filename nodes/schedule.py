@@ -1,14 +1,14 @@
 """Which worker does which blocks. Events and the time go in, commands come out; no clock or socket is touched."""
 
-import bisect
-import heapq
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from kmrt.errors import KmrtError
-from kmrt.nodes.messages import Blocks, Ticket
+from kmrt.nodes.balance import Balance, Hand, shares
+from kmrt.nodes.blocks import Blocks, each, first
+from kmrt.nodes.messages import Abort, Ticket, Trim
 
 MAX_STRIKES = 5  # tasks lost with one block in them, in one pass
 
@@ -17,27 +17,12 @@ OVERDUE_S = 0.05
 COLD_FACTOR = 10  # a worker's first task on some blocks, or of its kind, reads rows and loads kernels
 COLD_S = 1.0
 
-BENCH_S = 1.0  # without blocks, after holding the job up; doubles with each offence
-MAX_BENCH_S = 60.0
-REVIEW_PASSES = 4
-WORTH_MOVING = 0.06  # of a pass's time; moved blocks are cold for one pass
-WORTH_MOVING_S = 0.0005
+LATE_FACTOR = 1.1  # then the worker is asked whether it is slow, and would give up a part of its task
+LATE_S = 0.01
+SLOW_FACTOR = 2.0  # its helpers would find the blocks cold, so a little slowness is cheaper to bear
+SLOW_COLD_FACTOR = 1.2
 
 Worker = TypeVar("Worker", bound=Hashable)
-
-
-def each(blocks: Blocks) -> Iterator[int]:
-    while blocks:
-        lowest = blocks & -blocks
-        yield lowest.bit_length() - 1
-        blocks ^= lowest
-
-
-def first(blocks: Blocks, count: int) -> Blocks:
-    if blocks.bit_count() <= count:
-        return blocks
-    end = bisect.bisect_left(range(blocks.bit_length()), count, key=lambda end: (blocks & (1 << end) - 1).bit_count())
-    return blocks & (1 << end) - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +34,9 @@ class Give(Generic[Worker]):
 
 
 @dataclass(frozen=True, slots=True)
-class Withdraw(Generic[Worker]):
+class Tell(Generic[Worker]):
     worker: Worker
-    ticket: Ticket
+    message: Abort | Trim
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,32 +46,11 @@ class Moved:
     reason: str
 
 
-@dataclass(slots=True)
-class Hand:
-    """A worker, as the schedule sees it."""
-
-    name: str
-    threads: int
-    speed: float  # relative to the others'
-    owned: Blocks = 0
-    warm: Blocks = 0  # what it has answered for, and kept since
-    task: Ticket | None = None
-    since_s: float = 0.0
-    accountable: bool = False  # its death would be a strike against the task
-    answered: bool = False  # the answer waits to be collected
-    done: int = 0  # blocks and time in this pass
-    busy_s: float = 0.0
-    evidence_s: float = 0.0  # how much measured time stands behind `speed`
-    blocks_per_s: float = 0.0
-    benched_until_s: float | None = None
-    offences: float = 0.0
-
-
 class Schedule(Generic[Worker]):
     """One run of one job. Blocks stick to their owner from pass to pass, since its caches are warm."""
 
     def __init__(self, job: str, run: str, n_blocks: int) -> None:
-        self._job, self._run = job, run
+        self._job, self._run, self._n_blocks = job, run, n_blocks
         self.all: Blocks = (1 << n_blocks) - 1
         self.hands: dict[Worker, Hand] = {}
         self.pending: Blocks = 0  # not yet counted in this pass
@@ -95,12 +59,11 @@ class Schedule(Generic[Worker]):
         self._contested: Blocks = 0  # in two
         self._task_blocks: Callable[[int], int] = lambda threads: n_blocks
         self._new_kind = self._disturbed = self._unshared = False
-        self._cost_s: float | None = None  # of a block at speed 1
-        self._measured_passes = 0
+        self._balance = Balance(self.hands.values())
         self._strikes: Counter[int] = Counter()
         self._blamed: set[str] = set()
         self._orphans: list[Moved] = []
-        self._commands: list[Give[Worker] | Withdraw[Worker] | Moved] = []
+        self._commands: list[Give[Worker] | Tell[Worker] | Moved] = []
 
     def add(self, worker: Worker, name: str, threads: int, warm: Blocks = 0) -> None:
         """It takes blocks that have no owner now, and its full share from the next pass."""
@@ -123,7 +86,7 @@ class Schedule(Generic[Worker]):
     def begin(self, step: int, now_s: float, task_blocks: Callable[[int], int], *, new_kind: bool = False) -> None:
         """Start a pass. `task_blocks` gives the most blocks in a task, from a worker's threads."""
         self._step, self._task_blocks, self._new_kind = step, task_blocks, new_kind
-        self._measure()
+        self._balance.measure(disturbed=self._disturbed)
         self.pending, self._covered, self._contested = self.all, 0, 0
         self._disturbed = new_kind
         self._strikes.clear()
@@ -132,8 +95,8 @@ class Schedule(Generic[Worker]):
             hand.done, hand.busy_s = 0, 0.0
             if hand.benched_until_s is not None and now_s >= hand.benched_until_s:
                 hand.benched_until_s, self._unshared = None, True
-                hand.speed = max(hand.speed, self._mean_speed() / 8)
-        if self._unshared or self._measured_passes >= REVIEW_PASSES:
+                hand.speed = max(hand.speed, max(other.speed for other in self.hands.values()) / 8)
+        if self.hands and (self._unshared or self._balance.is_worth_moving(self._n_blocks)):
             self._rebalance(now_s)
 
     def holds(self, worker: Worker, ticket: Ticket) -> bool:
@@ -172,26 +135,45 @@ class Schedule(Generic[Worker]):
         if self.holds(worker, ticket):
             hand = self.hands[worker]
             self._strike(ticket.blocks, f"last on {hand.name}: {reason}")
-            self._bench(hand, now_s)
+            hand.bench(now_s)
             self._disown(hand, f"its task failed: {reason}")
+
+    def trimmed(self, worker: Worker, ticket: Ticket, given_up: Blocks, block_s: float) -> None:
+        if not self.holds(worker, ticket):
+            return
+        hand = self.hands[worker]
+        hand.task = ticket.without(given_up)
+        hand.speed, hand.evidence_s = min(hand.speed, self._balance.cost_s / block_s or hand.speed), 0.0
+        self._recount_tasks()
+        if idle := [other for other in self.hands.values() if self._is_idle(other)]:
+            self._transfer(hand, idle, given_up & ticket.blocks & hand.owned, "it is slow")
 
     def check(self, now_s: float) -> None:
         """Give idle workers a part of what others are late with. Call it often."""
         idle = [worker for worker, hand in self.hands.items() if self._is_idle(hand)]
         if not idle or not self.pending:
             return
-        self._cost_s = self._cost_so_far() or self._cost_s
-        for hand in self.hands.values():
-            if not idle or hand.task is None or hand.answered:
+        self._balance.update_cost()
+        busy = [(worker, hand, hand.task) for worker, hand in self.hands.items() if hand.task and not hand.answered]
+        helpers_block_s = self._balance.cost_s * len(busy) / sum(self.hands[worker].speed for worker in idle)
+        for worker, hand, task in busy:
+            if not idle or task.blocks & self._contested:
                 continue
+            block_s, age_s = self._balance.cost_s / hand.speed, now_s - hand.since_s
+            expected_s = task.blocks.bit_count() * block_s
+            cold = self._new_kind or task.blocks & ~hand.warm or not block_s
             backlog = hand.owned & self.pending & ~self._covered
-            if not hand.task.blocks & self._contested and self._is_overdue(hand, hand.task.blocks, now_s):
-                self._speculate(hand.task.blocks, idle, now_s)
+            if age_s > (COLD_FACTOR * expected_s + COLD_S if cold else OVERDUE_FACTOR * expected_s + OVERDUE_S):
+                self._speculate(task.blocks, idle, now_s)
             elif backlog.bit_count() >= 4 * self._task_blocks(hand.threads):
                 taken = backlog ^ first(backlog, backlog.bit_count() * 3 // 4)
-                self._transfer(hand, self.hands[idle.pop()], taken, "it is slow")
+                self._transfer(hand, [self.hands[idle.pop()]], taken, "it is slow")
+            elif block_s and age_s > LATE_FACTOR * max(expected_s, hand.asked_after_s) + LATE_S:
+                hand.asked_after_s = age_s
+                slow_block_s = block_s * (SLOW_COLD_FACTOR if cold else SLOW_FACTOR)
+                self._commands.append(Tell(worker, Trim(task, slow_block_s, helpers_block_s)))
 
-    def commands(self, now_s: float, *, may_start: bool = True) -> list[Give[Worker] | Withdraw[Worker] | Moved]:
+    def commands(self, now_s: float, *, may_start: bool = True) -> list[Give[Worker] | Tell[Worker] | Moved]:
         """What must be done, after all that has happened since the last call."""
         if may_start and (free := self.pending & ~self._covered):
             for worker, hand in self.hands.items():
@@ -203,6 +185,7 @@ class Schedule(Generic[Worker]):
     def _give(self, worker: Worker, blocks: Blocks, now_s: float) -> None:
         hand = self.hands[worker]
         hand.task, hand.since_s, hand.answered = Ticket(self._job, self._run, self._step, blocks), now_s, False
+        hand.asked_after_s = 0.0
         hand.warm &= hand.owned
         self._covered |= blocks
         self._disturbed |= bool(blocks & ~hand.warm)
@@ -220,12 +203,6 @@ class Schedule(Generic[Worker]):
     def _is_idle(self, hand: Hand) -> bool:
         return hand.task is None and not hand.owned & self.pending & ~self._covered and hand.benched_until_s is None
 
-    def _is_overdue(self, hand: Hand, blocks: Blocks, now_s: float) -> bool:
-        expected_s = blocks.bit_count() * (self._cost_s or 0.0) / hand.speed
-        if self._new_kind or blocks & ~hand.warm or not self._cost_s:
-            return now_s - hand.since_s > COLD_FACTOR * expected_s + COLD_S
-        return now_s - hand.since_s > OVERDUE_FACTOR * expected_s + OVERDUE_S
-
     def _speculate(self, blocks: Blocks, idle: list[Worker], now_s: float) -> None:
         piece = -(-blocks.bit_count() // len(idle))
         while blocks and idle:
@@ -238,18 +215,14 @@ class Schedule(Generic[Worker]):
     def _settle_contest(self, winner: Hand, blocks: Blocks, now_s: float) -> None:
         for worker, hand in self.hands.items():
             if hand.task and hand.task.blocks & blocks:
-                self._commands.append(Withdraw(worker, hand.task))
+                self._commands.append(Tell(worker, Abort(hand.task)))
                 late, hand.task = hand.task.blocks, None
                 if hand.owned & blocks:
-                    at_most = late.bit_count() * (self._cost_s or 0.0) / max(now_s - hand.since_s, 1e-6)
+                    at_most = late.bit_count() * self._balance.cost_s / max(now_s - hand.since_s, 1e-6)
                     hand.speed = min(hand.speed, max(at_most, hand.speed / 4))
-                    self._bench(hand, now_s)
+                    hand.bench(now_s)
                     self._disown(hand, "it is slow", heir=winner)
         self._recount_tasks()
-
-    def _bench(self, hand: Hand, now_s: float) -> None:
-        hand.benched_until_s = now_s + min(BENCH_S * 2**hand.offences, MAX_BENCH_S)
-        hand.offences = min(hand.offences + 1, 10)
 
     def _recount_tasks(self) -> None:
         self._covered = self._contested = 0
@@ -278,80 +251,33 @@ class Schedule(Generic[Worker]):
         self._recount_tasks()
         self._share_out()
 
-    def _transfer(self, giver: Hand, taker: Hand | None, blocks: Blocks, reason: str) -> None:
+    def _transfer(self, giver: Hand, takers: list[Hand], blocks: Blocks, reason: str) -> None:
         giver.owned &= ~blocks
-        if taker is not None:
-            taker.owned |= blocks
-        if giver.warm:
+        if blocks:
             self._commands.append(Moved(giver.name, blocks, reason))
+        for taker, share in shares(takers, blocks.bit_count()).items():
+            part = first(blocks, share)
+            taker.owned |= part
+            blocks ^= part
 
     def _share_out(self) -> None:
         """Give the blocks that have no owner to those who are short of their share."""
         if not self.hands:
             return
         if unowned := self._unowned():
-            for hand, share in self._shares():
+            for hand, share in shares(self.hands.values(), self._n_blocks).items():
                 part = first(unowned, max(0, share - hand.owned.bit_count()))
                 hand.owned |= part
                 unowned ^= part
         self._commands += self._orphans
         self._orphans.clear()
 
-    def _shares(self) -> list[tuple[Hand, int]]:
-        """The number of blocks for each worker that ends a pass soonest."""
-        fit = [hand for hand in self.hands.values() if hand.benched_until_s is None] or list(self.hands.values())
-        n_blocks, total_speed = self.all.bit_length(), sum(hand.speed for hand in fit)
-        counts = [int(n_blocks * hand.speed / total_speed) for hand in fit]
-        ends = [((count + 1) / hand.speed, index) for index, (hand, count) in enumerate(zip(fit, counts, strict=True))]
-        heapq.heapify(ends)
-        for _ in range(n_blocks - sum(counts)):
-            index = ends[0][1]
-            counts[index] += 1
-            heapq.heapreplace(ends, ((counts[index] + 1) / fit[index].speed, index))
-        return list(zip(fit, counts, strict=True))
-
     def _rebalance(self, now_s: float) -> None:
-        joined, self._unshared, self._measured_passes = self._unshared, False, 0
-        if not self.hands:
-            return
-        shares = self._shares()
-        if not joined:
-            longest = max(hand.owned.bit_count() / hand.speed for hand in self.hands.values())
-            gain = longest - max(share / hand.speed for hand, share in shares)
-            if gain < WORTH_MOVING * longest or gain * (self._cost_s or 0.0) < WORTH_MOVING_S:
-                return
-        counts = {id(hand): share for hand, share in shares}
+        joined, self._unshared = self._unshared, False
+        fair = shares(self.hands.values(), self._n_blocks)
         for hand in self.hands.values():
-            if excess := hand.owned ^ first(hand.owned, counts.get(id(hand), 0)):
-                self._transfer(hand, None, excess, "a worker has joined" if joined else "it is slow")
+            if excess := hand.owned ^ first(hand.owned, fair.get(hand, 0)):
+                self._transfer(hand, [], excess, "another worker is free" if joined else "it is slow")
                 if not hand.owned and not joined:
-                    self._bench(hand, now_s)  # with no blocks it cannot be measured, so it is tried again later
+                    hand.bench(now_s)  # with no blocks it cannot be measured, so it is tried again later
         self._share_out()
-
-    # Speed.
-
-    def _mean_speed(self) -> float:
-        return sum(hand.speed for hand in self.hands.values()) / len(self.hands)
-
-    def _cost_so_far(self) -> float | None:
-        done = sum(hand.done for hand in self.hands.values())
-        return sum(hand.busy_s * hand.speed for hand in self.hands.values()) / done if done else None
-
-    def _measure(self) -> None:
-        """Learn from the pass that has ended. Passes differ in cost, so workers are measured against each other."""
-        timed = [hand for hand in self.hands.values() if hand.busy_s > 0]
-        if not timed:
-            return
-        for hand in timed:
-            hand.blocks_per_s = hand.done / hand.busy_s
-        self._cost_s = cost_s = self._cost_so_far() or 0.0
-        if self._disturbed or len(timed) < 2:
-            return
-        pass_s = max(hand.busy_s for hand in timed)
-        memory = 0.9 if pass_s < 0.1 else 0.5
-        self._measured_passes += 1 if pass_s < 0.1 else 2
-        for hand in timed:
-            evidence_s = memory * hand.evidence_s
-            hand.evidence_s = evidence_s + hand.busy_s
-            hand.speed = (evidence_s * hand.speed + hand.done * cost_s) / hand.evidence_s
-            hand.offences = max(0.0, hand.offences - pass_s / MAX_BENCH_S)

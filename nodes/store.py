@@ -6,8 +6,8 @@ from collections.abc import Callable
 from kmrt.algorithms.program import Sized, Workspace
 from kmrt.data.source import Source
 from kmrt.errors import InputError
-from kmrt.nodes.messages import Blocks, Job
-from kmrt.nodes.schedule import each
+from kmrt.nodes.blocks import Blocks, each
+from kmrt.nodes.messages import Job
 from kmrt.rows import Array, Rows
 
 PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries

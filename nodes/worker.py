@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from kmrt import events
 from kmrt.actors.threads import Threads
-from kmrt.actors.wire import UnsendableError
+from kmrt.actors.wire import UnsendableError, array_bytes
 from kmrt.data.source import Source
 from kmrt.nodes import messages as m
-from kmrt.nodes.execution import Execution, Lacking
+from kmrt.nodes.blocks import Blocks, each, first
+from kmrt.nodes.execution import Advanced, Execution, Lacking, Mapped
 from kmrt.nodes.ledger import Endings
-from kmrt.nodes.schedule import each, first
 from kmrt.nodes.store import Store
 from kmrt.nodes.uplink import Uplink, World
 from kmrt.rows import Rows
@@ -41,9 +41,9 @@ class Worker(Uplink):
         self._endings = Endings()
         self._store: Store | None = None
         self._savepoint: m.Savepoint | None = None
-        self._warm: m.Blocks = 0
+        self._warm: Blocks = 0
         self._execution: Execution | None = None
-        self._asked_for: m.Blocks = 0
+        self._asked_for: Blocks = 0
         self._uncollected: m.Answer | None = None
 
     def started(self) -> None:
@@ -66,33 +66,25 @@ class Worker(Uplink):
         self._equipment.on_event(self.world.stamp(event))
 
     def beat(self) -> m.Beat:
-        store, blocks_done = self._store, len(self._execution.blocks_done) if self._execution else 0
+        store, blocks_done = self._store, len(self._execution.done_s) if self._execution else 0
         rows_done, device = (blocks_done * store.job.block_rows, store.workspace.device) if store else (0, "")
         return m.Beat(rows_done=rows_done, device=device, memory_bytes=self._equipment.resident_bytes())
 
     def handle(self, message: object) -> None:
         execution = self._execution
-        current = execution.task.ticket if execution else None
+        current = execution.ticket if execution else None
         match message:
             case m.Task(ticket) if self._store and self._store.job.id == ticket.job and ticket != current:
                 self._begin(message, self._store)
-            case m.Answer(ticket) if execution and ticket is current:
-                if message.size_bytes > execution.task.push_bytes:
-                    self._uncollected = message
-                    self.send(m.Ready(ticket, message.size_bytes))
-                else:
-                    self._hand_in(message)
+            case Advanced(advanced, outcome) if advanced is execution:
+                self._on_advanced(advanced, outcome)
             case m.Collect(ticket) if self._uncollected and ticket == current:
                 self._hand_in(self._uncollected)
-            case m.Failed(ticket) if ticket is current:
-                self._hand_in(message)
-            case m.Abort(ticket) if ticket == current:
+            case m.Abort(ticket) if current and ticket.without(~current.blocks) == current:  # it may predate a trim
                 self._abandon()
-            case Lacking(ticket, blocks) if ticket is current:
-                wanted = first(blocks & ~self._asked_for, BLOCKS_ON_THEIR_WAY - (blocks & self._asked_for).bit_count())
-                self._asked_for |= wanted
-                for block in each(wanted):
-                    self.send(m.NeedRows(ticket, block))
+            case m.Trim(ticket) if execution and ticket == current:
+                if trimmed := execution.trim(message):
+                    self.send(trimmed)
             case m.RowsFor(need, values, weights) if execution and need.ticket == current:
                 execution.delivered.append((need.block, Rows(values, weights)))
                 self._offload(execution.advance)
@@ -121,12 +113,31 @@ class Worker(Uplink):
         self._warm = task.owned
         if task.savepoint and (self._savepoint is None or task.savepoint.step >= self._savepoint.step):
             self._savepoint = task.savepoint
-        self._execution = Execution(task, store, self._helpers, self._equipment.identity.threads)
+        threads, clock = self._equipment.identity.threads, self.ref.system.loop.time
+        self._execution = Execution(task, store, self._helpers, threads, clock)
         if task.retry:
             self.send(m.Starting(task.ticket))
             self.after(LAST_WORDS_S, _Go(self._execution))
         else:
             self._offload(self._execution.advance)
+
+    def _on_advanced(self, execution: Execution, outcome: object) -> None:
+        ticket = execution.ticket
+        match outcome:
+            case Mapped(value, outputs):
+                answer = m.Answer(ticket, value, outputs, array_bytes((value, outputs)))
+                if answer.size_bytes > execution.task.push_bytes:
+                    self._uncollected = answer
+                    self.send(m.Ready(ticket, answer.size_bytes))
+                else:
+                    self._hand_in(answer)
+            case Lacking(blocks):
+                wanted = first(blocks & ~self._asked_for, BLOCKS_ON_THEIR_WAY - (blocks & self._asked_for).bit_count())
+                self._asked_for |= wanted
+                for block in each(wanted):
+                    self.send(m.NeedRows(ticket, block))
+            case m.Failure():
+                self._hand_in(m.Failed(ticket, outcome))
 
     def _hand_in(self, outcome: m.Answer | m.Failed) -> None:
         self._abandon()

@@ -22,6 +22,7 @@ from kmrt.actors.system import Cell
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes import messages as m
 from kmrt.nodes.client import Client, Conclude
+from kmrt.nodes.execution import Execution
 from kmrt.nodes.fingerprint import Fingerprint, shape_of, take_fingerprint
 from kmrt.nodes.master import Charter, Master
 from kmrt.nodes.observer import Delivery
@@ -82,6 +83,7 @@ class History:
         self._disks: dict[str, Disk] = {name: {} for name in self._masters}
         self._nodes: dict[str, tuple[Process, Cell[Any]]] = {}
         self._unfinished = set(self._cases)
+        self._slowed: set[Process] = set()
         self._ended: dict[Process, set[str]] = {}
         # One worker and one master are sure to be able to talk in the end. Nothing else is.
         self._spared = (chance.choice(self._workers), chance.choice(self._masters), *self._cases)
@@ -208,7 +210,8 @@ class History:
             victim.freeze(STORM_S * self.random.random())
 
     def _slow(self) -> None:
-        if (victim := self._victim(self._workers)) and victim.work_s < 0.2:
+        if (victim := self._victim(self._workers)) and victim not in self._slowed:
+            self._slowed.add(victim)
             self._note("slow", victim.name)
             victim.work_s *= 5
 
@@ -286,7 +289,9 @@ def simulate(seeds: range, trace: bool = False) -> tuple[dict[int, str], Counter
     for seed in seeds:
         history = History(seed, trace)
         try:
-            history.play()
+            # A simulated task takes its time in one piece, so how far it has got is made up.
+            with mock.patch.object(Execution, "block_s", lambda _, chance=history.random: chance.random() / 10):
+                history.play()
         except ViolationError as violation:
             failures[seed] = str(violation)
             if trace:

@@ -94,6 +94,13 @@ def test_a_frozen_workers_rows_move_before_it_is_suspected():
     assert not psutil.Process().children()
 
 
+def test_a_slow_worker_hands_over_the_rest_of_its_task(tmp_path):
+    np.save(tmp_path / "rows.npy", table())
+    program = Churn(rounds=1, rows_a_block=5, sleep_s=0.03, slow_from=100)
+    seen = run_and_check(program, Placement(workers=2, threads=1), source=open_inputs([str(tmp_path / "rows.npy")]))
+    assert of_kind(events.Reassigned, seen)[0].reason == "it is slow"
+
+
 def test_workers_exit_with_a_killed_parent(tmp_path):
     code = (
         "from tests.nodes.toys import *; from kmrt.nodes.jobs import Placement;"
@@ -156,6 +163,12 @@ def test_another_job_is_refused_by_what_changed_until_told_to_overwrite(interrup
     with pytest.raises(InputError, match="the input's values have changed"):
         run_and_check(Churn(rounds=40), placement, table() + 1)
     assert not of_kind(events.Resumed, run_and_check(Churn(), Placement(journal=placement.journal, overwrite=True)))
+
+
+def test_a_truncated_journal_is_set_aside_with_a_message(interrupted):
+    os.truncate(interrupted[0] / "data.mdb", 9000)
+    seen = run_and_check(Churn(rounds=40), Placement(journal=interrupted[0]))
+    assert "set aside" in of_kind(events.Notice, seen)[0].text
 
 
 def test_a_pessimistic_job_syncs_each_step_before_the_next(tmp_path):

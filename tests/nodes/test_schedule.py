@@ -2,7 +2,8 @@ import pytest
 
 from kmrt.errors import KmrtError
 from kmrt.nodes.liveness import BEAT_S, REDIAL_S, SILENCE_S, Failover, Liveness
-from kmrt.nodes.schedule import MAX_STRIKES, Give, Moved, Schedule, Withdraw
+from kmrt.nodes.messages import Abort, Trim
+from kmrt.nodes.schedule import MAX_STRIKES, Give, Moved, Schedule, Tell
 from scripts.simulate import check_schedule
 
 
@@ -87,16 +88,32 @@ def test_an_overdue_task_is_also_given_to_an_idle_worker_and_the_first_answer_wi
     tasks = bench.begin()
     bench.schedule.accept("a", tasks["a"], bench.now_s + 0.03)
     bench.schedule.check(bench.now_s + 0.06)
-    assert bench.commands() == []
+    assert bench.tasks() == {}
     bench.schedule.check(bench.now_s + 0.5)
     tasks |= bench.tasks()
     assert tasks["a"].blocks == tasks["b"].blocks
     assert bench.schedule.accept(winner, tasks[winner], bench.now_s + 0.6)
-    assert Withdraw(loser, tasks[loser]) in bench.commands()
+    assert Tell(loser, Abort(tasks[loser])) in bench.commands()
     assert not bench.schedule.accept(loser, tasks[loser], bench.now_s + 0.7)
     assert ("b" in bench.whole_pass()) == (winner == "b")
     bench.now_s += 5
     assert "b" in bench.whole_pass()
+
+
+def test_a_slow_worker_gives_up_the_rest_of_its_task_and_its_first_answer_counts():
+    bench = Bench("fast", "slow")
+    tasks = bench.begin()
+    bench.schedule.accept("fast", tasks["fast"], 0.3)
+    bench.schedule.check(0.35)
+    assert bench.commands() == [Tell("slow", Trim(tasks["slow"], pytest.approx(0.012), pytest.approx(0.01)))]
+    given_up = tasks["slow"].blocks >> 40 << 40
+    bench.schedule.trimmed("slow", tasks["slow"], given_up, 0.05)
+    helping = bench.tasks()["fast"]
+    assert helping.blocks == given_up
+    assert not bench.schedule.accept("slow", tasks["slow"], 0.5)
+    assert bench.schedule.accept("slow", tasks["slow"].without(given_up), 0.5)
+    assert bench.schedule.accept("fast", helping, 0.55)
+    assert bench.whole_pass(slow=0.005) == {"fast": 50, "slow": 10}
 
 
 def test_blocks_that_kill_every_worker_end_the_job():

@@ -29,10 +29,11 @@ class Stir(Pass[Tally], frozen=True):
     previous: Array | None = None
     trap: str = ""
     sleep_s: float = 0.0
+    slow_from: int = 0
 
     def map(self, block, workspace):
         values = block.load().values
-        if self.sleep_s:
+        if self.sleep_s and block.start >= self.slow_from:
             time.sleep(self.sleep_s)
         if block.start == 0 and self.trap:
             spring(self.trap)
@@ -76,7 +77,8 @@ class Churn(Program[Tally], frozen=True, kw_only=True):
     width: int = 2
     rows_a_block: int = 10
     trap: str = ""
-    sleep_s: float = 0.0
+    sleep_s: float = 0.0  # for each block from the row `slow_from`
+    slow_from: int = 0
 
     def block_rows(self, shape):
         return self.rows_a_block
@@ -86,7 +88,7 @@ class Churn(Program[Tally], frozen=True, kw_only=True):
             state.key = np.arange(self.width)
         previous = sums = None
         while state.iteration < self.rounds:
-            answer = yield Stir(state.key, previous, self.trap, self.sleep_s)
+            answer = yield Stir(state.key, previous, self.trap, self.sleep_s, self.slow_from)
             sums = answer.sums if previous is None else sums + answer.sums
             previous, state.key = state.key, sums % 1_000_003
             state.iteration += 1
