@@ -104,6 +104,7 @@ class WorkerJoined(Event, frozen=True):
 class WorkerLost(Event, frozen=True):
     worker: str
     reason: str
+    released: bool = False  # handed to a master of higher rank, which is no failure
 
 
 class Reassigned(Event, frozen=True):
