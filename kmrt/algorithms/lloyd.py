@@ -11,7 +11,7 @@ import numpy as np
 from kmrt.algorithms.choosing import Choose, Choosing, choose
 from kmrt.algorithms.labels import Labellers
 from kmrt.algorithms.program import Block, Steps, Workspace
-from kmrt.algorithms.tally import Assign, AssignWithoutCombiner, Tally, add_tally, new_sums
+from kmrt.algorithms.tally import Assign, AssignWithoutCombiner, Tally, add_tally, is_dense, new_sums
 from kmrt.algorithms.views import SHORTEST_ROW, Selection, View
 from kmrt.kernels.arrays import readonly
 from kmrt.kernels.definition import as_points, lengths, squared_distances
@@ -55,11 +55,15 @@ class Means:
 
     def __init__(self, k: int, columns: int, grid: Grid) -> None:
         self._grid, self._scratch = grid, np.empty(len(grid.scales))
-        self._sums = new_sums(k, grid)
+        self._sums, self._started = new_sums(k, grid), False
         self.means, self.weights = np.zeros((k, columns)), np.zeros(k)
 
     def add(self, tally: Tally) -> None:
-        add_tally(self._sums, tally, self._grid)
+        if not self._started and is_dense(tally, len(self._sums)):
+            self._sums = tally.sums
+        else:
+            add_tally(self._sums, tally, self._grid)
+        self._started = True
         clusters = np.arange(len(self._sums)) if tally.pairs else tally.clusters
         divide_sums(self._sums, readonly(clusters), self._grid, self.means, self.weights, self._scratch)
 
@@ -131,6 +135,8 @@ def lloyd(rules: Rules, state: LloydState, on_iteration: Callable[[Progress], No
         if whole or running is None:
             running = Means(k, columns, rules.grid)
         running.add(tally)
+        changed, first_inertia = tally.changed, tally.inertia
+        del tally  # it may be large, and the next is about to be built
         if overall is None:
             overall, total_weight = running.overall(), math.fsum(running.weights.tolist())
 
@@ -142,16 +148,16 @@ def lloyd(rules: Rules, state: LloydState, on_iteration: Callable[[Progress], No
         if not filled.all():
             centroids[~filled] = state.centroids[~filled]
             state.empty = np.flatnonzero(~filled) if rules.refill else None
-        if tally.inertia is not None:
+        if first_inertia is not None:
             # Squares about a cluster's mean are those about its centroid, less the mean's own; likewise for all rows.
-            state.spread = max(0.0, round_total(tally.inertia) - running.cost(state.centroids)) + running.cost(overall)
+            state.spread = max(0.0, round_total(first_inertia) - running.cost(state.centroids)) + running.cost(overall)
 
         shift = math.fsum(_apart(centroids, state.centroids).tolist())
         shift_goal = rules.tol * (state.spread or 0.0) / (total_weight or 1.0) / columns
         changed_goal = int(min(10 * rules.tol, 1.0) * rules.n_points)
-        state.converged = tally.changed == 0 or (shift <= shift_goal and tally.changed <= changed_goal)
+        state.converged = changed == 0 or (shift <= shift_goal and changed <= changed_goal)
         state.previous, state.centroids, state.iteration = state.centroids, centroids, state.iteration + 1
         if on_iteration:
             inertia = (state.spread or 0.0) - running.cost(overall)
             inertia += running.cost(centroids) if rules.selection.cosine else 0.0
-            on_iteration(Progress(max(0.0, inertia), shift, tally.changed, shift_goal, changed_goal, running.weights))
+            on_iteration(Progress(max(0.0, inertia), shift, changed, shift_goal, changed_goal, running.weights))

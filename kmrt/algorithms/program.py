@@ -124,7 +124,7 @@ class State(msgspec.Struct):
 
 PROGRAMS: dict[str, type["Program[Any]"]] = {}
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 8 << 20  # to twice this
 BLOCKS_WANTED = 64
 BLOCK_OPERATIONS = 30_000_000
 
@@ -152,7 +152,7 @@ class Program(Record, Generic[Result], frozen=True):
     def block_rows(self, shape: Shape) -> int:
         """Enough blocks to share out, each worth the cost of a call and small enough to hold."""
         worth_a_call = BLOCK_OPERATIONS // self.operations_per_row(shape)
-        fits = BLOCK_BYTES // (4 * shape.n_columns + 8)
+        fits = 1 << (BLOCK_BYTES // (4 * shape.n_columns + 8)).bit_length()  # so that arrays fill whole huge pages
         rows = min(max(-(-shape.n_rows // BLOCKS_WANTED), worth_a_call), fits)
         return max(64, -(-rows // 64) * 64)
 

@@ -37,6 +37,11 @@ def new_sums(k: int, grid: Grid) -> Array:
     return aligned_zeros((k, grid.limbs, len(grid.scales)), np.int64)
 
 
+def is_dense(tally: Tally, k: int) -> bool:
+    """Whether its sums can stand for every cluster's, and be added to."""
+    return len(tally.clusters) == k and not tally.pairs and tally.sums.flags.writeable and tally.sums.flags.c_contiguous
+
+
 def add_tally(sums: Array, tally: Tally, grid: Grid) -> None:
     add_clusters(sums, readonly(tally.clusters), readonly(np.ascontiguousarray(tally.sums)))
     for pairs in tally.pairs:
@@ -65,7 +70,7 @@ class SummingPass(Pass[Tally], frozen=True):
 
     def combine(self, total: Tally, part: Tally) -> Tally:
         k, clusters, sums = len(self.centroids), total.clusters, total.sums
-        if len(clusters) < k or total.pairs or not sums.flags.writeable:
+        if not is_dense(total, k):
             clusters, sums = np.arange(k), new_sums(k, self.grid)
             add_tally(sums, total, self.grid)
         add_tally(sums, part, self.grid)

@@ -7,6 +7,8 @@ from numpy.typing import DTypeLike
 
 from kmrt.rows import Array
 
+_HUGE_PAGE = 2 << 20
+
 
 def readonly(array: Array) -> Array:
     """Numba compiles anew for a read-only array, so inputs that may be one always are."""
@@ -16,10 +18,11 @@ def readonly(array: Array) -> Array:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """On a cache line, so that no vector straddles two."""
+    """On a cache line, so that no vector straddles two. A large one is on a huge page, which faults 512 times less."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
+    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 64
+    memory = np.zeros(size + alignment, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % alignment)
 
 
 def round_up(count: int, multiple: int) -> int:

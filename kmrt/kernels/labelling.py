@@ -165,7 +165,8 @@ class Labeller:
 
 
 def _no_bounds(n_rows: int, lower: Array) -> Bounds:
-    return Bounds(np.zeros(round_up(n_rows, STRIP), np.int32), np.zeros(round_up(n_rows, STRIP), np.float32), lower)
+    labels, upper = aligned_zeros((2, round_up(n_rows, STRIP)), np.int32)
+    return Bounds(labels, upper.view(np.float32), lower)
 
 
 def _losses(drift: Array) -> Array:

@@ -14,16 +14,20 @@ from kmrt.kernels.machine import ROW_LANES
 from kmrt.kernels.margins import FAR, SHRINK, ZERO, Frame, at_least, at_most, blur_of, staging_factor
 from kmrt.kernels.vectors import (
     bits,
+    first_lanes,
     load,
+    load_first,
     lowest_bit,
     maximum,
     minimum,
     multiply_add,
+    prefetch,
     splat,
     sqrt,
     store,
+    to_float,
     to_float32,
-    to_float64,
+    transpose,
     where,
 )
 from kmrt.rows import Array
@@ -33,7 +37,8 @@ CHUNK = 4096
 
 class LaneScratch(NamedTuple):
     listed: Array  # uint32 (CHUNK + 2 * ROW_LANES,): rows to score
-    staged: Array  # float32 (d, ROW_LANES)
+    lines: Array  # float32 (ROW_LANES, 8): eight columns of each row
+    staged: Array  # float32 (d padded to 8, ROW_LANES)
     labels: Array  # int32 (ROW_LANES,)
     slack: Array  # float32 (ROW_LANES,)
 
@@ -42,12 +47,14 @@ class LaneScratch(NamedTuple):
 def _score(points: Points, first: int, staged_centroids: Array, frame: Frame, scratch: LaneScratch) -> None:
     """Find the labels and slack of ROW_LANES listed rows."""
     columns, staged = points.values.shape[1], scratch.staged
-    for lane in range(ROW_LANES):
-        row = scratch.listed[first + lane]
-        factor = staging_factor(points, row, frame)
-        for column in range(columns):
-            value = multiply_add(to_float64(points.values[row, column]), factor, frame.offset[column])
-            store(staged, (column, lane), to_float32(value))
+    for column in range(0, columns, 8):
+        for lane in range(ROW_LANES):
+            row = scratch.listed[np.uint64(first + lane)]
+            raw = to_float(load_first(points.values, (row, column), columns - column, 8))
+            moved = multiply_add(raw, staging_factor(points, row, frame), load(frame.offset, column, 8))
+            store(scratch.lines, (lane, 0), to_float32(moved))
+        for lane in range(0, ROW_LANES, 16):
+            transpose(scratch.lines, staged, column, lane)
 
     squared_length = splat(ZERO, ROW_LANES)
     for column in range(columns):
@@ -93,7 +100,8 @@ def label_in_lanes(
         if n_rows - start < 64:
             spent &= (1 << (n_rows - start)) - 1
         while spent:
-            listed[np.uint64(count)] = start + lowest_bit(spent)
+            listed[np.uint64(count)] = row = start + lowest_bit(spent)
+            prefetch(points.values, (row, 0))
             count += 1
             spent &= spent - 1
         if count < CHUNK and start + 64 < n_rows:
@@ -103,8 +111,13 @@ def label_in_lanes(
             listed[count + lane] = 0  # any row will do to fill the last vector
         for first in range(0, count, ROW_LANES):
             _score(points, first, staged_centroids, frame, scratch)
-            for lane in range(min(ROW_LANES, count - first)):
+            lanes = min(ROW_LANES, count - first)
+            for lane in range(lanes):
                 row = listed[np.uint64(first + lane)]
-                slack[row] = scratch.slack[lane]
-                labels[row] = scratch.labels[lane] if slack[row] > ZERO else nearest(points, row, centroids)
+                slack[row], labels[row] = scratch.slack[lane], scratch.labels[lane]
+            close = ~bits(load(scratch.slack, 0, ROW_LANES) > ZERO) & bits(first_lanes(lanes, ROW_LANES))
+            while close:
+                row = listed[first + lowest_bit(close)]
+                labels[row] = nearest(points, row, centroids)
+                close &= close - 1
         count = 0

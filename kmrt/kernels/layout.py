@@ -41,7 +41,8 @@ class LaneLayout(Layout):
     def _new_scratch(self, n_rows: int) -> lanes.LaneScratch:
         return lanes.LaneScratch(
             listed=np.empty(lanes.CHUNK + 128, np.uint32),
-            staged=aligned_zeros((self.columns, ROW_LANES), np.float32),
+            lines=aligned_zeros((ROW_LANES, 8), np.float32),
+            staged=aligned_zeros((round_up(self.columns, 8), ROW_LANES), np.float32),
             labels=np.empty(ROW_LANES, np.int32),
             slack=np.empty(ROW_LANES, np.float32),
         )

@@ -14,12 +14,14 @@ from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points
 from kmrt.kernels.vectors import (
     Lanes,
+    absolute,
     bits,
     first_lanes,
     float_bits,
     load,
     load_first,
     lowest_bit,
+    prefetch,
     splat,
     store,
     to_float64,
@@ -60,25 +62,28 @@ def split_limb(rest: Lanes, grid: Grid) -> tuple[Lanes, Lanes]:
 
 
 @kernel
-def move_points(points: Points, before: Array, after: Array, grid: Grid, sums: Array, touched: Array) -> int:
-    """Move each point whose label changed from one cluster's sums to the other's. An empty `before` adds them all.
-
-    Returns how many moved, not counting those of no weight.
-    """
+def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, touched: Array, listed: Array) -> int:
     n_rows, columns = points.values.shape
-    n_moved = 0
+    n_moved = count = 0
     for first in range(0, n_rows, 64):
         left = n_rows - first
         moved = bits(first_lanes(min(left, 64), 64))
         if len(before):
             moved &= ~bits(load_first(before, first, left, 64) == load_first(after, first, left, 64))
-        while moved:
-            row = np.uint64(first + lowest_bit(moved))
+        while moved:  # listing first lets the rows' cache misses overlap
+            listed[np.uint64(count)] = row = first + lowest_bit(moved)
+            prefetch(points.values, (row, 0))
+            count += 1
             moved &= moved - 1
+        if count + 64 <= len(listed) and left > 64:
+            continue
+
+        for row in listed[:count]:
             weight = points.weights[row] if len(points.weights) else 1.0
             n_moved += weight > 0
             target, source = np.uint32(after[row]), np.uint32(before[row] if len(before) else after[row])
-            touched[target] = touched[source] = True
+            if not (touched[target] and touched[source]):  # threads share this line of memory
+                touched[target] = touched[source] = True
             for column in range(0, sums.shape[2], _LANES):
                 terms = to_float64(load_first(points.values, (row, column), columns - column, _LANES))
                 if len(points.norms):
@@ -90,7 +95,18 @@ def move_points(points: Points, before: Array, after: Array, grid: Grid, sums: A
                     store(sums, (target, limb, column), load(sums, (target, limb, column), _LANES) + whole)
                     if len(before):
                         store(sums, (source, limb, column), load(sums, (source, limb, column), _LANES) - whole)
+                    if not bits(absolute(rest) > 0):
+                        break
+        count = 0
     return n_moved
+
+
+def move_points(points: Points, before: Array, after: Array, grid: Grid, sums: Array, touched: Array) -> int:
+    """Move each point whose label changed from one cluster's sums to the other's. An empty `before` adds them all.
+
+    Returns how many moved, not counting those of no weight.
+    """
+    return _move(points, before, after, grid, sums, touched, np.empty(256, np.uint32))
 
 
 @kernel
