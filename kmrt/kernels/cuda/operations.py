@@ -90,7 +90,7 @@ class GpuRuler:
         if not points.n_rows:
             return np.empty(0)
         with self._gpu.channel() as channel:
-            sent = channel.send("labels", labels)
+            sent = channel.send("labels", np.asarray(labels, np.int32))
             distances = channel.scratch("distances", (points.n_rows,), np.float64)
             channel.launch_over(device.measure, points.n_rows, points.on_gpu, self._on_gpu, sent, distances)
             return channel.download(distances, points.n_rows)

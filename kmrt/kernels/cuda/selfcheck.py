@@ -8,6 +8,7 @@ from kmrt.kernels.cuda.operations import GpuLabeller, GpuPoints, GpuRuler, GpuSu
 from kmrt.kernels.cuda.shared import SIMULATED
 from kmrt.kernels.definition import Points, as_points, lengths, squared_distances
 from kmrt.kernels.labelling import Labeller
+from kmrt.kernels.ranges import column_ranges
 from kmrt.kernels.sums import choose_grid, move_points
 from kmrt.rows import Array
 
@@ -28,8 +29,7 @@ def differences(gpu: Gpu, points: Points, centroids: Array) -> list[str]:
     distances = GpuRuler(gpu, labeller.exact).squared_distances(placed, others)
     same["distances"] = np.array_equal(distances, squared_distances(points, labeller.exact, others))
 
-    largest = np.append(np.abs(points.values.view(row_type).astype(np.float64)).max(axis=0), 1.0) + 1
-    largest *= points.weights.max(initial=1)
+    largest = (np.append(column_ranges(points.values)[0], 0) + 1) * points.weights.max(initial=1)
     grid = choose_grid(largest, largest * 2.0**-40, 53, len(labels))
     k, shape = len(centroids), (len(centroids), grid.limbs, len(grid.scales))
     expected, sums, touched = aligned_zeros(shape, np.int64), GpuSums(gpu, shape), np.zeros(k, np.bool_)
