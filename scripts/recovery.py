@@ -105,12 +105,17 @@ def saturation(options: argparse.Namespace, folder: Path) -> None:
             loads.append(os.getloadavg()[0])
             if not client.alive:
                 sys.exit(f"The job ended early:\n{client.log.read_text()}")
-        suspicions = masters_log.all(events.WorkerLost) + log.all(events.MasterLost)
+        suspicions = [lost for lost in masters_log.all(events.WorkerLost) if not lost.released] + log.all(
+            events.MasterLost
+        )
         compiles = sum("ompil" in notice.text for notice in masters_log.all(events.Notice))
-        n_iterations = len(log.all(events.Iteration))
-    print(f"{options.minutes:g} minutes, {compiles} notices of compiling, {n_iterations} iterations.")
+        began, iterations = log.events[0].time, log.all(events.Iteration)
+    print(f"{options.minutes:g} minutes, {compiles} notices of compiling, {len(iterations)} iterations.")
+    print(f"The first iteration ended after {iterations[0].time - began:.1f} s.")
     print(f"CPUs {mean(busy_percent):.1f}% busy; load average {mean(loads):.1f}, at most {max(loads):.1f}.")
-    print(f"False suspicions: {len(suspicions)}", *suspicions, sep="\n")
+    print(f"False suspicions: {len(suspicions)}")
+    for suspicion in suspicions:
+        print(f"After {suspicion.time - began:.1f} s: {suspicion}")
     sys.exit(bool(suspicions))
 
 
