@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Set kmrt up in .venv, with nothing but Python, then try it or test it.
+
+    python3 scripts/bootstrap.py sample           cluster a small table with two worker processes
+    python3 scripts/bootstrap.py test [ARGS...]   run the tests; ARGS go to pytest
+    python3 scripts/bootstrap.py install EXTRAS   only install, with extras such as test,lint
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+
+# Handwritten digits by E. Alpaydin and C. Kaynak (UCI Machine Learning Repository), as scikit-learn ships them.
+WRITE_SAMPLE = """
+import numpy, sklearn.datasets
+digits = sklearn.datasets.load_digits()
+numpy.savetxt("build/digits.csv", digits.data, "%d", ",", header=",".join(digits.feature_names), comments="")
+"""
+
+
+def run(program: str, *arguments: str) -> None:
+    if status := subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT):
+        sys.exit(status)
+
+
+def install(extras: str = "") -> None:
+    print(f"Installing kmrt in {PROGRAMS.parent} ...", file=sys.stderr)
+    if not any(PROGRAMS.glob("pip*")):
+        venv.create(PROGRAMS.parent, with_pip=True)
+    target = f".[{extras}]" if extras else "."
+    run("python", "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", target)
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("kmrt needs Python 3.11 or later")
+    command, arguments = sys.argv[1:2], sys.argv[2:]
+    if command == ["sample"]:
+        install()
+        (ROOT / "build").mkdir(exist_ok=True)
+        run("python", "-c", WRITE_SAMPLE)
+        fit = ["fit", "build/digits.csv", "-k", "10", "--workers", "2", "--out", "build/digits", "--overwrite"]
+        print(Path(".venv", PROGRAMS.name, "kmrt"), *fit, file=sys.stderr)
+        run("kmrt", *fit)
+    elif command == ["test"]:
+        install("test")
+        run("python", "-m", "pytest", "--numprocesses", "2", *arguments)
+    elif command == ["install"]:
+        install(*arguments[:1])
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main()
