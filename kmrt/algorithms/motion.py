@@ -19,7 +19,7 @@ EVERY_ROW = Selection()
 def positions(rows: Array, time: float) -> Array:
     start, velocity = np.hsplit(rows, 2)
     moved = np.empty(start.shape)
-    for column in range(moved.shape[1]):  # numpy is slow along a short last axis
+    for column in range(rows.shape[1] // 2):  # numpy is slow along a short last axis
         np.add(start[:, column], np.multiply(velocity[:, column], time, dtype=np.float64), out=moved[:, column])
     return moved
 

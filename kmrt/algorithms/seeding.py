@@ -62,7 +62,7 @@ def _trials(n_rows: int, columns: int, k: int) -> int:
 
 
 def _greedy(summary: Summary, k: int, key: tuple[int, int]) -> Array:
-    trials = max(1, _trials(*summary.rows.shape, k))
+    trials = max(1, _trials(len(summary.rows), summary.rows.shape[1], k))
     draws = uniform((*key, _GREEDY_KEY), np.arange(k * trials)).reshape(k, trials)
     centres: Array = summary.rows[greedy_centres(*summary, draws)]
     return centres

@@ -134,7 +134,7 @@ def cell_means(rules: Rules, per_round: int, key: tuple[int, int], state: Seedin
     candidates = yield from oversample(rules.selection, [1] + [per_round] * ROUNDS, key, state)
     if candidates is None:
         return None
-    cells = Means(*candidates.shape, rules.grid)
+    cells = Means(len(candidates), candidates.shape[1], rules.grid)
     cells.add((yield Summarise(rules.selection, candidates, *rules.grid, key)))
     return Summary(cells.means, cells.weights)
 

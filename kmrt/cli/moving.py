@@ -61,7 +61,7 @@ def moving(
                 placement,
                 title=f"moving {Path(file).name}",
                 on_event=publish,
-                on_result=lambda result: out and _write(out.resolve(), describe(result)),
+                on_result=None if out is None else lambda result: _write(out.resolve(), describe(result)),
             )
         return describe(result)
 

@@ -37,8 +37,7 @@ def _choose(
     rows: Array, strips: Array, weights: Array, draws: Array, closest: Array, costs: Array, tried: Array, chosen: Array
 ) -> int:
     """`closest` and `costs` have a line for each trial and one, `held`, for the centres chosen so far."""
-    k, trials = draws.shape
-    held = 0
+    k, trials, held = len(draws), draws.shape[1], 0
     for centre in range(k):
         lines = trials + 1 if centre else 2
         for line in range(lines):

@@ -125,7 +125,7 @@ def _score(points: Grouped, strip: int, centres: Array, count: int, scratch: _Sc
 
 
 @inlined
-def _add(points: Grouped, place: int, label: int, sign: int, clusters: Array, sums: Array) -> None:
+def _add(points: Grouped, place: np.uint64, label: np.uint32, sign: np.int64, clusters: Array, sums: Array) -> None:
     cluster, weight, row = clusters[label], sign * points.weights[place], np.uint64(points.order[place])
     cluster.weight += weight
     cluster.size += sign
