@@ -161,6 +161,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         from kmrt.data.results import save_model
 
         check_is_fitted(self)
+        if not hasattr(self, "_info") or self.cluster_centers_.shape != (self._info.k, self.n_features_in_):
+            raise InputError("cluster_centers_ does not come from a fit or from kmrt.load, so it cannot be saved")
         names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
         labels = getattr(self, "labels_", None)
         save_model(path, self.cluster_centers_, replace(self._info, columns=names), labels, overwrite)
@@ -183,20 +185,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             check_is_fitted(self)
         plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.size > 0
         unnamed = plain and not reset and not hasattr(self, "feature_names_in_")
-        if unnamed and (array := np.asarray(X)).shape[1] == self.cluster_centers_.shape[1]:
-            return array  # scikit-learn's checks would take longer than labelling a row
-        rows: Array = validate_data(self, X, reset=reset, skip_check_array=plain, ensure_all_finite=False)
+        if unnamed and (rows := np.asarray(X)).shape[1] == self.cluster_centers_.shape[1]:
+            return rows  # scikit-learn's checks would take longer than labelling a row
+        rows = np.asarray(validate_data(self, X, reset=reset, skip_check_array=plain, ensure_all_finite=False))
+        if not reset and rows.shape[1] != (width := self.cluster_centers_.shape[1]):  # they were set by hand
+            raise InputError(f"X has {rows.shape[1]} features, but cluster_centers_ has {width}")
         return rows
 
     def _program(self, rows: Array) -> Fit:
         if self.algorithm not in ("lloyd", "elkan"):
             raise InputError(f"algorithm must be 'lloyd' or 'elkan', not {self.algorithm!r}")
-        k = int(check_scalar(self.n_clusters, "n_clusters", Integral, min_val=1))
+        k = _whole(self.n_clusters, "n_clusters")
         named = isinstance(self.init, str)
         if self.n_init == "auto":
             n_init = RANDOM_STARTS if callable(self.init) or (named and self.init == "random") else 1
         else:
-            n_init = int(check_scalar(self.n_init, "n_init", Integral, min_val=1))
+            n_init = _whole(self.n_init, "n_init")
         seed, start = _seed(self.random_state), None
         if callable(self.init):
             chance = np.random.RandomState(np.random.MT19937(seed))
@@ -212,7 +216,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             start=start,
             seed=seed,
             n_init=n_init,
-            max_iter=int(check_scalar(self.max_iter, "max_iter", Integral, min_val=1)),
+            max_iter=_whole(self.max_iter, "max_iter"),
             tol=float(check_scalar(self.tol, "tol", Real, min_val=0)),
             metric=self.metric,
             picture=bool(self.master),  # for whoever watches the cluster
@@ -241,8 +245,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _run(self, program: Program[Result], source: ArraySource, journal: Path | None = None) -> tuple[Result, Array]:
         masters = self.master.split(",") if isinstance(self.master, str) else self.master or ()
         placement = Placement(
-            threads=self.threads,
-            workers=self.workers or 0,
+            threads=None if self.threads is None else _whole(self.threads, "threads"),
+            workers=_whole(self.workers or 0, "workers", least=0),
             masters=tuple(address.strip() for address in masters),
             device=self.device,
             journal=journal,
@@ -275,6 +279,10 @@ def load(path: str | os.PathLike[str]) -> KMeans:
     return model
 
 
+def _whole(value: object, name: str, least: int = 1) -> int:
+    return int(check_scalar(value, name, Integral, min_val=least, max_val=2**64 - 1))
+
+
 def _source(rows: Array, sample_weight: ArrayLike | None) -> ArraySource:
     if isinstance(sample_weight, Real):
         sample_weight = np.full(len(rows), sample_weight)
@@ -290,7 +298,7 @@ def _start(centroids: Any) -> Array:
 def _seed(random_state: Any) -> int:
     """An integer is the seed itself, as with `kmrt fit --seed`."""
     if isinstance(random_state, Integral):
-        return int(check_scalar(random_state, "random_state", Integral, min_val=0))
+        return _whole(random_state, "random_state", least=0)
     chance = random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)
     return int.from_bytes(chance.bytes(4), "little")
 

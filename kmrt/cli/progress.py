@@ -198,6 +198,8 @@ def node_log(quiet: bool, events_path: Path | None) -> Iterator[Listener]:
             if append:
                 append(event)
             if not quiet and (entry := story.tell(event)):
-                sys.stderr.write(f"{time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(event.time))} {entry.text}\n")
+                date = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.time))
+                job = f"[{plain(event.job)}] " if event.job else ""
+                sys.stderr.write(f"{date} {job}{entry.text}\n")
 
         yield publish

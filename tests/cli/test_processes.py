@@ -17,7 +17,7 @@ import pytest
 from kmrt.cli.cluster import LocalCluster
 from tests.cli.traces import answer, events, wait_until
 
-SLOW_FIT = "fit blobs.npy -k 40 --tol 0 --out result"
+SLOW_FIT = "fit blobs.npy -k 40 --init random --tol 0 --out result"  # a poor start takes dozens of iterations
 
 
 def test_threads_and_worker_processes_give_the_same_bytes(kmrt):
@@ -119,7 +119,7 @@ def test_a_standing_cluster_lists_cancels_and_serves_jobs(kmrt, blobs, tmp_path,
         assert "cancelled" in client.log.read_text()
 
         kmrt(SLOW_FIT, "--master", address)
-        remote = library.KMeans(40, tol=0, master=address).fit(blobs)
+        remote = library.KMeans(40, init="random", n_init=1, tol=0, master=address).fit(blobs)
         cluster.masters[0].terminate()
         assert cluster.masters[0].wait(60) == 130
         assert "joined" in cluster.masters[0].log.read_text()

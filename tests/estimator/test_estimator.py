@@ -100,7 +100,7 @@ def test_warnings_and_verbose(capsys):
         ({"tol": -1}, "tol"),
         ({"algorithm": "full"}, "algorithm"),
         ({"metric": "manhattan"}, "cosine"),
-        ({"threads": 0}, "threads"),
+        ({"threads": 1.5}, "threads"),
         ({"workers": -1}, "workers"),
         ({"device": "tpu"}, "device"),
         ({"master": "node1"}, "tcp://"),
@@ -150,6 +150,16 @@ def test_predict_follows_centroids_changed_in_place():
     before = model.predict(X)
     model.cluster_centers_[:] = model.cluster_centers_[::-1].copy()
     np.testing.assert_array_equal(model.predict(X), 3 - before)
+
+
+def test_centroids_set_by_hand_label_rows_of_their_width_only(tmp_path):
+    model = KMeans(2)
+    model.cluster_centers_ = X[:2]
+    assert model.predict(X[:2]).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="6 features"):
+        model.predict(np.c_[X, X])
+    with pytest.raises(ValueError, match="cannot be saved"):
+        model.save(tmp_path)
 
 
 @pytest.mark.parametrize(("offset", "dtype"), [(0, "float16"), (2**20, "float32"), (1e12, "float64")])

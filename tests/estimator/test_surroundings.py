@@ -84,6 +84,6 @@ def test_a_checkpoint_resumes_an_interrupted_fit(tmp_path, monkeypatch):
             KMeans(400, init="first", tol=0, checkpoint_dir=tmp_path, verbose=1).fit(ROWS)
         patch.setattr(sys.stdout, "write", lines.append)
         resumed = KMeans(400, init="first", tol=0, checkpoint_dir=tmp_path, verbose=1).fit(ROWS)
-    assert not lines[0].startswith("Iteration 1,")
+    assert "Iteration 1," not in "".join(lines)
     assert answer(resumed) == answer(KMeans(400, init="first", tol=0).fit(ROWS))
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
