@@ -103,10 +103,8 @@ def view_of(block: Block, selection: Selection, shape: Shape, check: bool = Fals
         rows = _take(rows, kept)
     norms = None
     if selection.cosine:
-        norms = block.cache.get(f"norms of {selection.cache_key}")
-        if norms is None:
-            norms = block.cache[f"norms of {selection.cache_key}"] = lengths(rows.values)
-        assert isinstance(norms, np.ndarray)
+        known = block.cache.get(f"norms in {key}")
+        norms = block.cache[f"norms in {key}"] = known if isinstance(known, np.ndarray) else lengths(rows.values)
     if (check or selection.skip_invalid) and f"{key} is valid" not in block.cache:
         ranges = column_ranges(rows.values)
         valid = _valid_rows(rows, norms, ranges[0], block.start, selection.skip_invalid)

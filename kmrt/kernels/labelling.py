@@ -14,7 +14,7 @@ from kmrt.kernels.guides import measure_gaps
 from kmrt.kernels.lanes import label_in_lanes
 from kmrt.kernels.layout import Filter, Layout, PanelLayout, choose_layout
 from kmrt.kernels.machine import PANEL
-from kmrt.kernels.margins import GROW, choose_frame, measure_drift
+from kmrt.kernels.margins import GROW, Frame, choose_frame, measure_drift
 from kmrt.kernels.panels import ROW, STRIP, Bounds, Centroids, Drift, label_in_panels
 from kmrt.kernels.screens import BATCH, TERMS, Panels, fill_panels, new_staging, stage_centroids
 from kmrt.rows import Array
@@ -67,7 +67,9 @@ class Labeller:
         k, columns = centroids.shape
         if earlier and earlier.centroids.shape != centroids.shape:
             earlier = None
-        self._frame = choose_frame(self.exact, np.dtype(row_type), cosine, earlier._frame.scale if earlier else None)
+        self._frame: Frame = choose_frame(
+            self.exact, np.dtype(row_type), cosine, earlier._frame.scale if earlier else None
+        )
         self._staged = aligned_zeros((k, len(self._frame.offset)), np.float32)
         stage_centroids(self.exact, self._frame, self._staged)
         self._layout: Layout

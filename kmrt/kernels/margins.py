@@ -28,7 +28,7 @@ import numpy as np
 from kmrt.kernels.arrays import round_up
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points
-from kmrt.kernels.vectors import Lanes, lane_sum, load, load_first, multiply_add, splat, sqrt, where
+from kmrt.kernels.vectors import Index, Lanes, lane_sum, load, load_first, multiply_add, splat, sqrt, where
 from kmrt.rows import Array
 
 MAX_COLUMNS = 1 << 20
@@ -78,7 +78,7 @@ def choose_frame(centroids: Array, row_type: np.dtype, cosine: bool, kept_scale:
 
 
 @inlined
-def staging_factor(points: Points, row: int, frame: Frame) -> float:
+def staging_factor(points: Points, row: Index, frame: Frame) -> float:
     return frame.scale / points.norms[row] if len(points.norms) else frame.scale
 
 

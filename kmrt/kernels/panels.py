@@ -45,6 +45,7 @@ from kmrt.kernels.screens import (
     screen,
 )
 from kmrt.kernels.vectors import (
+    Index,
     bits,
     lane_min,
     lane_sum,
@@ -131,7 +132,7 @@ def _lower_to(lower: Array, slot: int, group: int, bound: np.float32) -> None:
 
 
 @inlined
-def _adopt(row: Any, label: int, estimate: np.float32, frame: Frame) -> np.float32:
+def _adopt(row: Any, label: Index, estimate: np.float32, frame: Frame) -> np.float32:
     """Returns the upper bound. The threshold is where `at_least` passes it: 1 / (1 - error) < 1 + 2 error."""
     upper: np.float32 = at_most(estimate, row.blur, frame)
     reach = upper + row.blur

@@ -26,7 +26,7 @@ def column_ranges(values: Array) -> tuple[Array, Array]:
     """Each column's largest magnitude (infinite if it holds NaN) and its smallest above zero (infinite if none)."""
     columns = values.shape[1]
     largest = np.zeros(math.lcm(columns, 16), np.float64 if values.dtype == np.float64 else np.float32)
-    smallest = largest + np.inf
+    smallest = np.full_like(largest, np.inf)
     _scan(as_points(values).values.reshape(-1), largest, smallest)
     largest, smallest = largest.reshape(-1, columns).max(axis=0), smallest.reshape(-1, columns).min(axis=0)
     return largest.astype(np.float64), smallest.astype(np.float64)

@@ -19,6 +19,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from kmrt.kernels.machine import HAS_FLOAT16
 
 Lanes = Any  # a Vector's value inside a kernel; most operations take scalars as well
+Index = Any  # an integer of any type; numba indexes faster with unsigned ones, which cannot wrap
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
 
