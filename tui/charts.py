@@ -115,7 +115,8 @@ class Inertia(Curve):
 
     def plot(self, job: Job) -> Sequence[str]:
         self.trace(job, np.array([point.inertia for point in job.curve]), palette.BLUE, log=False)
-        return [words.number(job.curve[-1].inertia, 6 if self.size.width >= ROOMY_COLUMNS else 3)]
+        inertia = job.curve[-1].inertia
+        return [f"{inertia:,.10g}" if self.size.width >= ROOMY_COLUMNS else words.number(inertia)]
 
 
 class Shift(Curve):
@@ -137,7 +138,8 @@ class Sizes(Chart):
         if not sizes:
             return None
         width, floor = self.size.width, self.size.height - 1
-        shown = np.array(sizes)[np.linspace(0, len(sizes) - 1, min(width, len(sizes))).round().astype(int)]
+        n_bars = len(sizes) if 2 * len(sizes) <= width else width  # with gaps between them, or as one slope
+        shown = np.array(sizes)[np.linspace(0, len(sizes) - 1, n_bars).round().astype(int)]
         pitch = width // len(shown)
         margin = (width - pitch * len(shown) + 1) // 2
         for place, size in enumerate(shown):

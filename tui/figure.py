@@ -13,6 +13,7 @@ from kmrt.tui.view import View, failures
 
 COLOURS = np.array([f"C{index}" for index in range(10)])
 NUMBERED_CLUSTERS = 30
+MARKED_CLUSTERS = 256
 
 
 def draw(model: SavedModel, history: View) -> Figure:
@@ -44,16 +45,17 @@ def _clusters(axes: Axes, model: SavedModel, history: View) -> None:
         return
     points, labels = np.array(job.picture.points), labels[job.picture.rows]
     axes.scatter(*points.T, s=7, c=COLOURS[labels % len(COLOURS)], alpha=0.6, linewidths=0)
-    centroids = np.array(job.latest.centroids if job.latest else []).reshape(-1, 2)
+    # From the saved labels, so that the marks are those of the run that the fit kept.
+    middles = {label: points[labels == label].mean(axis=0) for label in np.unique(labels[labels >= 0])}
     if model.info.k <= NUMBERED_CLUSTERS:
-        for label, centroid in enumerate(centroids):
+        for label, middle in middles.items():
             ring = {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": COLOURS[label % len(COLOURS)], "lw": 1.5}
-            axes.annotate(str(label), centroid, ha="center", va="center", fontsize=8, bbox=ring)
-    else:
-        axes.scatter(*centroids.T, s=14, c="black", marker="+", linewidths=0.8)
+            axes.annotate(str(label), middle, ha="center", va="center", fontsize=8, bbox=ring)
+    elif len(middles) <= MARKED_CLUSTERS:
+        axes.scatter(*np.reshape([*middles.values()], (-1, 2)).T, s=14, c="black", marker="+", linewidths=0.8)
     low, high = bounds(points)
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xticks=[], yticks=[])
-    axes.set_title(f"{len(points):,} sample rows and the centroids, on a plane", loc="left")
+    axes.set_title(f"{len(points):,} sample rows on a plane, by cluster", loc="left")
 
 
 def _sizes(axes: Axes, sizes: Array) -> None:

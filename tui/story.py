@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from kmrt import events
 from kmrt.tui.words import address, count, plain
 
@@ -21,6 +23,10 @@ class Entry(NamedTuple):
 
 def outcome_sign(outcome: str) -> tuple[str, Tone]:
     return OUTCOMES.get(outcome, ("✖", "bad"))
+
+
+def is_failure(event: events.Event) -> bool:
+    return isinstance(event, events.MasterLost) or (isinstance(event, events.WorkerLost) and not event.released)
 
 
 def tell(event: events.Event) -> Entry | None:
@@ -44,6 +50,8 @@ def tell(event: events.Event) -> Entry | None:
             return entry(
                 "+", "calm", f"worker {event.worker} joined ({event.device}, {count(event.threads, 'thread')})"
             )
+        case events.WorkerLost(released=True):
+            return entry("→", "calm", f"worker {event.worker} {event.reason}")
         case events.WorkerLost():
             return entry("✖", "bad", f"worker {event.worker} lost: {event.reason}")
         case events.Reassigned():
@@ -63,12 +71,22 @@ def _without_echoes(happenings: Sequence[events.Event]) -> Iterator[events.Event
             yield event
 
 
+def _crowd(event: events.Event) -> object:
+    """Equal for events that may share an entry."""
+    if isinstance(event, events.Reassigned):
+        return event.reason
+    return events.WorkerJoined if isinstance(event, events.WorkerJoined) else id(event)
+
+
 def tell_all(happenings: Sequence[events.Event]) -> list[Entry]:
-    """A crowd of workers joining takes one entry, so that it cannot bury a failure."""
+    """A crowd of workers joining, or of rows moving, takes one entry, so that it cannot bury a failure."""
     entries = []
-    for kind, group in groupby(_without_echoes(happenings), type):
-        told = [entry for event in group if (entry := tell(event))]
-        if kind is events.WorkerJoined and len(told) > 1:
-            told = [told[-1]._replace(text=f"{len(told):,} workers joined")]
-        entries += told
+    for _, group in groupby(_without_echoes(happenings), _crowd):
+        *earlier, last = crowd = list(group)
+        if moves := [event for event in crowd if isinstance(event, events.Reassigned)]:
+            givers = {move.worker for move in moves}
+            giver = givers.pop() if len(givers) == 1 else count(len(givers), "worker")
+            last = replace(moves[-1], worker=giver, rows=sum(move.rows for move in moves))
+        if entry := tell(last):
+            entries.append(entry._replace(text=f"{len(crowd):,} workers joined") if earlier and not moves else entry)
     return entries

@@ -6,7 +6,7 @@ from textual.strip import Strip
 from kmrt import events
 from kmrt.tui import forecast, palette, words
 from kmrt.tui.panel import Frame, Panel, bar, strip
-from kmrt.tui.story import Tone, outcome_sign, tell
+from kmrt.tui.story import Tone, is_failure, outcome_sign, tell
 from kmrt.tui.view import Job
 
 QUIET_LIMIT_S = 3.0  # six missed statuses
@@ -33,8 +33,9 @@ def headline(frame: Frame) -> tuple[str, Tone, str]:
         return "· IDLE", "calm", "no job is running"
     if view.status and not view.workers:
         return "! WAITING", "warning", "no worker is left; the job goes on when one joins"
-    if view.status and view.status.job != job.started.job and view.status.time > job.started.time:
-        return "! WAITING", "warning", "the master is not running this job just now"
+    set_aside = view.status and view.status.job != job.started.job and view.status.time > job.started.time
+    if set_aside and job.phase != "writing":
+        return "… WAITING", "calm", "for the job's client, or for its turn"
     detail = ""
     if latest := job.latest:
         run = f"run {latest.run} of {latest.runs}, " if latest.runs > 1 else ""
@@ -53,7 +54,7 @@ def _progress(frame: Frame) -> tuple[float, str] | None:
     if job.moment:
         return job.moment.moment / job.moment.moments, "of the moments"
     if job.phase == "iterating" and job.curve:
-        return forecast.progress(job), "converged"
+        return min(forecast.progress(job), 0.99), "converged"
     if job.phase == "writing":
         return frame.view.rows_handled / max(1, job.started.n_rows), "written"
     return (status.rows_done / max(1, job.started.n_rows), "of this pass") if status else None
@@ -83,29 +84,23 @@ def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
     view, job, status = frame.view, frame.view.job, frame.view.status
     tiles = []
     if job:
-        pace_s = forecast.pace_s(job) if job.phase == "iterating" or job.finished else None
-        speed = job.started.n_rows / pace_s if pace_s else sum(worker.rows_per_s for worker in view.workers)
+        pace_s = forecast.pace_s(job)
+        speed = sum(worker.rows_per_s for worker in view.workers)
+        if pace_s and (job.phase == "iterating" or job.finished):
+            speed = job.started.n_rows / pace_s  # unlike the workers' own speeds, this counts the waits between passes
         tiles = [
             ("elapsed", words.duration((job.finished.time if job.finished else frame.now) - job.started.time)),
             ("left", _left(frame, job)),
             ("rows/s", words.number(speed) if speed and not view.master_lost else "-"),
             ("saved iteration", _snapshot(job)),
         ]
-        if roomy:
-            latest = job.latest
+        if roomy and (latest := job.latest):
             tiles += [
-                (
-                    "an iteration takes",
-                    f"{words.number(pace_s * 1000)} ms"
-                    if pace_s and pace_s < 1
-                    else words.duration(pace_s)
-                    if pace_s
-                    else "-",
-                ),
-                ("rows that moved", f"{latest.changed:,} (goal {latest.changed_goal:,})" if latest else "-"),
-                ("sent a pass", words.size(status.bytes_per_pass) if status and status.bytes_per_pass else "-"),
+                ("an iteration takes", words.brief(pace_s) if pace_s else "-"),
+                ("rows that moved", f"{latest.changed:,} (goal {latest.changed_goal:,})"),
+                ("sent a pass", words.size(latest.bytes_per_pass) if latest.bytes_per_pass else "-"),
             ]
-    queued = status.queued if status else []
+    queued = [entry for entry in status.queued if not job or entry[0] != job.started.job] if status else []
     names = f": {', '.join(words.plain(title) for _, title in queued[:3])}" if roomy and queued else ""
     leader = "none" if view.master_lost or view.master is None else words.address(view.master)
     return [*tiles, ("master", leader), ("queued", f"{len(queued):,}{names}"[:40])]
@@ -114,11 +109,15 @@ def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
 def _alert(frame: Frame) -> Text:
     """The newest failure while it is news, or else the newest notice."""
     news = [event for event in frame.view.happenings if frame.now - event.time < ALERT_S]
-    for kinds in (events.WorkerLost | events.MasterLost, events.Notice):
-        for event in reversed(news):
-            if isinstance(event, kinds) and (entry := tell(event)):
-                return Text.assemble((f" {entry.sign} {entry.text} ", f"bold reverse {palette.TONES[entry.tone]}"))
-    return Text()
+    began = frame.view.job.started.time if frame.view.job else 0.0
+    notices = [event for event in news if isinstance(event, events.Notice) and event.time >= began]
+    alerts = [*notices, *filter(is_failure, news)]
+    entry = tell(alerts[-1]) if alerts else None
+    return (
+        Text.assemble((f" {entry.sign} {entry.text} ", f"bold reverse {palette.TONES[entry.tone]}"))
+        if entry
+        else Text()
+    )
 
 
 class Summary(Panel):
@@ -133,7 +132,7 @@ class Summary(Panel):
 
     def _heading(self) -> Text:
         aside = _alert(self.frame) or Text.assemble((words.plain(self.frame.note), palette.AMBER))
-        aside.truncate(self.size.width - 6, overflow="ellipsis")
+        aside.truncate(self.size.width * 3 // 4, overflow="ellipsis")
         room = self.size.width - aside.cell_len - 1
         heading = Text.assemble(("kmrt  ", f"bold {palette.BLUE}"))
         if job := self.frame.view.job:
@@ -159,9 +158,11 @@ class Summary(Panel):
         tiles = figures(self.frame, self.size.width >= ROOMY_COLUMNS)
         # Widths come in steps, so that the tiles hold still while their figures change.
         widths = [max(len(label), 14 if label == "left" else -(-len(value) // 4) * 4) + 1 for label, value in tiles]
-        spare = min(12, max(0, self.size.width - sum(widths)) // len(tiles))
+        spare = min(12, max(0, self.size.width - sum(widths)) // (len(tiles) - 1))
         labels, values = Text(), Text()
         for (label, value), width in zip(tiles, widths, strict=True):
             labels.append(label.ljust(width + spare), palette.MUTED)
             values.append(value.ljust(width + spare), "bold")
+        labels.rstrip()
+        values.rstrip()
         return labels, values

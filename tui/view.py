@@ -6,14 +6,14 @@ identity that it has nothing new to draw.
 
 import math
 from bisect import bisect_right
-from statistics import median_high
+from statistics import median_high, mode
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kmrt import events
 from kmrt.events import Event, Iteration, WorkerStatus
-from kmrt.tui.story import tell
+from kmrt.tui.story import is_failure, tell
 
 CURVE_POINTS = 256
 RECENT_ITERATIONS = 16
@@ -60,8 +60,17 @@ def fold(view: View, event: Event) -> View:
     if tell(event):
         if event in view.happenings:  # a master tells its past again to a watcher that comes back
             return view
-        view = replace(view, happenings=(*view.happenings, event)[-HAPPENINGS:])
+        view = replace(view, happenings=_trimmed((*view.happenings, event)))
     return replace(_fold_cluster(view, event), now=max(view.now, event.time), job=_fold_job(view.job, event))
+
+
+def _trimmed(happenings: tuple[Event, ...]) -> tuple[Event, ...]:
+    """The commonest kind gives way, so that routine cannot push out a failure."""
+    if len(happenings) <= HAPPENINGS:
+        return happenings
+    kinds = list(map(type, happenings))
+    oldest = kinds.index(mode(kinds))
+    return happenings[:oldest] + happenings[oldest + 1 :]
 
 
 def _fold_cluster(view: View, event: Event) -> View:
@@ -92,7 +101,7 @@ def _fold_cluster(view: View, event: Event) -> View:
                 (event.time, replace(worker, state="lost")) for worker in view.workers if worker.worker == event.worker
             ]
             view = _without(view, event.worker)
-            return replace(view, lost=(*view.lost, *gone)[-LOST_WORKERS:])
+            return view if event.released else replace(view, lost=(*view.lost, *gone)[-LOST_WORKERS:])
     return view
 
 
@@ -151,7 +160,7 @@ def failures(view: View) -> list[tuple[int, Event]]:
     return [
         (job.curve[bisect_right(times, event.time) - 1].iteration, event)
         for event in view.happenings
-        if isinstance(event, events.WorkerLost | events.MasterLost) and times[0] <= event.time <= until
+        if is_failure(event) and times[0] <= event.time <= until
     ]
 
 

@@ -46,6 +46,10 @@ def duration(seconds: float) -> str:
     return f"{minutes} m {seconds:02} s" if minutes else f"{seconds} s"
 
 
+def brief(seconds: float) -> str:
+    return f"{number(1000 * seconds)} ms" if seconds < 1 else duration(seconds)
+
+
 def roughly(seconds: float) -> str:
     """A duration with no more digits than a guess deserves."""
     if seconds < 90:

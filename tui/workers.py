@@ -38,8 +38,8 @@ class Workers(ListPanel):
 
     def draw(self) -> None:
         rows = self._rows = worker_rows(self.frame.view)
-        self._top_share = max((row.share for row in rows), default=0.0) or 1.0
-        self._top_speed = max((row.rows_per_s for row in rows), default=0.0) or 1.0
+        self._top_share = max((row.share for row in self.frame.view.workers), default=0.0) or 1.0
+        self._top_speed = max((row.rows_per_s for row in self.frame.view.workers), default=0.0) or 1.0
         room = max(12, self.size.width - FIXED_COLUMNS)
         self._name_width = min(room * 3 // 5, max([6, *(len(words.plain(row.worker)) for row in rows)]))
         self._host_width = min(room - self._name_width, max([4, *(len(words.plain(row.host)) for row in rows)]))

@@ -174,9 +174,7 @@ def perform(pace_s: float | None) -> None:
     _say(f"Clustering {N_ROWS:,} generated rows in this process, undisturbed. A first run also compiles the kernels.")
     rows = spiral()
     expected = fit_digest(rows, Placement())
-    _say(
-        f"Starting two masters and three workers for the same job, slowed to {pace_s:g} s a pass to be watched."
-    )
+    _say(f"Starting two masters and three workers for the same job, slowed to {pace_s:g} s a pass to be watched.")
     with _stage(pace_s) as (placement, saboteur):
         verdict = (_on_screen if on_screen else _as_lines)(rows, expected, placement, saboteur)
     _say(verdict.plain)

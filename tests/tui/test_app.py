@@ -59,7 +59,7 @@ async def test_names_stay_text():
     ]
     app = fed(stream, cancel=print)
     async with app.run_test(size=(200, 50)) as pilot:
-        screen = await until(app, "1 up", "running", "10 rows")
+        screen = await until(app, "1 up", "running", "queued", "busy")
         assert screen.count("[/x][red]\\x1b[2J") >= 8
         await pilot.press("c")
         assert "\x1b" not in screen + await until(app, "Cancel this job?", "│ [/x][red]\\x1b[2J  ")

@@ -6,6 +6,7 @@ import pytest
 from kmrt import events
 from kmrt.tui import forecast, view, words
 from kmrt.tui.history import History, load_history
+from kmrt.tui.story import tell_all
 from kmrt.tui.view import View, failures, fold, worker_rows
 from tests.tui.stories import START, iteration, story, worker
 
@@ -53,6 +54,19 @@ def test_memory_is_bounded_and_the_curve_still_spans_the_run():
     assert (steps[0], steps[-1]) == (1, 10_000)
     assert max(after - before for before, after in pairwise(steps)) < 100
     assert (len(state.happenings), len(state.lost), state.workers) == (view.HAPPENINGS, view.LOST_WORKERS, ())
+
+
+def test_routine_cannot_bury_a_failure():
+    moves = [events.Reassigned(f"w{index % 3}", 10, "it is slow", time=index) for index in range(1500)]
+    joined = [events.WorkerJoined(name, "host", 1, "cpu", 1) for name in "ab"]
+    state = seen(*joined, events.WorkerLost("a", "closed"), *moves, events.WorkerLost("b", "released", released=True))
+    assert [entry.text for entry in tell_all(state.happenings)] == [
+        "2 workers joined",
+        "worker a lost: closed",
+        "9,960 rows moved from 3 workers: it is slow",
+        "worker b released",
+    ]
+    assert [row.worker for row in worker_rows(state)] == ["a"]
 
 
 def test_workers_in_trouble_come_first():
