@@ -54,7 +54,7 @@ class Moment(Event, frozen=True):
 
 
 class Progress(Event, frozen=True):
-    rows: int  # read or written so far, in the phases "reading" and "writing"
+    rows: int  # read or written so far, in the phases "reading", "hashing" and "writing"
 
 
 # From nodes.

@@ -1,5 +1,7 @@
 """What makes two jobs the same job: the rows, the options that affect the result, and the algorithm's version."""
 
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
@@ -7,6 +9,7 @@ import msgspec
 import numpy as np
 import xxhash
 
+from kmrt import events
 from kmrt.actors import wire
 from kmrt.algorithms.program import Program, Shape
 from kmrt.data.source import Source
@@ -14,6 +17,7 @@ from kmrt.nodes.resources import allowed_cpus
 from kmrt.rows import Array, Rows
 
 MAX_READERS = 8
+PROGRESS_S = 0.25
 
 
 class Fingerprint(msgspec.Struct, frozen=True):
@@ -45,8 +49,10 @@ def hash_rows(rows: Rows) -> int:
     return digest.intdigest()
 
 
-def take_fingerprint(program: Program[Any], source: Source) -> Fingerprint:
-    """Reads the input once."""
+def take_fingerprint(
+    program: Program[Any], source: Source, on_event: Callable[[events.Event], object] | None = None
+) -> Fingerprint:
+    """Reads the input once, and tells of its progress if that takes long."""
     shape = shape_of(source)
     program.check(shape)
     block_rows = program.block_rows(shape)
@@ -56,7 +62,7 @@ def take_fingerprint(program: Program[Any], source: Source) -> Fingerprint:
             lambda start: hash_rows(source.read(start, min(start + block_rows, shape.n_rows))),
             range(0, shape.n_rows, block_rows),
         )
-        block_hashes = np.fromiter(hashes, np.uint64)
+        block_hashes = np.fromiter(_told(hashes, block_rows, on_event) if on_event else hashes, np.uint64)
     finally:
         readers.shutdown(cancel_futures=True)
     options = {
@@ -67,6 +73,17 @@ def take_fingerprint(program: Program[Any], source: Source) -> Fingerprint:
         if name not in program.presentation:
             options[name] = repr(wire.plain(value)) if not wire.array_bytes(value) else f"array {_digest(value)[:16]}"
     return Fingerprint(_digest((options, block_hashes)), options, block_hashes)
+
+
+def _told(hashes: Iterable[int], block_rows: int, on_event: Callable[[events.Event], object]) -> Iterator[int]:
+    told_s = started_s = time.monotonic()
+    for block, value in enumerate(hashes):
+        if time.monotonic() - told_s > PROGRESS_S:
+            if told_s == started_s:
+                on_event(events.Phase("hashing", time=time.time()))
+            on_event(events.Progress(block * block_rows, time=time.time()))
+            told_s = time.monotonic()
+        yield value
 
 
 def _digest(value: object) -> str:

@@ -105,7 +105,7 @@ def run_job(
             shape=shape,
             block_rows=program.block_rows(shape),
             recipe=source.recipe() if placement.masters or placement.workers else None,
-            fingerprint=fingerprint or take_fingerprint(program, source) if lasting else None,
+            fingerprint=fingerprint or take_fingerprint(program, source, on_event) if lasting else None,
             checkpoint=typing.cast(m.Checkpoint, placement.checkpoint),
             pace_s=placement.pace_s,
         )
@@ -147,6 +147,7 @@ class _Session:
         self._inbox: SimpleQueue[Delivery | _Over] = SimpleQueue()
         self._host = Host(self._populate, lambda error: self._inbox.put(_Over(error)), inline=inline)
         self._client: Cell[object] | None = None
+        self._worker: Cell[object] | None = None
 
     def post_notice(self, notice: events.Notice) -> None:
         self._inbox.put(Delivery([self._stamp(notice)]))
@@ -188,6 +189,8 @@ class _Session:
 
     def _wind_down(self) -> None:
         """Wait until the journal is flushed and the workers are gone. An inline job has neither."""
+        if self._worker is not None and isinstance(worker := self._worker.actor, Worker):
+            worker.halt()
         if not self._inline:
             self._host.join(2 * FAREWELL_S)
             self._host.stop()
@@ -221,7 +224,7 @@ class _Session:
             equipment = outside.equip(
                 placement.threads, placement.device, placement.memory_bytes, lambda job: self._source
             )
-            guardian.spawn(lambda: Worker(world, masters, equipment))
+            self._worker = guardian.spawn(lambda: Worker(world, masters, equipment))
         listens = self._on_event is not None
         self._client = guardian.spawn(
             lambda: Client(world, masters, self._inbox.put, self._job, self._source, listens=listens)

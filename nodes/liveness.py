@@ -56,6 +56,11 @@ class Failover:
         self._refusals[self.address] += 1
         return self._refusals[self.address] == REFUSALS
 
+    @property
+    def shut_out(self) -> bool:
+        """Every master refuses this node, and none ever had it."""
+        return not self.ever_welcomed and min(self._refusals.values()) >= REFUSALS
+
     def move_on(self, to: str | None = None) -> float:
         """Choose the next master, and say how long to wait before dialling it."""
         self._rank = self.masters.index(to) if to in self.masters else (self._rank + 1) % len(self.masters)

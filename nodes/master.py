@@ -20,6 +20,7 @@ from kmrt.nodes.liveness import BEAT_S, SILENCE_S, Liveness
 from kmrt.nodes.uplink import Tick, Uplink, World
 
 MAX_QUEUED_JOBS = 1000
+CLIENT_GRACE_S = 5.0  # a live client finds a new master well within this
 STATUS_S = 0.5
 SETTLE_S = 0.3  # from the first worker to the first task, so that it is not given everybody's rows; above BEAT_S
 QUORUM_WAIT_S = 3.0  # the same, when a known number of workers is on its way
@@ -42,6 +43,11 @@ class Charter:
 @dataclass(frozen=True, slots=True)
 class JournalFailed:
     error: KmrtError
+
+
+@dataclass(frozen=True, slots=True)
+class _StillParked:
+    job: m.Job
 
 
 class _Settled:
@@ -194,10 +200,12 @@ class Master(Actor[object]):
             case m.Release(to):
                 for worker in list(self.workers):
                     worker.tell(message)
-                    self._remove_worker(worker, f"released to {to}", died=False)
+                    self._remove_worker(worker, f"released to {to}", released=True)
             case _Settled():
                 self._settled = bool(self.workers)
                 self._run_next()
+            case _StillParked(job) if job.id in self._parked and job.id not in self._clients:
+                self._publish(events.Notice(f"Job {job.id} waits for its client: run its command again."), job)
             case _Report():
                 self._survey()
             case events.Notice():
@@ -221,7 +229,7 @@ class Master(Actor[object]):
         worker.tell(m.Ended(self.ledger.endings.all()))
         identity = join.identity
         for earlier in [ref for ref, member in self.workers.items() if member.identity.name == identity.name]:
-            self._remove_worker(earlier, "it has connected again", died=False)
+            self._remove_worker(earlier, "it has connected again")
             earlier.stop()
         joined = self._publish(
             events.WorkerJoined(identity.name, identity.host, identity.pid, identity.device, identity.threads)
@@ -247,8 +255,8 @@ class Master(Actor[object]):
         for job_id in [job_id for job_id, client in self._clients.items() if client is peer]:
             self._set_client(job_id, None)
 
-    def _remove_worker(self, worker: Ref[Any], reason: str, *, died: bool) -> None:
-        self._publish(events.WorkerLost(self.workers.pop(worker).identity.name, reason))
+    def _remove_worker(self, worker: Ref[Any], reason: str, *, died: bool = False, released: bool = False) -> None:
+        self._publish(events.WorkerLost(self.workers.pop(worker).identity.name, reason, released))
         if self._run:
             self._run.tell(run.WorkerLeft(worker, reason, died))
         self._settled &= bool(self.workers)
@@ -354,8 +362,7 @@ class Master(Actor[object]):
         self._stop_run()
         if error is None or isinstance(error, run.NeedsClientError):
             self._parked.add(job.id)
-            if job.id not in self._clients:
-                self._publish(events.Notice(f"Job {job.id} waits for its client: run its command again."), job)
+            self.after(CLIENT_GRACE_S, _StillParked(job))
         else:
             self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
         self._run_next()

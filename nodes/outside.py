@@ -136,15 +136,19 @@ def sigterm_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+class _NoticeHandler(logging.Handler):
+    def __init__(self, post: Callable[[events.Notice], object]) -> None:
+        super().__init__()
+        self._post = post
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._post(events.Notice(record.getMessage()))
+
+
 @contextlib.contextmanager
 def kernel_notices(post: Callable[[events.Notice], object]) -> Iterator[None]:
     """Pass on what the kernels say about compiling and about devices."""
-
-    class Forward(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            post(events.Notice(record.getMessage()))
-
-    handler = Forward()
+    handler = _NoticeHandler(post)
     for log in _KERNEL_LOGS:
         log.setLevel(min(log.getEffectiveLevel(), logging.INFO))
         log.addHandler(handler)

@@ -1,6 +1,5 @@
 """The master's child that runs one job: it turns the program's passes into tasks, and answers into totals."""
 
-import threading
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -126,10 +125,11 @@ class Run(Actor[object]):
 
     def started(self) -> None:
         self._offload = self.lane()
-        self._loop_thread = threading.get_ident()
+        # An event posted from the lane comes before the step's outcome, which takes the same road.
+        report = self.ref.post if self._terms.heard else lambda event: None
         saved = self._journalled or self._terms.shared
         clock = self.ref.system.loop.time
-        self._stepper = Stepper(self._job, self._savepoint, self._report, clock, saved=saved, shared=self._terms.shared)
+        self._stepper = Stepper(self._job, self._savepoint, report, clock, saved=saved, shared=self._terms.shared)
         self.on_stop(self._abort_tasks)
         while self._first_crew:
             self._on_news(self._first_crew.pop(0))
@@ -252,14 +252,12 @@ class Run(Actor[object]):
             self._ask_for_rows()
 
     def _begin(self, work: Pass[Any]) -> None:
+        block_rows = self._job.block_rows
+
         def task_blocks(threads: int) -> int:
             if work.one_block_a_task:
                 return 1
-            return (
-                max(2 * threads, EMITTED_ROWS // self._job.block_rows)
-                if work.emits
-                else TASK_BLOCKS_PER_THREAD * threads
-            )
+            return max(2 * threads, EMITTED_ROWS // block_rows) if work.emits else TASK_BLOCKS_PER_THREAD * threads
 
         if work.emits:
             self._need_client()
@@ -298,11 +296,6 @@ class Run(Actor[object]):
         if self._client is None:
             raise NeedsClientError
         return self._client
-
-    def _report(self, event: events.Event) -> None:
-        """Called by the program, on its lane."""
-        if self._terms.heard:
-            (self.ref.tell if threading.get_ident() == self._loop_thread else self.ref.post)(event)
 
     def _publish(self, event: events.Event) -> None:
         if isinstance(event, events.Iteration):

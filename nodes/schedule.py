@@ -20,7 +20,7 @@ COLD_S = 1.0
 LATE_FACTOR = 1.1  # then the worker is asked whether it is slow, and would give up a part of its task
 LATE_S = 0.01
 SLOW_FACTOR = 2.0  # its helpers would find the blocks cold, so a little slowness is cheaper to bear
-SLOW_COLD_FACTOR = 1.2
+SLOW_NEW_KIND_FACTOR = 1.5  # the blocks are as cold where they are
 
 Worker = TypeVar("Worker", bound=Hashable)
 
@@ -170,8 +170,8 @@ class Schedule(Generic[Worker]):
                 self._transfer(hand, [self.hands[idle.pop()]], taken, "it is slow")
             elif block_s and age_s > LATE_FACTOR * max(expected_s, hand.asked_after_s) + LATE_S:
                 hand.asked_after_s = age_s
-                slow_block_s = block_s * (SLOW_COLD_FACTOR if cold else SLOW_FACTOR)
-                self._commands.append(Tell(worker, Trim(task, slow_block_s, helpers_block_s)))
+                factor = SLOW_NEW_KIND_FACTOR if self._new_kind else COLD_FACTOR if cold else SLOW_FACTOR
+                self._commands.append(Tell(worker, Trim(task, factor * block_s, helpers_block_s)))
 
     def commands(self, now_s: float, *, may_start: bool = True) -> list[Give[Worker] | Tell[Worker] | Moved]:
         """What must be done, after all that has happened since the last call."""

@@ -108,8 +108,7 @@ class Uplink(Actor[object]):
                 self.handle(message)
 
     def refused(self, complaint: str) -> None:
-        """A master will not have this node. That is fatal unless some master has had it."""
-        if not self.failover.ever_welcomed:
+        if self.failover.shut_out:
             raise InputError(complaint)
         self.tell_user(events.Notice(complaint))
 

@@ -45,13 +45,20 @@ class Worker(Uplink):
         self._execution: Execution | None = None
         self._asked_for: Blocks = 0
         self._uncollected: m.Answer | None = None
+        self._halted = False
 
     def started(self) -> None:
         self._offload = self.lane()
         self._helpers = Threads(self._equipment.identity.threads - 1)
         self.on_stop(self._helpers.close)
-        self.on_stop(self._abandon)
+        self.on_stop(self._drop_job)
         super().started()
+
+    def halt(self) -> None:
+        """Do no more blocks. For any thread: an inline worker reads no message until its task is done."""
+        self._halted = True
+        if execution := self._execution:
+            execution.abandoned = True
 
     def connected(self, welcome: m.Welcome) -> None:
         job = self._store.job if self._store else None
@@ -115,7 +122,9 @@ class Worker(Uplink):
             self._savepoint = task.savepoint
         threads, clock = self._equipment.identity.threads, self.ref.system.loop.time
         self._execution = Execution(task, store, self._helpers, threads, clock)
-        if task.retry:
+        if self._halted:
+            self._abandon()
+        elif task.retry:
             self.send(m.Starting(task.ticket))
             self.after(LAST_WORDS_S, _Go(self._execution))
         else:

@@ -122,7 +122,7 @@ class Process(System):
 
 
 class Lane:
-    threaded = False
+    threaded = True
 
     def __init__(self, process: Process) -> None:
         self._process, self._free_at_s = process, 0.0

@@ -44,8 +44,12 @@ class Host:
             if self._root is not None:
                 self._root.stop(error)
         finally:
-            self._on_end(self._error)
+            if cancelled := asyncio.all_tasks(self._loop):
+                self._loop.run_until_complete(asyncio.wait(cancelled))
             self._loop.close()
+            on_end = self._on_end
+            del self._populate, self._on_end  # they usually refer back to this host
+            on_end(self._error)
 
     def _ended(self, error: BaseException | None) -> None:
         self._error = error

@@ -4,7 +4,9 @@ Every TCP socket is encrypted and authenticated with CURVE. Both key pairs come 
 """
 
 import asyncio
+import contextlib
 import hashlib
+import urllib.parse
 from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
@@ -22,6 +24,7 @@ RECEIVE_QUEUE_FRAMES = 16  # for each peer; past it, TCP holds the sender back
 FRAMES_PER_TURN = 32
 PROBE_DELAYS_S = (0.002, 0.02, 0.1)  # a socket reports a disconnection a moment before it forgets the peer
 
+_ZMTP_GREETING = b"\xff"
 _DOMAIN = "kmrt"
 _REFUSALS = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
 # Plain ints: arithmetic on pyzmq's flags costs more than a send.
@@ -43,7 +46,7 @@ class Sockets:
         if address.startswith("tcp:"):
             socket.curve_publickey, socket.curve_secretkey = self._client_keys
             socket.curve_serverkey = self._server_keys[0]
-        link = actor.own(_Dialled(actor.ref, socket, accepts))
+        link = actor.own(_Dialled(actor.ref, socket, address, accepts))
         try:
             socket.connect(address)
         except zmq.ZMQError as error:
@@ -181,8 +184,10 @@ class _Link(Ref[Any]):
 
 
 class _Dialled(_Link):
-    def __init__(self, cell: Cell[Any], socket: Socket, accepts: Any) -> None:
+    def __init__(self, cell: Cell[Any], socket: Socket, address: str, accepts: Any) -> None:
         super().__init__(cell, accepts)
+        self._address = address
+        self._diagnosis: asyncio.Task[None] | None = None
         events = _REFUSALS | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
         self._endpoint = _Endpoint(cell, socket, lambda: self.feed(socket.recv(copy=False).buffer), events, self._broke)
 
@@ -196,12 +201,29 @@ class _Dialled(_Link):
 
     def _broke(self, event: int) -> None:
         self._endpoint.pump.read()  # the peer's last words
-        if event & _REFUSALS:
+        if self._diagnosis is not None or not self.alive:
+            return
+        if event & _REFUSALS and self._address.startswith("tcp:"):
+            self._diagnosis = asyncio.get_running_loop().create_task(self._diagnose())
+        else:
+            self.stop(LinkError("nothing listens there" if event == zmq.EVENT_CONNECT_RETRIED else "connection closed"))
+
+    async def _diagnose(self) -> None:
+        """A listener with another key hangs up in mid-handshake. So does a port forwarder with nobody behind it, but
+        only the listener greets a plain connection."""
+        greeting, where = b"", urllib.parse.urlsplit(self._address)
+        with contextlib.suppress(OSError):
+            reader, writer = await asyncio.open_connection(where.hostname, where.port)
+            with contextlib.closing(writer):
+                greeting = await reader.read(1)
+        if greeting == _ZMTP_GREETING:
             self.stop(RefusedError("it has another key: copy the master's key file here, or name it with --key-file"))
         else:
-            self.stop(LinkError("connection closed" if event == zmq.EVENT_DISCONNECTED else "nothing listens there"))
+            self.stop(LinkError("nothing listens there"))
 
     def _release(self) -> None:
+        if self._diagnosis is not None:
+            self._diagnosis.cancel()
         self._endpoint.close()
 
 

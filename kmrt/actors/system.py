@@ -15,7 +15,7 @@ from kmrt.actors.threads import InlineLane, Lane, Threads
 from kmrt.errors import KmrtError
 
 MAILBOX_MESSAGES = 10_000
-MESSAGES_PER_TURN = 64  # then sockets and timers get their turn
+TURN_S = 0.002  # then sockets and timers get their turn
 
 Message = TypeVar("Message")
 Accepted = TypeVar("Accepted", contravariant=True)
@@ -129,14 +129,14 @@ class Actor(Generic[Message]):
 
     def every(self, period_s: float, message: Message) -> None:
         def ring() -> None:
-            self.ref.set_timer(period_s, ring)
+            self.every(period_s, message)
             self.ref.tell(message)
 
         self.ref.set_timer(period_s, ring)
 
     def lane(self) -> Callable[[Callable[[], Message | None]], None]:
         """A function that runs slow work off the loop, in order. What the work returns arrives as a message."""
-        cell, lane = self.ref, self.ref.system.make_lane()
+        cell, life, lane = self.ref, self.ref.life, self.ref.system.make_lane()
         self.on_stop(lane.close)
         back = cell.system.call_from_thread if lane.threaded else lambda callback: callback()
 
@@ -145,10 +145,10 @@ class Actor(Generic[Message]):
                 outcome = work()
             except Exception as error:
                 failure = error
-                back(lambda: cell.fail(failure) if cell.actor is self else None)
+                back(lambda: cell.fail(failure) if cell.life == life else None)
             else:
                 if outcome is not None:
-                    back(lambda: cell.tell(outcome) if cell.actor is self else None)
+                    back(lambda: cell.tell(outcome) if cell.life == life else None)
 
         return lambda work: lane.submit(lambda: run(work))
 
@@ -163,6 +163,7 @@ class Cell(Ref[Accepted]):
         super().__init__()
         self.system, self._make, self._budget = system, make, budget
         self.actor: Actor[Any] | None = None
+        self.life = 0  # counts the actors that have ended here, so that their late results are dropped
         self.mailbox: deque[tuple[Any, Ref[Any] | None]] = deque()
         self.owned: list[Ref[Any]] = []
         self.releases = contextlib.ExitStack()
@@ -195,12 +196,14 @@ class Cell(Ref[Accepted]):
         return len(self.mailbox) >= MAILBOX_MESSAGES // 2
 
     def set_timer(self, delay_s: float, callback: Callable[[], None]) -> None:
+        key = object()
+
         def ring() -> None:
-            del self._timers[ring]
+            del self._timers[key]
             callback()
 
         if self.alive:
-            self._timers[ring] = self.system.loop.call_later(delay_s, ring)
+            self._timers[key] = self.system.loop.call_later(delay_s, ring)
 
     def handle_next(self) -> None:
         if self.mailbox and self.actor is not None:
@@ -222,6 +225,9 @@ class Cell(Ref[Accepted]):
 
     def _release(self) -> None:
         self.actor = None
+        self.life += 1
+        if not self.alive:
+            self._make = Actor  # what the factory holds, such as a user's array, must not wait for the cycle collector
         for timer in self._timers.values():
             timer.cancel()
         self._timers.clear()
@@ -270,12 +276,12 @@ class System:
             self.loop.call_soon_threadsafe(callback)
 
     def _take_turn(self) -> None:
-        for _ in range(MESSAGES_PER_TURN):
-            if not self._ready:
-                self._turn_due = False
-                return
+        until_s = self.loop.time() + TURN_S
+        while self._ready and self.loop.time() < until_s:
             self._ready.popleft().handle_next()
-        self.loop.call_soon(self._take_turn)
+        self._turn_due = bool(self._ready)
+        if self._turn_due:
+            self.loop.call_soon(self._take_turn)
 
 
 class _Undertaker(Ref[Terminated]):

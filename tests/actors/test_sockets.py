@@ -96,6 +96,13 @@ async def test_a_wrong_key_is_told_on_both_sides(peer, server):
     assert "key" in (await server.next())[0].reason
 
 
+async def test_a_forwarder_with_nobody_behind_it_is_not_taken_for_a_wrong_key(peer):
+    async with await asyncio.start_server(lambda _, writer: writer.close(), "127.0.0.1", 0) as forwarder:
+        client = peer()
+        client.dial(f"tcp://127.0.0.1:{forwarder.sockets[0].getsockname()[1]}")
+        assert type((await client.next())[0].error) is wire.LinkError
+
+
 @pytest.mark.parametrize("mechanism", ["none", "its own CURVE key"])
 async def test_a_socket_without_the_secret_gets_nothing_in(peer, server, mechanism):
     with zmq.Context() as context, context.socket(zmq.DEALER) as socket:

@@ -1,3 +1,4 @@
+import gc
 import os
 import resource
 import select
@@ -5,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -40,6 +42,29 @@ async def test_jobs_run_inside_a_loop_and_from_several_threads_and_leave_no_thre
     with ThreadPoolExecutor(4) as pool:
         results = [sums(1), *pool.map(sums, range(2, 9))]
     assert results == [expected(Churn(rounds=rounds), table())[0].tolist() for rounds in range(1, 9)]
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("on_event", [None, id])
+def test_a_finished_job_lets_go_of_its_rows_without_the_cycle_collector(on_event):
+    values, freed = table(), threading.Event()
+    weakref.finalize(values, freed.set)
+    gc.disable()
+    try:
+        run_job(Churn(), ArraySource(values), on_event=on_event)
+        del values
+        assert freed.wait(5)
+    finally:
+        gc.enable()
+
+
+def test_an_interrupted_plain_job_stops_computing():
+    before = set(threading.enumerate())
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        run_job(Churn(rows_a_block=1, sleep_s=0.5), ArraySource(table()), Placement(threads=2))
     for thread in set(threading.enumerate()) - before:
         thread.join(10)
         assert not thread.is_alive()

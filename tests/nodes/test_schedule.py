@@ -21,9 +21,9 @@ class Bench:
     def tasks(self):
         return {command.worker: command.ticket for command in self.commands() if isinstance(command, Give)}
 
-    def begin(self):
+    def begin(self, new_kind=False):
         self.step += 1
-        self.schedule.begin(self.step, self.now_s, lambda threads: 1000)
+        self.schedule.begin(self.step, self.now_s, lambda threads: 1000, new_kind=new_kind)
         return self.tasks()
 
     def whole_pass(self, **block_s):
@@ -102,10 +102,10 @@ def test_an_overdue_task_is_also_given_to_an_idle_worker_and_the_first_answer_wi
 
 def test_a_slow_worker_gives_up_the_rest_of_its_task_and_its_first_answer_counts():
     bench = Bench("fast", "slow")
-    tasks = bench.begin()
+    tasks = bench.begin(new_kind=True)
     bench.schedule.accept("fast", tasks["fast"], 0.3)
     bench.schedule.check(0.35)
-    assert bench.commands() == [Tell("slow", Trim(tasks["slow"], pytest.approx(0.012), pytest.approx(0.01)))]
+    assert bench.commands() == [Tell("slow", Trim(tasks["slow"], pytest.approx(0.015), pytest.approx(0.01)))]
     given_up = tasks["slow"].blocks >> 40 << 40
     bench.schedule.trimmed("slow", tasks["slow"], given_up, 0.05)
     helping = bench.tasks()["fast"]
