@@ -60,8 +60,11 @@ def _with_fewer(settled: Settled, k: int) -> Array:
     return centres
 
 
-def repair(rows: Array, weights: Array, centres: Array, key: tuple[int, int], budget: int) -> Array:
-    """As many centres, with a lower error on these float64 rows, for about `budget` operations at most."""
+def repair(rows: Array, weights: Array, centres: Array, key: tuple[int, int], budget: int, finish: int) -> Array:
+    """As many centres, with a lower error on these float64 rows, for about `budget` operations at most.
+
+    `finish` more may go on iterating until no row moves.
+    """
     k, points = len(centres), _group(rows, weights, centres)
     lucks = 1 / uniform((*key, _LUCK_KEY), np.arange(2 * len(points.order)))
 
@@ -87,5 +90,7 @@ def repair(rows: Array, weights: Array, centres: Array, key: tuple[int, int], bu
         best, breath_cost = min(best, shrunk, key=_error), before - budget
         if _error(best) >= error * (1 - _WORTHWHILE / k):
             depth, failures = max(1, depth * 2 // 3), failures + (depth == 1)
+    if finish:
+        best = settled(best.centres, 0.0, finish)
     within: Array = np.clip(best.centres, rows.min(), rows.max())  # whatever rounding has done to the sums
     return within

@@ -33,6 +33,7 @@ _GREEDY_OPERATIONS = 30_000_000_000  # rows x columns x k x trials
 _REPAIR_OPERATIONS = 60_000_000_000
 _SAMPLE_OPERATIONS = 1_000_000_000  # for one iteration on a sample
 _SAMPLE_CELLS = 4_000_000
+_TINY_JOB = 12_000_000  # n (d + 6) (k + 16), up to which an iteration in the kernel costs less than sending out a pass
 _GREEDY_KEY = 1 << 33
 
 
@@ -68,12 +69,18 @@ def _greedy(summary: Summary, k: int, key: tuple[int, int]) -> Array:
     return centres
 
 
+def _is_tiny(n_points: int, columns: int, k: int) -> bool:
+    return n_points * (columns + 6) * (k + 16) <= _TINY_JOB
+
+
 def _sample_size(init: str, n_points: int, columns: int, k: int) -> int:
     """Too few rows for each cluster mean that cells must serve instead."""
     if init == "k-means++":
         return 0
     if init != "auto":
         return 2048
+    if _is_tiny(n_points, columns, k):
+        return n_points
     wanted = max(2048, 96 * k, min(n_points // 8, 160_000 // (columns + 2)))
     return min(wanted, _SAMPLE_OPERATIONS // (k * (columns + 2)), _SAMPLE_CELLS // columns)
 
@@ -112,7 +119,8 @@ def seed(
     if init == "k-means++" or len(centres) < k:
         return centres
     if init == "auto":
-        return repair(*summary, centres, key, _repair_budget(rules.n_points, summary, k))
+        finish = 100 * _TINY_JOB * _is_tiny(rules.n_points, shape.n_columns, k)
+        return repair(*summary, centres, key, _repair_budget(rules.n_points, summary, k), finish)
     if init == "density":
         return density_peaks(summary, centres)
     return _greedy(canopies(summary, centres, key), k, key)

@@ -2,6 +2,7 @@ import msgspec
 import numpy as np
 import pytest
 
+from kmrt.algorithms import seeding
 from kmrt.algorithms.kmeans import Fit
 from kmrt.algorithms.lloyd import Rules
 from kmrt.algorithms.program import HeldBlock, Shape, Workspace, run_here
@@ -15,6 +16,12 @@ from tests.algorithms.running import run
 from tests.algorithms.test_fit import as_bytes, blobs
 
 FROM_A_SUMMARY = ["auto", "density", "canopy"]
+
+
+@pytest.fixture
+def sampling(monkeypatch):
+    """Small inputs take the road of large ones."""
+    monkeypatch.setattr(seeding, "_TINY_JOB", 0)
 
 
 def on_a_grid(side, size, seed):
@@ -79,7 +86,7 @@ def hard_rows(kind):
         ("plain", {"init": "canopy"}),
     ],
 )
-def test_one_start_from_any_blocks_caches_and_snapshot(kind, options):
+def test_one_start_from_any_blocks_caches_and_snapshot(sampling, kind, options):
     (rows, weights), program = hard_rows(kind), Fit(k=5, max_iter=1, **options)
     expected = run(program, rows, weights)
     assert expected.result.labelling.sizes.all()
@@ -100,7 +107,7 @@ def test_a_weighted_sample_stands_for_all_rows():
     assert next(errors) == pytest.approx(next(errors), rel=0.05)
 
 
-def test_rare_far_rows_get_their_own_centre_for_every_seed():
+def test_rare_far_rows_get_their_own_centre_for_every_seed(sampling):
     rng = np.random.default_rng(0)
     moved, sentinel = rng.normal(size=(20_000, 2)), rng.random((6000, 2)).astype(np.float32)
     moved[-3:] += 1e4
@@ -111,7 +118,7 @@ def test_rare_far_rows_get_their_own_centre_for_every_seed():
 
 
 @pytest.mark.parametrize("init", FROM_A_SUMMARY)
-def test_weightless_and_repeated_rows_mislead_no_start(init):
+def test_weightless_and_repeated_rows_mislead_no_start(sampling, init):
     for seed in range(10):
         weighted = run(Fit(k=2, init=init, seed=seed), [0.0, 1, 10, 11, 1e6], [1, 1, 1, 1, 0]).result
         assert sorted(weighted.centroids[:, 0]) == [0.5, 10.5]
@@ -120,6 +127,12 @@ def test_weightless_and_repeated_rows_mislead_no_start(init):
             repeated = run(Fit(k=k, init=init, tol=0, max_iter=10**6), np.eye(3).repeat(copies, axis=0)).result
             assert repeated.labelling.inertia == pytest.approx(2 * copies if k == 1 else 0, abs=1e-9)
             assert repeated.n_distinct == (3 if k == 5 else None)
+
+
+def test_a_small_input_starts_where_lloyd_would_end():
+    rows = np.vstack([np.random.default_rng(0).random((20_000, 2)), [-9999, -9999]])
+    for seed in range(5):
+        assert run(Fit(k=20, seed=seed, tol=0), rows).result.n_iter == 2
 
 
 def test_a_large_k_is_refused_by_the_quadratic_starts_alone():

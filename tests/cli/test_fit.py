@@ -25,7 +25,7 @@ def test_a_fit_from_a_given_start_is_plain_lloyd(kmrt, blobs):
 
 
 def test_json_is_the_whole_of_stdout_and_quiet_leaves_stderr_empty(kmrt, blobs):
-    ended = kmrt("fit blobs.csv -k 20 --max-iter 2 --out result --json --quiet")
+    ended = kmrt("fit blobs.csv -k 20 --init random --max-iter 2 --out result --json --quiet")
     printed = json.loads(ended.out)
     assert all(printed[name] == model("result")[name] for name in ("k", "n_iter", "inertia", "sizes", "columns"))
     assert "--max-iter" in printed["warnings"][0]
