@@ -110,7 +110,7 @@ class PlainLines(Display):
 
     def say(self, text: str) -> None:
         if not self.muted:
-            sys.stderr.write(f"[{self.elapsed():>6}] {text}\n")
+            sys.stderr.write(f"[{self.elapsed():>8}] {text}\n")
 
     def show(self) -> None:
         phase, _, figures = self.standing()
