@@ -5,6 +5,7 @@ That source is written on a few vector primitives. Here their names are bound to
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, cast
@@ -16,6 +17,15 @@ from kmrt.kernels import definition, margins, sums
 from kmrt.kernels.compiling import Function
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
+
+
+def _simulated_shared_array(memory: Any, shape: Any, dtype: Any) -> Any:
+    """The simulator's own looks and then stores, so now and then two threads get different arrays."""
+    return memory._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
+
+
+if SIMULATED:
+    cuda.simulator.kernelapi.FakeCUDAShared.array = _simulated_shared_array
 
 
 def kernel(function: Callable[..., None]) -> Any:
