@@ -5,6 +5,8 @@ from numba.core import config
 
 from kmrt.algorithms import devices
 
+collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]  # the extra `cuda` is for Linux
+
 
 @pytest.fixture
 def simulator(monkeypatch):
