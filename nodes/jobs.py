@@ -230,13 +230,19 @@ class _Session:
             lambda: Client(world, masters, self._inbox.put, self._job, self._source, listens=listens)
         )
 
-    def _start_master(self, guardian: Guardian, listen: Callable[[Actor[Any]], str]) -> World:
+    def _start_master(
+        self,
+        guardian: Guardian,
+        listen: Callable[[Actor[Any]], str],
+        on_presence: Callable[[int, bool], object] = lambda *_: None,
+    ) -> World:
         placement, network = self._placement, InMemory()
         charter = Charter(
             listen,
             outside.journal_opener(placement.journal) if placement.journal and placement.journalled else None,
             quorum=placement.workers or 1,
             overwrite=placement.overwrite,
+            on_presence=on_presence,
             heard=self._on_event is not None,
         )
         world = outside.real_world(network)
@@ -259,11 +265,16 @@ class _Session:
             address = sockets.listen(master, address, m.ToMaster)
             return _HERE[0]
 
-        world = self._start_master(guardian, listen)
+        def on_presence(pid: int, present: bool) -> None:
+            for process in processes:
+                process.tell(pool.Presence(pid, present))
+
+        processes: list[Cell[object]] = []
+        world = self._start_master(guardian, listen, on_presence)
         threads = placement.threads or max(1, resources.allowed_cpus() // placement.workers)
         memory_bytes = max(1, (placement.memory_bytes or resources.default_memory_bytes()) // placement.workers)
         search_path = list(map(str, sys.path))
         for device in deal_devices(placement.device, placement.workers):
             orders = pool.Orders(address, self._secret, threads, device, memory_bytes, module, search_path, folder)
-            guardian.spawn(functools.partial(pool.WorkerProcess, orders), pool.RESTARTS)
+            processes.append(guardian.spawn(functools.partial(pool.WorkerProcess, orders), pool.RESTARTS))
         return world

@@ -8,7 +8,7 @@ import msgspec
 from kmrt.actors import wire
 from kmrt.errors import InputError
 from kmrt.nodes.fingerprint import Fingerprint
-from kmrt.nodes.messages import Ending, Job, Savepoint
+from kmrt.nodes.messages import Ending, Job, Offer, Savepoint
 
 MAX_ENDINGS = 256
 MAX_IDLE_SAVEPOINTS = 16  # of jobs that were cancelled or failed, and may be run again
@@ -66,6 +66,12 @@ class Ledger:
     @property
     def durable(self) -> bool:
         return self._journal is not None
+
+    def lacks(self, offer: Offer) -> bool:
+        if (job := self.jobs.get(offer.job)) is None:
+            return offer.job not in self.endings.by_job
+        held = self.savepoints.get(job.digest)
+        return offer.step > 0 and (held is None or (offer.step >= held.step and offer.digest != held.digest))
 
     def add(self, job: Job) -> None:
         self.jobs[job.id] = job

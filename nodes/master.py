@@ -1,7 +1,8 @@
 """The master: it keeps the workers, the queue and the event feed, and supervises the run of one job at a time."""
 
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -13,11 +14,11 @@ from kmrt.actors.wire import LinkError, UnsendableError
 from kmrt.errors import KmrtError
 from kmrt.nodes import messages as m
 from kmrt.nodes import run
-from kmrt.nodes.blocks import Blocks
 from kmrt.nodes.feed import Feed
 from kmrt.nodes.ledger import Ledger, Storage
 from kmrt.nodes.liveness import BEAT_S, SILENCE_S, Liveness
-from kmrt.nodes.uplink import Tick, Uplink, World
+from kmrt.nodes.roster import Member
+from kmrt.nodes.uplink import Lookout, Tick, World
 
 MAX_QUEUED_JOBS = 1000
 CLIENT_GRACE_S = 5.0  # a live client finds a new master well within this
@@ -38,6 +39,7 @@ class Charter:
     overwrite: bool = False  # another job's snapshots, in a journal that is one job's
     heard: bool = True  # somebody may listen to its events
     on_event: Callable[[events.Event], object] = lambda event: None
+    on_presence: Callable[[int, bool], object] = lambda pid, present: None  # a worker has joined, or is lost
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,29 +64,6 @@ class _Silence(LinkError):
     pass
 
 
-@dataclass(slots=True)
-class _Member:
-    identity: m.Identity
-    joined: events.WorkerJoined
-    warm: dict[str, Blocks]
-    beat: m.Beat = field(default_factory=m.Beat)
-
-
-class _Lookout(Uplink):
-    """Listens to a master of higher rank, and says whenever it is heard to be active."""
-
-    def __init__(self, world: World, superior: str, master: Ref[Any]) -> None:
-        super().__init__(world, [superior])
-        self._parent = master
-
-    def handle(self, message: object) -> None:
-        if isinstance(message, m.Beat) and message.active:
-            self._parent.tell(m.Release(self.failover.address))
-
-    def refused(self, complaint: str) -> None:
-        self._parent.tell(events.Notice(complaint))
-
-
 class Master(Actor[object]):
     """It is active exactly when it has workers. Two active masters waste work, and do no other harm."""
 
@@ -92,8 +71,9 @@ class Master(Actor[object]):
         self._world, self._charter = world, charter
         self._incarnation = world.new_id()
         self._feed = Feed(one_job=not charter.standing)
-        self.workers: dict[Ref[Any], _Member] = {}
+        self.workers: dict[Ref[Any], Member] = {}
         self._settled = False
+        self._fetching: Ref[Any] | None = None
         self._clients: dict[str, Ref[Any]] = {}
         self._parked: set[str] = set()  # jobs that need their client
         self._delivered: set[str] = set()  # jobs that wait for their client's acknowledgement
@@ -117,7 +97,7 @@ class Master(Actor[object]):
         for job in self.ledger.jobs.values():
             self._publish(events.JobQueued(job.title), job)
         for superior in charter.superiors:
-            self.spawn(lambda superior=superior: _Lookout(self._world, superior, self.ref))  # type: ignore[misc]
+            self.spawn(functools.partial(Lookout, self._world, superior, self.ref))
         self.every(BEAT_S, Tick())
         if charter.heard:
             self.every(STATUS_S, _Report())
@@ -148,6 +128,8 @@ class Master(Actor[object]):
                 self.workers[peer].beat = message
             case m.Join() if peer not in self.workers:
                 self._on_join(message, peer)
+            case m.Cargo(job, savepoint) if peer is self._fetching:
+                self._on_cargo(job, savepoint)
             case m.Submit(job):
                 self._on_submit(job, peer)
             case m.End(ending, if_known):
@@ -234,11 +216,11 @@ class Master(Actor[object]):
         joined = self._publish(
             events.WorkerJoined(identity.name, identity.host, identity.pid, identity.device, identity.threads)
         )
-        self.workers[worker] = _Member(identity, joined, {join.job.id: join.warm} if join.job else {})
+        self.workers[worker] = member = Member(worker, identity, joined, join.offer)
+        self._charter.on_presence(identity.pid, True)
+        self._fetch()
         if self._run and self.running:
-            self._run.tell(self._introduction(worker, self.running))
-        if join.job is not None and self._charter.standing and self._admit(join.job) and join.savepoint:
-            self._consider(join.job, join.savepoint)
+            self._run.tell(member.introduction(self.running))
         if len(self.workers) == self._charter.quorum:
             self._settled = True
         elif len(self.workers) == 1:
@@ -251,19 +233,37 @@ class Master(Actor[object]):
         if peer in self.workers:
             self._remove_worker(peer, str(error), died=not isinstance(error, _Silence))
             self._say_if_idle()
+            self._fetch()
+            self._run_next()
             self._survey()
         for job_id in [job_id for job_id, client in self._clients.items() if client is peer]:
             self._set_client(job_id, None)
 
     def _remove_worker(self, worker: Ref[Any], reason: str, *, died: bool = False, released: bool = False) -> None:
-        self._publish(events.WorkerLost(self.workers.pop(worker).identity.name, reason, released))
+        identity = self.workers.pop(worker).identity
+        self._publish(events.WorkerLost(identity.name, reason, released))
+        self._charter.on_presence(identity.pid, False)
         if self._run:
             self._run.tell(run.WorkerLeft(worker, reason, died))
         self._settled &= bool(self.workers)
 
-    def _introduction(self, worker: Ref[Any], job: m.Job) -> run.WorkerCame:
-        member = self.workers[worker]
-        return run.WorkerCame(worker, member.identity, member.warm.pop(job.id, 0))
+    def _fetch(self) -> None:
+        """Ask for the latest snapshot, or unknown job, that a worker offers. One at a time, since they may be large."""
+        if self._fetching in self.workers or not self._charter.standing:
+            return
+        offers = [(one.offer, one) for one in self.workers.values() if one.offer and not one.fetched]
+        if wanted := [(offer.step, one) for offer, one in offers if self.ledger.lacks(offer)]:
+            member = max(wanted, key=lambda pair: pair[0])[1]
+            self._fetching, member.fetched = member.ref, True
+            member.ref.tell(m.Fetch())
+
+    def _on_cargo(self, job: m.Job | None, savepoint: m.Savepoint | None) -> None:
+        self._fetching = None
+        news = job and self._admit(job) and savepoint and self._keep(job, savepoint)
+        if job and news and self.running and self.running.digest == job.digest:
+            self._stop_run()  # to start again from there
+        self._fetch()
+        self._run_next()
 
     def _say_if_idle(self) -> None:
         if self._charter.standing and not self.workers:
@@ -317,11 +317,6 @@ class Master(Actor[object]):
             self._run.tell(run.ClientChanged(client))
         self._run_next()
 
-    def _consider(self, job: m.Job, offered: m.Savepoint) -> None:
-        """A worker has brought a snapshot from another master."""
-        if self._keep(job, offered) and self.running and self.running.digest == job.digest:
-            self._stop_run()
-
     def _keep(self, job: m.Job, savepoint: m.Savepoint) -> bool:
         held = self.ledger.savepoints.get(job.digest)
         if held is None or savepoint.step > held.step:
@@ -334,7 +329,7 @@ class Master(Actor[object]):
         return False
 
     def _run_next(self) -> None:
-        if self._run is not None or not self._settled:
+        if self._run is not None or not self._settled or self._fetching in self.workers:
             return
         for job in self.ledger.jobs.values():
             if job.id not in self._delivered and (job.id in self._clients or job.id not in self._parked):
@@ -349,7 +344,7 @@ class Master(Actor[object]):
             self._publish(events.Resumed(resume.iteration), job)
         terms = run.Terms(self.ledger.durable, self._charter.standing, self._charter.heard)
         client = self._clients.get(job.id)
-        crew = [self._introduction(worker, job) for worker in self.workers]
+        crew = [member.introduction(job) for member in self.workers.values()]
         self.running = job
         self._run = self.spawn(lambda: run.Run(self.ref, job, resume, self._world.new_id(), terms, client, crew))
 
@@ -405,13 +400,8 @@ class Master(Actor[object]):
     def _publish_status(self, standing: run.Standing) -> None:
         workers, rows_done = [], standing.rows_done
         for ref, member in self.workers.items():
-            who, share = member.identity, standing.shares.get(ref, run.Share(False, 0.0, 0.0))
-            age_s = self.now_s - self._liveness.heard_s[ref]
-            state = "silent" if age_s > 3 * BEAT_S else "busy" if share.busy else "idle"
-            load = (share.rows, share.rows_per_s, member.beat.memory_bytes, age_s)
-            workers.append(
-                events.WorkerStatus(who.name, who.host, who.pid, member.beat.device or who.device, state, *load)
-            )
+            share = standing.shares.get(ref, run.Share(False, 0.0, 0.0))
+            workers.append(member.status(share, self.now_s - self._liveness.heard_s[ref]))
             rows_done += member.beat.rows_done * share.busy
         queued = [(job.id, job.title) for job in self.ledger.jobs.values() if job is not self.running]
         rows_done = min(rows_done, self.running.shape.n_rows) if self.running else 0

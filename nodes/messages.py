@@ -126,6 +126,15 @@ class Identity(msgspec.Struct, frozen=True):
     threads: Annotated[int, msgspec.Meta(gt=0)]
 
 
+class Offer(msgspec.Struct, frozen=True):
+    """What a joining worker carries. The master fetches it from one, rather than take the same arrays from all."""
+
+    job: Name
+    step: int  # of its snapshot; 0 for none
+    digest: str
+    warm: Blocks
+
+
 class Message(msgspec.Struct, frozen=True, tag=True):
     pass
 
@@ -161,9 +170,12 @@ class Join(Message, frozen=True):
 
     identity: Identity
     endings: list[Ending]
+    offer: Offer | None
+
+
+class Cargo(Message, frozen=True):
     job: Job | None
     savepoint: Savepoint | None
-    warm: Blocks
 
 
 class Answer(Message, frozen=True):
@@ -247,6 +259,10 @@ class Collect(Message, frozen=True):
     ticket: Ticket
 
 
+class Fetch(Message, frozen=True):
+    """Asks for the Cargo that was offered."""
+
+
 class Release(Message, frozen=True):
     to: str
 
@@ -303,7 +319,7 @@ class Events(Message, frozen=True):
 
 
 ToRun = Answer | Ready | Starting | Trimmed | Failed | NeedRows | RowsFor | Taken
-ToMaster = Hello | Beat | Join | Say | Submit | End | Subscribe | More | ToRun
-ToWorker = Assign | Task | Abort | Trim | Collect | Release
+ToMaster = Hello | Beat | Join | Cargo | Say | Submit | End | Subscribe | More | ToRun
+ToWorker = Assign | Task | Abort | Trim | Collect | Fetch | Release
 ToClient = NeedRows | Output | Result | Events
 FromMaster = Welcome | Beat | Ended | RowsFor | ToWorker | ToClient

@@ -16,6 +16,7 @@ import msgspec
 from kmrt.actors.system import Actor, Budget, Ref
 
 RESTARTS = Budget(restarts=10, within_s=60.0)  # for each process
+ABSENT_S = 5.0  # then a lost worker that has not come back is taken to be hung, and is replaced
 MAX_SOCKET_PATH_BYTES = 100
 
 
@@ -41,6 +42,16 @@ class _Exited:
     status: int
 
 
+@dataclass(frozen=True, slots=True)
+class Presence:
+    pid: int
+    present: bool
+
+
+class _Absence:
+    pass
+
+
 def private_address(owner: Actor[Any]) -> tuple[str, str]:
     """A socket in a folder of this user's alone, or a loopback port if that path is too long; and the folder."""
     folder = tempfile.mkdtemp(prefix="kmrt-")
@@ -49,18 +60,19 @@ def private_address(owner: Actor[Any]) -> tuple[str, str]:
     return f"ipc://{path}" if len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES else "tcp://127.0.0.1:0", folder
 
 
-class WorkerProcess(Actor[_Exited]):
+class WorkerProcess(Actor[object]):
     """Fails when its process exits, so that its supervisor starts another."""
 
     def __init__(self, orders: Orders) -> None:
         self._orders = orders
+        self._absence: _Absence | None = None
 
     def started(self) -> None:
         # In a session of its own, so that Ctrl-C reaches the parent alone, which saves before it ends its workers.
         command = [sys.executable, "-P", "-m", __name__]
         home = str(Path(sys.modules["kmrt"].__path__[0]).parent)
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), home]))}
-        process = subprocess.Popen(
+        self._process = process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -75,11 +87,17 @@ class WorkerProcess(Actor[_Exited]):
         self.lane()(lambda: _Exited(process.wait()))
 
     def receive(self, message: object, sender: Ref[Any] | None) -> None:
-        if isinstance(message, _Exited):
-            how = f"signal {-message.status}" if message.status < 0 else f"status {message.status}"
-            raise WorkerExitError(
-                f"a worker process ended {RESTARTS.restarts + 1} times in {RESTARTS.within_s:g} s, last with {how}"
-            )
+        match message:
+            case Presence(pid, present) if pid == self._process.pid:
+                self._absence = None if present else _Absence()
+                if self._absence is not None:
+                    self.after(ABSENT_S, self._absence)
+            case _Absence() if message is self._absence:
+                self._process.kill()
+            case _Exited(status):
+                how = f"signal {-status}" if status < 0 else f"status {status}"
+                often = f"{RESTARTS.restarts + 1} times in {RESTARTS.within_s:g} s"
+                raise WorkerExitError(f"a worker process ended {often}, last with {how}")
 
 
 def _exit_with_parent(orders: Orders) -> None:

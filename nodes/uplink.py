@@ -128,3 +128,18 @@ class Uplink(Actor[object]):
             self.disconnected(address, str(error))
         elif not isinstance(error, RefusedError):
             self.unreachable()
+
+
+class Lookout(Uplink):
+    """A master's child. It listens to a master of higher rank, and says whenever that one is heard to be active."""
+
+    def __init__(self, world: World, superior: str, master: Ref[Any]) -> None:
+        super().__init__(world, [superior])
+        self._parent = master
+
+    def handle(self, message: object) -> None:
+        if isinstance(message, m.Beat) and message.active:
+            self._parent.tell(m.Release(self.failover.address))
+
+    def refused(self, complaint: str) -> None:
+        self._parent.tell(events.Notice(complaint))

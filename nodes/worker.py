@@ -61,8 +61,9 @@ class Worker(Uplink):
             execution.abandoned = True
 
     def connected(self, welcome: m.Welcome) -> None:
-        job = self._store.job if self._store else None
-        self.send(m.Join(self._equipment.identity, self._endings.all(), job, self._savepoint, self._warm))
+        step, digest = (self._savepoint.step, self._savepoint.digest) if self._savepoint else (0, "")
+        offer = m.Offer(self._store.job.id, step, digest, self._warm) if self._store else None
+        self.send(m.Join(self._equipment.identity, self._endings.all(), offer))
         self.tell_user(events.MasterChanged(self.failover.address))
 
     def disconnected(self, address: str, reason: str) -> None:
@@ -108,6 +109,8 @@ class Worker(Uplink):
                     if self._store and self._store.job.id == ending.job:
                         self._drop_job()
                         self.tell_user(ending.event())
+            case m.Fetch():
+                self.send(m.Cargo(self._store.job if self._store else None, self._savepoint))
             case m.Release(to):
                 self._abandon()
                 self.leave(to)

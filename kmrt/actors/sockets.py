@@ -6,6 +6,7 @@ Every TCP socket is encrypted and authenticated with CURVE. Both key pairs come 
 import asyncio
 import contextlib
 import hashlib
+import time
 import urllib.parse
 from collections.abc import Callable
 from typing import Any, ClassVar, cast
@@ -22,6 +23,7 @@ from kmrt.errors import InputError
 
 RECEIVE_QUEUE_FRAMES = 16  # for each peer; past it, TCP holds the sender back
 FRAMES_PER_TURN = 32
+REBIND_S = 1.0
 PROBE_DELAYS_S = (0.002, 0.02, 0.1)  # a socket reports a disconnection a moment before it forgets the peer
 
 _ZMTP_GREETING = b"\xff"
@@ -40,6 +42,7 @@ class Sockets:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._server_keys, self._client_keys = _key_pair(secret, b"server"), _key_pair(secret, b"client")
         self._authenticator: ThreadAuthenticator | None = None
+        self._has_listened = False
 
     def dial(self, actor: Actor[Any], address: str, accepts: Any) -> Ref[Any]:
         socket = self._open(zmq.DEALER, address)
@@ -64,11 +67,18 @@ class Sockets:
             socket.zap_domain = _DOMAIN.encode()
             socket.set(zmq.ZAP_ENFORCE_DOMAIN, 1)  # without an authenticator, let nobody in rather than everybody
         actor.on_stop(_Listener(actor.ref, socket, accepts).close)
-        try:
-            socket.bind(address)
-        except zmq.ZMQError as error:
-            raise InputError(f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}") from None
-        return socket.get_string(zmq.LAST_ENDPOINT)
+        # A restarted actor's old socket closes in the background, a moment after it was told to.
+        give_up_s = time.monotonic() + (REBIND_S if self._has_listened else 0.0)
+        while True:
+            try:
+                socket.bind(address)
+            except zmq.ZMQError as error:
+                if time.monotonic() >= give_up_s:
+                    raise InputError(f"cannot listen on {address}: {zmq.strerror(error.errno or 0)}") from None
+                time.sleep(0.001)
+            else:
+                self._has_listened = True
+                return socket.get_string(zmq.LAST_ENDPOINT)
 
     def close(self) -> None:
         if self._authenticator is not None:

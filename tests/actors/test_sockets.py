@@ -8,7 +8,7 @@ import zmq
 from kmrt.actors import wire
 from kmrt.actors.network import Arriving, TurnedAway
 from kmrt.actors.sockets import Sockets
-from kmrt.actors.system import Actor, System, Terminated
+from kmrt.actors.system import Actor, Budget, System, Terminated
 from kmrt.errors import InputError
 from kmrt.rows import Array
 
@@ -132,3 +132,20 @@ async def test_a_port_in_use_is_named(peer, server):
     other = peer()
     with pytest.raises(InputError, match="in use"):
         other.sockets.listen(other, server.address, Note)
+
+
+async def test_a_restarted_actor_listens_on_its_port_again(peer, server):
+    class Listening(Actor):
+        def started(self):
+            self.address = server.sockets.listen(self, addresses[-1], Note)
+            addresses.append(self.address)
+
+        def receive(self, message, sender):
+            server.ref.tell(Note(1 // message.number))
+
+    addresses, client = ["tcp://127.0.0.1:0"], peer()
+    server.spawn(Listening, Budget(restarts=1))
+    client.dial(addresses[-1]).tell(Note(0))
+    assert isinstance((await client.next())[0], Terminated)
+    client.dial(addresses[-1]).tell(Note(1))
+    assert await server.next_note() == Note(1)

@@ -17,7 +17,7 @@ from kmrt import events
 from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
 from kmrt.errors import BadRowError, InputError, KmrtError
-from kmrt.nodes import run
+from kmrt.nodes import pool, run
 from kmrt.nodes.jobs import Placement, run_job
 from tests.nodes.toys import Churn, at_iteration, expected, interrupt, of_kind, run_and_check, table
 
@@ -39,8 +39,8 @@ async def test_jobs_run_inside_a_loop_and_from_several_threads_and_leave_no_thre
     def sums(rounds):
         return run_job(Churn(rounds=rounds), ArraySource(table())).sums.tolist()
 
-    with ThreadPoolExecutor(4) as pool:
-        results = [sums(1), *pool.map(sums, range(2, 9))]
+    with ThreadPoolExecutor(4) as callers:
+        results = [sums(1), *callers.map(sums, range(2, 9))]
     assert results == [expected(Churn(rounds=rounds), table())[0].tolist() for rounds in range(1, 9)]
     for thread in set(threading.enumerate()) - before:
         thread.join(10)
@@ -110,6 +110,14 @@ def test_a_killed_worker_is_replaced():
         1,
         1,
     ]
+
+
+def test_a_worker_that_stays_frozen_is_replaced(monkeypatch):
+    monkeypatch.setattr(pool, "ABSENT_S", 0.1)
+    freeze = at_iteration(2, lambda seen: os.kill(of_kind(events.WorkerJoined, seen)[0].pid, signal.SIGSTOP))
+    seen = run_and_check(Churn(rounds=10), Placement(workers=1, **PACED), react=freeze)
+    assert len({event.pid for event in of_kind(events.WorkerJoined, seen)}) == 2
+    assert not psutil.Process().children()
 
 
 def test_a_frozen_workers_rows_move_before_it_is_suspected():

@@ -45,7 +45,11 @@ class Stage:
             self._universe.step()
 
     def worker(self, name, job=None, savepoint=None, endings=()):
-        return Peer(self, m.Join(m.Identity(name, "host", 1, "cpu", 1), list(endings), job, savepoint, 0))
+        offer = job and m.Offer(job.id, savepoint.step, savepoint.digest, 0)
+        worker = Peer(self, m.Join(m.Identity(name, "host", 1, "cpu", 1), list(endings), offer))
+        if m.Fetch() in worker.heard:
+            worker.say(m.Cargo(job, savepoint))
+        return worker
 
 
 def job(name, rounds=5):
@@ -54,15 +58,16 @@ def job(name, rounds=5):
     return m.Job(id=name, program=program, fingerprint=take_fingerprint(program, source), **known)
 
 
-def savepoint(step, digest="digest"):
-    return m.Savepoint(step, step, {"iteration": step, "key": table()[step, :2].astype(int)}, digest)
+def savepoint(step, digest=None):
+    return m.Savepoint(step, step, {"iteration": step, "key": table()[step, :2].astype(int)}, digest or f"{step}")
 
 
 def test_the_later_of_two_snapshots_wins():
     stage = Stage()
     worker = stage.worker("a", job("one"), savepoint(2))
     stage.worker("b", job("one"), savepoint(4))
-    stage.worker("c", job("one"), savepoint(3))
+    for name, step in ("c", 3), ("d", 4):
+        assert m.Fetch() not in stage.worker(name, job("one"), savepoint(step)).heard
     assert [task.savepoint.step for task in of_kind(m.Task, worker.heard)] == [2, 4]
 
 
