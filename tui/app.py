@@ -17,7 +17,7 @@ from textual.widgets import Footer
 from kmrt.errors import KmrtError
 from kmrt.events import Event
 from kmrt.tui import palette, words
-from kmrt.tui.charts import Inertia, Scatter, Shift, Sizes
+from kmrt.tui.charts import Chart, Inertia, Scatter, Shift, Sizes
 from kmrt.tui.dialogs import Dialog, Question, help_dialog
 from kmrt.tui.panel import Frame, Panel
 from kmrt.tui.summary import Summary
@@ -27,6 +27,7 @@ from kmrt.tui.workers import Workers
 
 POLL_S = 0.1  # a failure is drawn at the next poll
 FRAME_S = 0.5  # and steady progress this often
+PLOT_S = 1.4  # but the plots, which cost the most, only in every third frame
 
 ZOOMABLE = (Scatter, Inertia, Shift, Sizes, Workers, Timeline)
 THEME = Theme(
@@ -78,6 +79,7 @@ class Dashboard(App[None]):
         cancel: Callable[[str], object] | None = None,
         note: str = "",
         live: bool = True,
+        plot_s: float = PLOT_S,
     ) -> None:
         super().__init__()
         self.view = View()
@@ -85,7 +87,8 @@ class Dashboard(App[None]):
         self.failure: BaseException | None = None  # why the dashboard closed, if the user did not just leave
         self._stream, self._extra, self._cancel, self._live = stream, actions, cancel, live
         self._folding = threading.Lock()
-        self._fed_at = self._drawn_at = time.monotonic()
+        self._plot_s = plot_s
+        self._fed_at = self._drawn_at = self._plotted_at = time.monotonic()
         self._shown = Frame()
         self._pending: tuple[str, Text] | None = None
         self.register_theme(THEME)
@@ -137,12 +140,16 @@ class Dashboard(App[None]):
         now = time.monotonic()
         frame = Frame(self.view, now - self._fed_at if self._live else 0.0, self.note)
         is_news = frame.view.happenings is not self._shown.view.happenings or frame.note != self._shown.note
-        if is_news or now - self._drawn_at >= FRAME_S:
-            if (frame.view.running is None) != (self._shown.view.running is None):
-                self.refresh_bindings()
-            self._shown, self._drawn_at = frame, now
-            self.screen_stack[0].set_class(len(frame.view.workers) > 6, "-crowded")
-            for panel in self._panels:
+        if not is_news and now - self._drawn_at < FRAME_S:
+            return
+        before, self._shown, self._drawn_at = self._shown.view, frame, now
+        if (frame.view.running is None) != (before.running is None):
+            self.refresh_bindings()
+        self.screen_stack[0].set_class(len(frame.view.workers) > 6, "-crowded")
+        if now - self._plotted_at >= self._plot_s or not (before.running and before.running.curve):
+            self._plotted_at = now
+        for panel in self._panels:
+            if self._plotted_at == now or not isinstance(panel, Chart):
                 panel.show(frame)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:

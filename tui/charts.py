@@ -7,6 +7,7 @@ import numpy as np
 from textual_hires_canvas import Canvas, TextAlign
 from textual_plot import NumericAxisFormatter
 
+from kmrt import events
 from kmrt.rows import Array
 from kmrt.tui import palette, words
 from kmrt.tui.panel import Panel, title
@@ -116,7 +117,9 @@ class Inertia(Curve):
     def plot(self, job: Job) -> Sequence[str]:
         self.trace(job, np.array([point.inertia for point in job.curve]), palette.BLUE, log=False)
         inertia = job.curve[-1].inertia
-        return [f"{inertia:,.10g}" if self.size.width >= ROOMY_COLUMNS else words.number(inertia)]
+        if self.size.width < ROOMY_COLUMNS:
+            return [words.number(inertia)]
+        return [f"{inertia:,.0f}" if 1e4 < inertia < 1e15 else f"{inertia:.6g}"]
 
 
 class Shift(Curve):
@@ -157,33 +160,38 @@ class Sizes(Chart):
 
 class Scatter(Chart):
     heading = "¹Clusters"
+    _picture: events.Picture | None = None
 
     def subject(self) -> object:
         job = self.frame.view.job
-        return job and (job.picture, job.latest and job.latest.centroids)
+        if not (job and job.latest and job.picture and job.picture.points):
+            return super().subject()
+        if job.picture is not self._picture:
+            self._picture, self._points = job.picture, np.array(job.picture.points)
+            self._low, self._high = bounds(self._points)
+        self._centroids = np.array(job.latest.centroids).reshape(-1, 2)
+        # This plot is the dearest, and late in a fit no centroid leaves its cell.
+        return job.picture, self._centroid_cells()
+
+    def _place(self, plane: Array) -> Array:
+        x = _scale(plane[:, 0], self._low[0], self._high[0], 0.01, self.size.width - 0.01)
+        y = _scale(plane[:, 1], self._low[1], self._high[1], self.size.height - 0.01, 0.01)
+        return np.column_stack([x, y])
+
+    def _centroid_cells(self) -> list[tuple[int, int]]:
+        return [(int(x), int(y)) for x, y in self._place(np.nan_to_num(self._centroids).clip(self._low, self._high))]
 
     def plot(self, job: Job) -> Sequence[str] | None:
         if not (job.picture and job.picture.points):
             return None
-        points = np.array(job.picture.points)
-        centroids = np.array(job.recent[-1].centroids).reshape(-1, 2)
-        low, high = bounds(points)
-        width, height = self.size
-
-        def place(plane: Array) -> Array:
-            x = _scale(plane[:, 0], low[0], high[0], 0.01, width - 0.01)
-            return np.column_stack([x, _scale(plane[:, 1], low[1], high[1], height - 0.01, 0.01)])
-
         # More dots than this would fill a small plot solid.
-        points = points[:: math.ceil(len(points) / (3 * width * height or 1))]
-        dots = place(points)
+        points = self._points[:: math.ceil(len(self._points) / (3 * self.size.area or 1))]
+        dots = self._place(points)
         # A cell has one colour, so all of its dots follow its first.
-        _, firsts, cells = np.unique(np.floor(dots) @ (1, width), return_index=True, return_inverse=True)
-        shades = nearest(points[firsts], centroids)[cells] % len(palette.CLUSTERS)
+        _, firsts, cells = np.unique(np.floor(dots) @ (1, self.size.width), return_index=True, return_inverse=True)
+        shades = nearest(points[firsts], self._centroids)[cells] % len(palette.CLUSTERS)
         for shade in np.unique(shades):
             self.set_hires_pixels(dots[shades == shade].tolist(), style=palette.CLUSTERS[shade])
-        crowded = len(centroids) > width * height / 10
-        self.set_pixels(
-            np.floor(place(centroids.clip(low, high))).astype(int).tolist(), "•" if crowded else "◉", "bold #ffffff"
-        )
-        return ["◉ centroids", f"{len(points):,} sample rows"] * (width >= ROOMY_COLUMNS)
+        mark, style = ("•", palette.TEXT) if len(self._centroids) > self.size.area / 10 else ("◉", "bold #ffffff")
+        self.set_pixels(self._centroid_cells(), mark, style)
+        return [f"{mark} centroids", f"{len(points):,} sample rows"] * (self.size.width >= ROOMY_COLUMNS)

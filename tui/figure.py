@@ -44,7 +44,7 @@ def _clusters(axes: Axes, model: SavedModel, history: View) -> None:
         _missing(axes, "sample of the rows")
         return
     points, labels = np.array(job.picture.points), labels[job.picture.rows]
-    axes.scatter(*points.T, s=7, c=COLOURS[labels % len(COLOURS)], alpha=0.6, linewidths=0)
+    axes.scatter(points[:, 0], points[:, 1], s=7, c=COLOURS[labels % len(COLOURS)], alpha=0.6, linewidths=0)
     # From the saved labels, so that the marks are those of the run that the fit kept.
     middles = {label: points[labels == label].mean(axis=0) for label in np.unique(labels[labels >= 0])}
     if model.info.k <= NUMBERED_CLUSTERS:
@@ -52,7 +52,14 @@ def _clusters(axes: Axes, model: SavedModel, history: View) -> None:
             ring = {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": COLOURS[label % len(COLOURS)], "lw": 1.5}
             axes.annotate(str(label), middle, ha="center", va="center", fontsize=8, bbox=ring)
     elif len(middles) <= MARKED_CLUSTERS:
-        axes.scatter(*np.reshape([*middles.values()], (-1, 2)).T, s=14, c="black", marker="+", linewidths=0.8)
+        axes.scatter(
+            [x for x, _ in middles.values()],
+            [y for _, y in middles.values()],
+            s=14,
+            c="black",
+            marker="+",
+            linewidths=0.8,
+        )
     low, high = bounds(points)
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), xticks=[], yticks=[])
     axes.set_title(f"{len(points):,} sample rows on a plane, by cluster", loc="left")

@@ -18,4 +18,4 @@ def nearest(points: Array, centroids: Array) -> Array:
     """Each point's nearest centroid in the plane: with more than two columns, only a hint of its cluster."""
     if not len(centroids):
         return np.zeros(len(points), int)
-    return np.asarray(np.hypot(*(points.T[:, :, None] - centroids.T[:, None, :])).argmin(axis=1))
+    return np.asarray(np.abs((points @ (1, 1j))[:, None] - centroids @ (1, 1j)).argmin(axis=1))

@@ -75,5 +75,5 @@ def dashboard(path: Path, speed: float) -> Dashboard:
         Action("s", "Slower", lambda: replay.hasten(0.5)),
         Action("e", "Skip to the end", replay.skip),
     ]
-    board = Dashboard(play(), keys, live=False)
+    board = Dashboard(play(), keys, live=False, plot_s=0)
     return board

@@ -131,8 +131,9 @@ class Summary(Panel):
         return strip(self, self._lines[y] if y < len(self._lines) else Text())
 
     def _heading(self) -> Text:
-        aside = _alert(self.frame) or Text.assemble((words.plain(self.frame.note), palette.AMBER))
-        aside.truncate(self.size.width * 3 // 4, overflow="ellipsis")
+        aside, note = _alert(self.frame), words.plain(self.frame.note)
+        aside.truncate(max(1, self.size.width * 3 // 4 - len(note)), overflow="ellipsis")
+        aside.append(note and f"  {note}", palette.AMBER)
         room = self.size.width - aside.cell_len - 1
         heading = Text.assemble(("kmrt  ", f"bold {palette.BLUE}"))
         if job := self.frame.view.job:

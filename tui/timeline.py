@@ -1,35 +1,45 @@
 """Failures, reassignments and takeovers, newest first."""
 
+import textwrap
 import time
 from collections.abc import Sequence
 
 from rich.text import Text
 
-from kmrt.tui import palette
+from kmrt.tui import palette, words
 from kmrt.tui.panel import ListPanel, title
 from kmrt.tui.story import Entry, tell_all
 
+CLOCK = "%H:%M:%S "
+INDENT = len("00:00:00 + ")
+
 
 class Timeline(ListPanel):
-    _entries: Sequence[Entry] = ()
+    _lines: Sequence[tuple[Entry, bool, str]] = ()  # an entry, whether this is its first line, and the line's text
 
     def subject(self) -> object:
         return self.frame.view.happenings
 
     def draw(self) -> None:
-        self._entries = tell_all(self.frame.view.happenings)[::-1]
-        failures = sum(entry.tone == "bad" for entry in self._entries)
-        tally = (f"{failures} failure{'s' * (failures > 1)}", palette.RED) if failures else "no failures"
-        self.entitle(title("⁶Timeline", [tally]))
-        self.set_length(len(self._entries))
+        entries = tell_all(self.frame.view.happenings)[::-1]
+        width = max(20, self.size.width - INDENT - 1)
+        self._lines = [
+            (entry, index == 0, part)
+            for entry in entries
+            for index, part in enumerate([entry.text] if len(entry.text) <= width else textwrap.wrap(entry.text, width))
+        ]
+        failures = sum(entry.tone == "bad" for entry in entries)
+        self.entitle(
+            title("⁶Timeline", [(words.count(failures, "failure"), palette.RED) if failures else "no failures"])
+        )
+        self.set_length(len(self._lines))
 
     def line(self, y: int) -> Text:
-        if (index := y + self.scroll_offset.y) >= len(self._entries):
+        if (index := y + self.scroll_offset.y) >= len(self._lines):
             return Text()
-        entry = self._entries[index]
+        entry, is_first, text = self._lines[index]
         colour = palette.TONES[entry.tone]
-        return Text.assemble(
-            (time.strftime("%H:%M:%S ", time.localtime(entry.time)), palette.MUTED),
-            (f"{entry.sign} ", colour),
-            (entry.text, colour if entry.tone == "bad" else ""),
+        lead = Text.assemble(
+            (time.strftime(CLOCK, time.localtime(entry.time)), palette.MUTED), (f"{entry.sign} ", colour)
         )
+        return Text.assemble(lead if is_first else " " * INDENT, (text, colour if entry.tone == "bad" else ""))

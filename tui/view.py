@@ -20,12 +20,13 @@ RECENT_ITERATIONS = 16
 HAPPENINGS = 1000
 LOST_WORKERS = 64
 LOST_SHOWN_S = 30.0
+STARTING = "starting"
 SLOW_SHARE = 0.5  # of the median worker's speed
 
 
 class Job(Struct, frozen=True):
     started: events.JobStarted
-    phase: str = "starting"
+    phase: str = STARTING
     curve: tuple[Iteration, ...] = ()  # of the current run, thinned, ending with the furthest iteration
     stride: int = 1  # iterations between the points of `curve`
     recent: tuple[Iteration, ...] = ()
@@ -147,7 +148,8 @@ def _fold_iteration(job: Job, event: Iteration) -> Job:
         if len(curve) == CURVE_POINTS:
             curve, stride = curve[::2], 2 * stride
         curve = (*curve, replace(event, sizes=[], centroids=[]))
-    return replace(job, curve=curve, stride=stride, recent=(*job.recent, event)[-RECENT_ITERATIONS:])
+    phase = "iterating" if job.phase == STARTING else job.phase  # a saved history holds no phases
+    return replace(job, phase=phase, curve=curve, stride=stride, recent=(*job.recent, event)[-RECENT_ITERATIONS:])
 
 
 def failures(view: View) -> list[tuple[int, Event]]:

@@ -38,7 +38,7 @@ def spiral() -> Array:
     angle = 6 * radius + np.pi * random.integers(2, size=N_ROWS)
     radius[: PROGRAM.k], angle[: PROGRAM.k] = 1, 6
     points = np.column_stack([radius * np.cos(angle), radius * np.sin(angle)])
-    return (points + random.normal(scale=0.05, size=points.shape)).astype(np.float32)
+    return np.asarray(points + random.normal(scale=0.05, size=points.shape), np.float32)
 
 
 def fit_digest(rows: Array, placement: Placement, listener: watch.Listener | None = None) -> str:
@@ -125,7 +125,8 @@ def _on_screen(rows: Array, expected: str, placement: Placement, saboteur: Sabot
             Action("w", "Kill a worker", lambda: saboteur.kill_worker(dashboard.view)),
             Action("m", "Kill the master", lambda: saboteur.kill_master(dashboard.view)),
         ],
-        note="slowed down to be watched",
+        note="slowed down",
+        plot_s=0,
     )
 
     def work(listener: watch.Listener) -> Text:
