@@ -1,5 +1,6 @@
 """`kmrt.KMeans`: the engine behind scikit-learn's interface."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -26,6 +27,7 @@ from kmrt.data.model import load_model
 from kmrt.distances import distance_table
 from kmrt.errors import InputError
 from kmrt.events import Event, Iteration
+from kmrt.nodes.fingerprint import shape_of
 from kmrt.nodes.jobs import Placement, run_job
 from kmrt.nodes.outside import kernel_notices
 from kmrt.rows import Array
@@ -223,14 +225,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         )
 
     def _label(self, source: ArraySource, inertia: bool) -> tuple[Labelling, Array]:
-        shape = Shape(source.n_rows, source.n_columns, source.dtype.name, source.weighted)
+        shape = shape_of(source)
         program, cache = self._predictor(shape, inertia)
         if source.n_rows > program.block_rows(shape):
             return self._run(program, source)
-        # One block cannot be shared out, so actors would only add their start-up to it.
-        block = HeldBlock(source.read(0, source.n_rows))
-        steps = program.run(shape, program.state_type(), lambda _: None)
-        return run_here(steps, [block], Workspace(shape, cache=cache)), block.emitted["label"]
+        with contextlib.nullcontext() if cache else _printing_notices():  # only a first call can compile
+            return _run_one_block(program, source, Workspace(shape, cache=cache))
 
     def _predictor(self, shape: Shape, inertia: bool) -> Predictor:
         """Kept between calls, as preparing the centroids costs more than labelling a few rows."""
@@ -251,13 +251,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             device=self.device,
             journal=journal,
         )
+        shape, plain = shape_of(source), placement == Placement(threads=placement.threads, device=placement.device)
+        if plain and not self.verbose and self.device in ("auto", "cpu") and shape.n_rows <= program.block_rows(shape):
+            program.check(shape)
+            with _printing_notices():
+                return _run_one_block(program, source, Workspace(shape))
         labels = np.empty(source.n_rows, np.int32)
 
         def keep(start: int, columns: dict[str, Array]) -> None:
             labels[start : start + len(columns["label"])] = columns["label"]
 
         title = f"{type(program).__name__.lower()} {source.n_rows:,} x {source.n_columns:,} array"
-        with kernel_notices(lambda notice: print(f"kmrt: {notice.text}", file=sys.stderr)):
+        with _printing_notices():
             on_event = _print_iteration if self.verbose else None
             return run_job(program, source, placement, title=title, on_event=on_event, on_rows=keep), labels
 
@@ -281,6 +286,17 @@ def load(path: str | os.PathLike[str]) -> KMeans:
 
 def _whole(value: object, name: str, least: int = 1) -> int:
     return int(check_scalar(value, name, Integral, min_val=least, max_val=2**64 - 1))
+
+
+def _run_one_block(program: Program[Result], source: ArraySource, workspace: Workspace) -> tuple[Result, Array]:
+    """One block cannot be shared out, so actors would only add their own time to it."""
+    block = HeldBlock(source.read(0, source.n_rows))
+    steps = program.run(workspace.shape, program.state_type(), lambda _: None)
+    return run_here(steps, [block], workspace), block.emitted["label"].copy()  # the labels alone, not their bounds
+
+
+def _printing_notices() -> contextlib.AbstractContextManager[object]:
+    return kernel_notices(lambda notice: print(f"kmrt: {notice.text}", file=sys.stderr))
 
 
 def _source(rows: Array, sample_weight: ArrayLike | None) -> ArraySource:

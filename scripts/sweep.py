@@ -122,7 +122,7 @@ def faiss_call(case: Case, rows: np.ndarray, start: np.ndarray, weights: np.ndar
             faiss.normalize_L2(floats)
         every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": case.n}
         model = faiss.Kmeans(case.d, case.k, niter=case.iterations, spherical=case.call == "cosine", **every_row)
-        model.train(floats, weights, start)
+        model.train(floats, None if weights is None else weights.astype(np.float32), start.astype(np.float32))
         model.assign(floats)
 
     return (lambda: index.search(rows, 1)) if case.call == "predict" else fit
@@ -153,7 +153,13 @@ def measure(contender: str, case: Case, folder: Path) -> float:
     # kmrt's first call may have compiled, so it always gets a second.
     while len(times_s) < 1 + (contender == "kmrt") or (len(times_s) < 5 and sum(times_s) < 0.5):
         began = time.perf_counter()
-        call()
+        try:
+            call()
+        except Exception as error:
+            if contender in ("kmrt", "scikit-learn"):
+                raise
+            print(f"{contender} cannot do {case}: {error!r}", file=sys.stderr)
+            return math.inf
         times_s.append(time.perf_counter() - began)
     return min(times_s)
 

@@ -221,7 +221,7 @@ def _labelling(measures: Measures, shape: Shape) -> Labelling:
 
 
 def _operations_per_row(k: int, shape: Shape) -> int:
-    return (k + 8) * (shape.n_columns + 2) // 2  # bounds spare about half
+    return (k + 32) * (shape.n_columns + 8) // 2  # bounds spare about half
 
 
 def _rows(count: int, kind: str = "") -> str:

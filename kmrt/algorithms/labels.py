@@ -1,7 +1,7 @@
 """Labels on a worker: the caches that make them cheap, and the pass that measures and emits them."""
 
 import threading
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -53,12 +53,15 @@ class Labellers:
 
     def label(self, block: Block, view: View, labeller: AnyLabeller, keep: bool = True) -> Array:
         """Valid until the block is next labelled."""
+        labels: Array = self.labelled(block, view, labeller, keep).labels
+        return labels
+
+    def labelled(self, block: Block, view: View, labeller: AnyLabeller, keep: bool) -> Any:
         known = block.cache.pop(self._key, None)  # so that a failure leaves no half-updated bounds behind
         labelled = labeller.label(self.processor.points(block, view), known)
         if keep:
             block.cache[self._key] = labelled
-        labels: Array = labelled.labels
-        return labels
+        return labelled
 
     def distances(self, block: Block, view: View, centroids: Array, labels: Array) -> Array:
         """Squared, from each point to the float64 centroid that its label names."""
@@ -80,10 +83,15 @@ class Measure(Pass[Measures], frozen=True):
     check: bool = False
 
     def map(self, block: Block, workspace: Workspace) -> Measures:
-        view = view_of(block, self.selection, workspace.shape, self.check)
-        labellers = Labellers.of(workspace, self.selection)
+        labellers, shape = Labellers.of(workspace, self.selection), workspace.shape
+        # The CPU's filters notice values that are not finite, which spares plain rows a scan of their own.
+        trusting = labellers.processor.name == "cpu" and not (self.selection.cosine or shape.weighted)
+        view = view_of(block, self.selection, shape, self.check and not trusting)
         labeller = labellers.get(self.centroids, again=False)
-        labels = labellers.label(block, view, labeller, keep=not self.emits)
+        labelled = labellers.labelled(block, view, labeller, keep=not self.emits)
+        if self.check and trusting and not labelled.finite:
+            view_of(block, self.selection, shape, check=True)
+        labels = labelled.labels
         sizes = np.zeros(len(self.centroids), np.int64)
         count_labels(labels, sizes)
         wanted = self.inertia or self.distances

@@ -6,6 +6,7 @@ snapshot, the program goes through the same later states to the same result, tho
 another form. Arrays in a state, a pass or a result are replaced, never changed in place.
 """
 
+import math
 import threading
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
@@ -124,9 +125,9 @@ class State(msgspec.Struct):
 
 PROGRAMS: dict[str, type["Program[Any]"]] = {}
 
-BLOCK_BYTES = 8 << 20  # to twice this
-BLOCKS_WANTED = 64
-BLOCK_OPERATIONS = 30_000_000
+BLOCK_BYTES = 4 << 20  # to twice this
+BLOCK_OPERATIONS = 8_000_000
+BLOCKS_WANTED = 128
 
 
 class Program(Record, Generic[Result], frozen=True):
@@ -150,10 +151,11 @@ class Program(Record, Generic[Result], frozen=True):
         return shape.n_columns
 
     def block_rows(self, shape: Shape) -> int:
-        """Enough blocks to share out, each worth the cost of a call and small enough to hold."""
-        worth_a_call = BLOCK_OPERATIONS // self.operations_per_row(shape)
+        """More blocks share out more evenly and each costs a call, so their number grows as the root of the work."""
+        wanted = math.isqrt(shape.n_rows * self.operations_per_row(shape) // BLOCK_OPERATIONS)
+        count = 1 if wanted < 2 else min(wanted + wanted % 2, BLOCKS_WANTED)
         fits = 1 << (BLOCK_BYTES // (4 * shape.n_columns + 8)).bit_length()  # so that arrays fill whole huge pages
-        rows = min(max(-(-shape.n_rows // BLOCKS_WANTED), worth_a_call), fits)
+        rows = min(-(-shape.n_rows // count), fits)
         return max(64, -(-rows // 64) * 64)
 
     def run(self, shape: Shape, state: Any, report: Report) -> Steps[Result]:

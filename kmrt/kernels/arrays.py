@@ -1,5 +1,6 @@
 """Arrays in the form that kernels like."""
 
+import ctypes
 import math
 
 import numpy as np
@@ -13,7 +14,7 @@ _HUGE_PAGE = 2 << 20
 def readonly(array: Array) -> Array:
     """Numba compiles anew for a read-only array, so inputs that may be one always are."""
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -22,7 +23,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 64
     memory = np.zeros(size + alignment, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % alignment)
+    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment)
 
 
 def round_up(count: int, multiple: int) -> int:

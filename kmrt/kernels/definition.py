@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.arrays import readonly
+from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
 from kmrt.kernels.compiling import inlined, kernel
-from kmrt.kernels.vectors import to_float64
+from kmrt.kernels.lines import add_in_order
+from kmrt.kernels.vectors import load_first, splat, store, to_float64
 from kmrt.rows import Array
 
 _ABSENT = readonly(np.empty(0))
@@ -57,20 +58,35 @@ def nearest(points: Points, row: int, centroids: Array) -> int:
         distance = squared_distance(points, row, centroids, centroid)
         if distance < least:
             label, least = centroid, distance
+        elif not distance < np.inf:  # the row is invalid, and is about to be refused
+            break
     return label
 
 
 @kernel
-def _measure(points: Points, centroids: Array, labels: Array, distances: Array) -> None:
-    for row in range(len(distances)):
-        distances[row] = squared_distance(points, row, centroids, labels[row])
+def _measure(points: Points, centroids: Array, labels: Array, distances: Array, lines: Array) -> None:
+    """`squared_distance` for eight rows at a time, one to a lane. Padding adds zeros, which change no sum."""
+    n_rows, columns = points.values.shape
+    for first in range(0, n_rows, 8):
+        totals = splat(0.0, 8)
+        for column in range(0, columns, 8):
+            for lane in range(8):
+                row, left = np.uint64(min(first + lane, n_rows - 1)), columns - column
+                values = to_float64(load_first(points.values, (row, column), left, 8))
+                if len(points.norms):
+                    values = values / points.norms[row]
+                differences = values - load_first(centroids, (labels[row], column), left, 8)
+                store(lines, (lane, 0), differences * differences)
+            totals = add_in_order(totals, lines)
+        store(distances, first, totals)
 
 
 def squared_distances(points: Points, centroids: Array, labels: Array) -> Array:
     """From each point to the float64 centroid that its label names."""
-    distances = np.empty(len(points.values))
-    _measure(points, readonly(centroids), readonly(labels), distances)
-    return distances
+    n_rows = len(points.values)
+    distances = np.empty(round_up(n_rows, 8))
+    _measure(points, readonly(centroids), readonly(labels), distances, aligned_zeros((8, 8), np.float64))
+    return distances[:n_rows]
 
 
 def lengths(values: Array) -> Array:

@@ -6,10 +6,11 @@ import numpy as np
 
 from kmrt.kernels.arrays import aligned_zeros
 from kmrt.kernels.compiling import inlined, kernel
+from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least, squares_between
 from kmrt.kernels.screens import BATCH, SCORED_ROWS, Panels, Staging, screen
-from kmrt.kernels.vectors import Lanes, lane_sum, line_sums, load, maximum, multiply_add, splat, sqrt, store
+from kmrt.kernels.vectors import Lanes, lane_sum, load, maximum, multiply_add, splat, sqrt, store
 from kmrt.rows import Array
 
 _SMALL = np.float32(2.0**-50)  # keeps squares inside float32

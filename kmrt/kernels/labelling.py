@@ -11,16 +11,17 @@ from numpy.typing import DTypeLike
 from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
 from kmrt.kernels.definition import Points
 from kmrt.kernels.guides import measure_gaps
-from kmrt.kernels.lanes import label_in_lanes
+from kmrt.kernels.lanes import add_fastest_other, label_in_lanes
 from kmrt.kernels.layout import Filter, Layout, PanelLayout, choose_layout
 from kmrt.kernels.machine import PANEL
-from kmrt.kernels.margins import GROW, Frame, choose_frame, measure_drift
+from kmrt.kernels.margins import Frame, choose_frame, measure_drift
 from kmrt.kernels.panels import ROW, STRIP, Bounds, Centroids, Drift, label_in_panels
 from kmrt.kernels.screens import BATCH, TERMS, Panels, fill_panels, new_staging, stage_centroids
 from kmrt.rows import Array
 
 Made = TypeVar("Made")
 
+_NEAR = 2.0**34  # a staged coordinate below this, in up to 2^20 columns, keeps a centroid within ROW_LIMIT
 _NO_DRIFT = Drift(np.empty(0, np.float32), np.empty(0, np.float32))
 _NO_GAPS = np.empty((0, 0), np.float32)
 _NO_LOWER = np.empty((0, 0, STRIP), np.float32)
@@ -34,6 +35,7 @@ class Labelled:
     layout: Layout
     n_rows: int
     bounds: Bounds  # with lanes, `upper` holds the slack
+    finite: bool  # every row that was looked at is known to be: none was out of the filter's range
 
     @property
     def labels(self) -> Array:
@@ -67,11 +69,18 @@ class Labeller:
         k, columns = centroids.shape
         if earlier and earlier.centroids.shape != centroids.shape:
             earlier = None
-        self._frame: Frame = choose_frame(
-            self.exact, np.dtype(row_type), cosine, earlier._frame.scale if earlier else None
-        )
-        self._staged = aligned_zeros((k, len(self._frame.offset)), np.float32)
-        stage_centroids(self.exact, self._frame, self._staged)
+        self._staged = aligned_zeros((k, round_up(columns, 16)), np.float32)
+        self._generation: int = earlier._generation + 1 if earlier else 0
+        # The earlier frame serves while no centroid strays far in it, but is renewed now and then to stay centred.
+        renew = self._generation.bit_count() < 2
+        if earlier and not renew and stage_centroids(self.exact, earlier._frame, self._staged) < _NEAR:
+            self._frame: Frame = earlier._frame
+            self._all_near = True
+        else:
+            self._frame = choose_frame(
+                self.exact, np.dtype(row_type), cosine, earlier._frame.scale if earlier else None
+            )
+            self._all_near = stage_centroids(self.exact, self._frame, self._staged) < _NEAR
         self._layout: Layout
         if earlier is None or earlier._frame.scale != self._frame.scale:
             self._layout = choose_layout(self._staged, columns, self._frame.scale, bytes_per_row, only)
@@ -85,22 +94,23 @@ class Labeller:
         if known is not None and known.centroids is self.exact:
             return known
         if isinstance(self._layout, PanelLayout):
-            bounds = self._label_in_panels(points, known, self._layout)
+            bounds, n_wild = self._label_in_panels(points, known, self._layout)
         else:
-            bounds = self._label_in_lanes(points, known)
-        return Labelled(self.exact, self._layout, len(points.values), bounds)
+            bounds, n_wild = self._label_in_lanes(points, known)
+        return Labelled(self.exact, self._layout, len(points.values), bounds, finite=not n_wild)
 
-    def _label_in_lanes(self, points: Points, known: Labelled | None) -> Bounds:
+    def _label_in_lanes(self, points: Points, known: Labelled | None) -> tuple[Bounds, int]:
         if known is not None and known.layout is self._layout:
             bounds, before = known.bounds, known.centroids
         else:
             bounds, before = _no_bounds(len(points.values), _NO_LOWER), self.exact
         losses = self._once(id(before), lambda: (before, _losses(self._drift_from(before))))[1]
         scratch = self._layout.scratch(len(points.values))
-        label_in_lanes(points, self.exact, self._staged, self._frame, losses, bounds.labels, bounds.upper, scratch)
-        return bounds
+        return bounds, label_in_lanes(
+            points, self.exact, self._staged, self._frame, losses, bounds.labels, bounds.upper, scratch
+        )
 
-    def _label_in_panels(self, points: Points, known: Labelled | None, layout: PanelLayout) -> Bounds:
+    def _label_in_panels(self, points: Points, known: Labelled | None, layout: PanelLayout) -> tuple[Bounds, int]:
         n_rows, int8, gaps = len(points.values), layout.int8_pays, _NO_GAPS
         scratch, passing_lower = layout.scratch(n_rows)
         if known is not None and layout.keeps_bounds and known.layout in (layout, layout.regrouped_from):
@@ -113,7 +123,7 @@ class Labeller:
             self._rows_unguided += n_rows
             if layout.crowded and layout.n_groups > 2 and self._rows_unguided > 2 * len(self.exact):
                 gaps = self._once("gaps", lambda: self._gaps(layout))
-        counts = label_in_panels(
+        n_wild, *counts = label_in_panels(
             points,
             Centroids(self.exact, self._staged, layout.group, layout.group_size // PANEL),
             self._once(("panels", int8), lambda: self._panels(layout, int8)),
@@ -124,10 +134,9 @@ class Labeller:
             bounds if layout.keeps_bounds else bounds._replace(lower=passing_lower),
             scratch,
         )
-        self.counts = counts
         if int8:
             layout.judge_int8(*counts)
-        return bounds
+        return bounds, n_wild
 
     def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """A value keyed by an id holds that object too, so that the id stays its own."""
@@ -154,7 +163,7 @@ class Labeller:
         return panels
 
     def _gaps(self, layout: PanelLayout) -> Array:
-        if np.abs(self._staged).max() > 2.0**36:  # a row might find no centroid within reach in its likeliest group
+        if not self._all_near:  # a row might find no centroid within reach in its likeliest group
             return _NO_GAPS
         k, panels = len(self.exact), self._once(("panels", False), lambda: self._panels(layout, False))
         rows, gaps = np.zeros(k, ROW), np.empty((k, layout.n_groups), np.float32)
@@ -172,13 +181,8 @@ def _no_bounds(n_rows: int, lower: Array) -> Bounds:
 
 
 def _losses(drift: Array) -> Array:
-    """A row loses the most slack when its centroid moves away and the fastest of the others moves closer."""
-    drift = np.where(drift < 2.0**100, drift, np.float32(np.inf))
-    fastest = drift.argmax()
-    others = np.full_like(drift, drift[fastest])
-    others[fastest] = np.partition(drift, len(drift) - 2)[len(drift) - 2]
-    losses: Array = (drift + others) * GROW
-    return losses
+    add_fastest_other(drift)
+    return drift
 
 
 def _by_group(drift: Array, layout: PanelLayout) -> Drift:

@@ -10,9 +10,11 @@ import numpy as np
 
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points, nearest
+from kmrt.kernels.lines import transpose
 from kmrt.kernels.machine import ROW_LANES
-from kmrt.kernels.margins import FAR, SHRINK, ZERO, Frame, at_least, at_most, blur_of, staging_factor
+from kmrt.kernels.margins import FAR, GROW, INFINITY, SHRINK, ZERO, Frame, at_least, at_most, blur_of, staging_factor
 from kmrt.kernels.vectors import (
+    Lanes,
     bits,
     first_lanes,
     load,
@@ -27,7 +29,6 @@ from kmrt.kernels.vectors import (
     store,
     to_float,
     to_float32,
-    transpose,
     where,
 )
 from kmrt.rows import Array
@@ -41,6 +42,11 @@ class LaneScratch(NamedTuple):
     staged: Array  # float32 (d padded to 8, ROW_LANES)
     labels: Array  # int32 (ROW_LANES,)
     slack: Array  # float32 (ROW_LANES,)
+
+
+@inlined
+def _rank(squares: Lanes, centroid: int, best: Lanes, second: Lanes, labels: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    return minimum(best, squares), minimum(second, maximum(best, squares)), where(squares < best, centroid, labels)
 
 
 @inlined
@@ -63,18 +69,32 @@ def _score(points: Points, first: int, staged_centroids: Array, frame: Frame, sc
 
     best = second = splat(FAR, ROW_LANES)
     labels = splat(np.int32(0), ROW_LANES)
-    for centroid in range(len(staged_centroids)):
-        total = splat(ZERO, ROW_LANES)
+    for centroid in range(0, len(staged_centroids), 2):  # two at a time share the loads of the rows
+        partner = min(centroid + 1, len(staged_centroids) - 1)
+        one = other = splat(ZERO, ROW_LANES)
         for column in range(columns):
-            difference = load(staged, (column, 0), ROW_LANES) - staged_centroids[centroid, column]
-            total = multiply_add(difference, difference, total)
-        second = minimum(second, maximum(best, total))
-        labels = where(total < best, centroid, labels)
-        best = minimum(best, total)
+            values = load(staged, (column, 0), ROW_LANES)
+            difference = values - staged_centroids[np.uint64(centroid), column]
+            one = multiply_add(difference, difference, one)
+            difference = values - staged_centroids[np.uint64(partner), column]
+            other = multiply_add(difference, difference, other)
+        best, second, labels = _rank(one, centroid, best, second, labels)
+        if partner > centroid:
+            best, second, labels = _rank(other, partner, best, second, labels)
 
     blur = blur_of(squared_length, frame)
     store(scratch.labels, 0, labels)
     store(scratch.slack, 0, (at_least(sqrt(second), blur, frame) - at_most(sqrt(best), blur, frame)) * SHRINK)
+
+
+@kernel
+def add_fastest_other(drift: Array) -> None:
+    """Turn drifts into losses: a row loses most when its centroid moves away and the fastest other comes closer."""
+    fastest = runner_up = ZERO
+    for moved in drift:
+        fastest, runner_up = max(fastest, moved), max(runner_up, min(fastest, moved))
+    for centroid in range(len(drift)):
+        drift[centroid] = (drift[centroid] + (runner_up if drift[centroid] == fastest else fastest)) * GROW
 
 
 @kernel
@@ -87,10 +107,13 @@ def label_in_lanes(
     labels: Array,
     slack: Array,
     scratch: LaneScratch,
-) -> None:
-    """`loss[j]` is the most that a row labelled j can have lost. `labels` and `slack` are padded to 64 rows."""
+) -> int:
+    """`loss[j]` is the most that a row labelled j can have lost. `labels` and `slack` are padded to 64 rows.
+
+    Returns how many rows were out of the filter's range.
+    """
     n_rows, listed = len(points.values), scratch.listed
-    count = 0
+    count = n_wild = 0
     for start in range(0, n_rows, 64):
         for row in range(start, start + 64):
             slack[np.uint64(row)] -= loss[np.uint32(labels[np.uint64(row)])]
@@ -119,5 +142,7 @@ def label_in_lanes(
             while close:
                 row = listed[first + lowest_bit(close)]
                 labels[row] = nearest(points, row, centroids)
+                n_wild += not slack[row] > -INFINITY
                 close &= close - 1
         count = 0
+    return n_wild

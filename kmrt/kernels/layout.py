@@ -53,8 +53,8 @@ class PanelLayout(Layout):
         super().__init__(columns, scale)
         k = len(staged)
         self._only = only
-        self.crowded = only == "float32" if only else k > PANEL and crowding(staged) > _CROWDED
-        self.int8_pays = only == "int8" if only else HAS_INT8 and 32 <= columns <= MAX_INT8_COLUMNS and k > PANEL
+        self.crowded = only == "float32" if only else crowding(staged) > _CROWDED
+        self.int8_pays = only == "int8" if only else HAS_INT8 and 32 <= columns <= MAX_INT8_COLUMNS
         self.int8_pays &= not self.crowded
 
         most_groups = int(bytes_per_row) // 4 - 2
@@ -121,6 +121,8 @@ class PanelLayout(Layout):
 
 
 def choose_layout(staged: Array, columns: int, scale: float, bytes_per_row: float, only: Filter | None) -> Layout:
-    if only == "lanes" if only else columns <= 24 and len(staged) * (columns + 2) <= 1500:
+    k = len(staged)
+    suits_lanes = (columns <= 64 and k <= 12) or (columns <= 24 and k * (columns + 2) <= 2400)
+    if only == "lanes" if only else suits_lanes:
         return LaneLayout(columns, scale)
     return PanelLayout(staged, columns, scale, bytes_per_row, only)

@@ -18,6 +18,7 @@ import numpy as np
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points, nearest, squared_distance
 from kmrt.kernels.guides import Tree, guess_groups
+from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import (
     FAR,
@@ -49,7 +50,6 @@ from kmrt.kernels.vectors import (
     bits,
     lane_min,
     lane_sum,
-    line_sums,
     load,
     load_first,
     lowest_bit,
@@ -307,11 +307,14 @@ def label_in_panels(
     gaps: Array,
     all_bounds: Bounds,
     scratch: PanelScratch,
-) -> tuple[int, int, int]:
-    """Guided if there are `gaps`. Returns counts: of rows staged, of rows scored against a panel, of contests."""
+) -> tuple[int, int, int, int]:
+    """Guided if there are `gaps`.
+
+    Returns counts: of rows out of the filters' range, of rows staged, of rows scored against a panel, and of contests.
+    """
     chunk, rows, per_group = len(scratch.rows), scratch.rows, centroids.panels_per_group
     guided, levels = len(gaps) > 0, ROW_LEVELS if len(panels.words) else 0
-    n_staged = n_scored = n_contests = 0
+    n_wild = n_staged = n_scored = n_contests = 0
     for start in range(0, len(points.values), chunk):
         n_rows = min(chunk, len(points.values) - start)
         strip = start // STRIP if len(all_bounds.lower) * STRIP > chunk else 0
@@ -351,4 +354,5 @@ def label_in_panels(
 
         for slot in doubtful:
             bounds.labels[slot], bounds.upper[slot] = rows[slot].label, abs(bounds.upper[slot])
-    return n_staged, n_scored, n_contests
+            n_wild += bounds.upper[slot] == INFINITY
+    return n_wild, n_staged, n_scored, n_contests

@@ -18,6 +18,7 @@ import numpy as np
 
 from kmrt.kernels.arrays import aligned_zeros
 from kmrt.kernels.compiling import inlined, kernel
+from kmrt.kernels.lines import line_maxes, line_mins, line_sums
 from kmrt.kernels.machine import CENTROID_LEVELS, PANEL, TILE_ROWS
 from kmrt.kernels.margins import CENTROID_LIMIT, FAR, UNIT, ZERO, Frame, at_most
 from kmrt.kernels.tiles import dot_tile
@@ -26,9 +27,7 @@ from kmrt.kernels.vectors import (
     absolute,
     first_lanes,
     float_bits,
-    line_maxes,
-    line_mins,
-    line_sums,
+    lane_min,
     load,
     load_first,
     low_bytes,
@@ -160,13 +159,17 @@ def screen(
 
 
 @kernel
-def stage_centroids(centroids: Array, frame: Frame, staged: Array) -> None:
-    columns = centroids.shape[1]
+def stage_centroids(centroids: Array, frame: Frame, staged: Array) -> float:
+    """Returns the largest magnitude staged."""
+    columns, least = centroids.shape[1], splat(ZERO, 16)
     for centroid in range(len(centroids)):
         for column in range(0, columns, 16):
             values = load_first(centroids, (centroid, column), columns - column, 16)
             values = multiply_add(values, frame.scale, to_float64(load(frame.offset, column, 16)))
-            store(staged, (centroid, column), to_float32(maximum(minimum(values, CENTROID_LIMIT), -CENTROID_LIMIT)))
+            clipped = to_float32(maximum(minimum(values, CENTROID_LIMIT), -CENTROID_LIMIT))
+            store(staged, (centroid, column), clipped)
+            least = minimum(least, ZERO - absolute(clipped))
+    return -np.float64(lane_min(least))
 
 
 @kernel

@@ -5,7 +5,6 @@ checked and do not wrap. No operation is reordered or fused, apart from `multipl
 therefore for filters alone.
 """
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -283,58 +282,6 @@ def _reducer(name: str, *flags: str) -> Callable[..., Any]:
 
 lane_sum = _reducer("fadd", "reassoc")
 lane_min = _reducer("fmin", "nnan", "nsz")  # no lane may be NaN
-
-
-def _runs(builder: Any, vectors: list[Any], length: int, parity: int) -> list[Any]:
-    """From each pair of 16-lane vectors, the even or the odd runs of `length` lanes."""
-    lanes = ir.Constant(ir.VectorType(I32, 16), [lane for lane in range(32) if lane // length % 2 == parity])
-    return [builder.shuffle_vector(*vectors[first : first + 2], lanes) for first in range(0, len(vectors), 2)]
-
-
-@intrinsic
-def transpose(_: Any, lines: Any, columns: Any, first_column: Any, first_line: Any) -> Any:
-    """columns[first_column + j, first_line + i] = lines[first_line + i, j], for 16 lines that are 8 wide."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        start = address(context, builder, lines, values[0], [values[3], I64(0)])
-        vector = context.get_value_type(Vector(lines.dtype, 16))
-        level = [load_at(builder, builder.gep(start, [I64(16 * pair)]), vector) for pair in range(8)]
-        for _ in range(3):
-            level = _runs(builder, level, 1, 0) + _runs(builder, level, 1, 1)
-        for number, column in enumerate(level):
-            indexes = [builder.add(values[2], I64(number)), values[3]]
-            store_at(builder, address(context, builder, columns, values[1], indexes), column)
-
-    return types.void(lines, columns, types.intp, types.intp), emit
-
-
-def _line_reducer(join: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    def reduce_lines(_: Any, lines: Any, width: Any) -> Any:
-        """Lane i is the reduction of lines[i, :width], for 16 lines: far cheaper than 16 reductions of a vector."""
-        if not isinstance(width, types.IntegerLiteral):
-            return None
-        vector = Vector(lines.dtype, 16)
-
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            def piece(line: int, column: int) -> Any:
-                pointer = address(context, builder, lines, values[0], [I64(line), I64(column)])
-                return load_at(builder, pointer, context.get_value_type(vector))
-
-            both = functools.partial(join, builder)
-            columns = range(0, width.literal_value, 16)
-            level = [functools.reduce(both, [piece(line, column) for column in columns]) for line in range(16)]
-            for length in 8, 4, 2, 1:  # each line's lanes halve, and two vectors become one
-                level = list(map(both, _runs(builder, level, length, 0), _runs(builder, level, length, 1)))
-            return level[0]
-
-        return vector(lines, width), emit
-
-    return intrinsic(reduce_lines)
-
-
-line_sums = _line_reducer(lambda builder, x, y: builder.fadd(x, y))
-line_mins = _line_reducer(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
-line_maxes = _line_reducer(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
 
 
 @intrinsic
