@@ -1,6 +1,11 @@
+import signal
+
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# A suite started in the background inherits an ignored SIGINT, and would pass that on to the commands it interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
