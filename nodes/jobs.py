@@ -1,4 +1,4 @@
-"""Running a job: in this process, on worker processes, or on a standing cluster. The actors are the same."""
+"""Running a job: in this process, on worker processes, in another engine's workers or on a standing cluster."""
 
 import contextlib
 import functools
@@ -8,10 +8,10 @@ import sys
 import time
 import typing
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
@@ -41,12 +41,36 @@ _HERE = ["this process"]
 
 
 @dataclass(frozen=True)
+class Summons:
+    """What a worker needs in order to join one job's master."""
+
+    address: str
+    secret: bytes = field(repr=False)
+    module: str  # the one that defines the program
+    block_rows: int
+    threads: int | None
+    device: str
+    memory_bytes: int | None
+
+
+class Crew(Protocol):
+    """Workers that another engine places. Their master runs in the caller's process."""
+
+    host: str  # this machine, as they reach it
+    size: int  # how many are expected at the start
+
+    def keeper(self, summons: Summons) -> Actor[object]:
+        """An actor that has them at work for as long as it lives. Its failure ends the job."""
+
+
+@dataclass(frozen=True)
 class Placement:
     """Where and how a job runs. Nothing here changes its result."""
 
     threads: int | None = None  # for each worker; by default the allowed CPUs are divided among them
     workers: int = 0  # processes to start
     masters: Sequence[str] = ()
+    crew: Crew | None = None
     key_file: Path | None = None
     device: str = "auto"
     memory_bytes: int | None = None  # for all local workers together
@@ -56,17 +80,24 @@ class Placement:
     pace_s: float = 0.0  # the least time that a pass takes
 
     def __post_init__(self) -> None:
-        outside.check_equipment(self.threads, self.device, self.memory_bytes, here=not self.masters)
+        outside.check_equipment(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.crew)
         if not 0 <= self.workers <= MAX_WORKERS:
             raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
         if self.checkpoint not in typing.get_args(m.Checkpoint):
             raise InputError(f"checkpoint must be optimistic, pessimistic or off, not {self.checkpoint!r}")
         if not 0 <= self.pace_s < math.inf:
             raise InputError(f"the pace must be a number of seconds, not {self.pace_s}")
+        if self.crew and (self.workers or self.masters):
+            raise InputError("the job runs on the workers that hold its rows, so give neither workers nor a master")
         if self.masters:
             outside.check_masters(self.masters)
             if self.workers:
                 raise InputError("give either workers or a master: a master's cluster has its own workers")
+
+    @property
+    def elsewhere(self) -> bool:
+        """Whether the workers are in other processes."""
+        return bool(self.masters or self.workers or self.crew)
 
     @property
     def journalled(self) -> bool:
@@ -92,7 +123,7 @@ def run_job(
     """
     shape = shape_of(source)
     program.check(shape)
-    lasting = bool(placement.journalled or placement.masters or placement.workers)
+    lasting = placement.journalled or placement.elsewhere
     with contextlib.ExitStack() as stack:
         if lasting:
             stack.enter_context(outside.sigterm_interrupts())
@@ -104,7 +135,7 @@ def run_job(
             program=program,
             shape=shape,
             block_rows=program.block_rows(shape),
-            recipe=source.recipe() if placement.masters or placement.workers else None,
+            recipe=source.recipe() if placement.elsewhere else None,
             fingerprint=fingerprint or take_fingerprint(program, source, on_event) if lasting else None,
             checkpoint=typing.cast(m.Checkpoint, placement.checkpoint),
             pace_s=placement.pace_s,
@@ -219,6 +250,8 @@ class _Session:
             world = outside.real_world(outside.open_sockets(guardian, self._secret))
         elif placement.workers:
             world = self._start_pool(guardian)
+        elif placement.crew:
+            world = self._start_crew(guardian, placement.crew)
         else:
             world = self._start_master(guardian, lambda master: _HERE[0])
             equipment = outside.equip(
@@ -240,7 +273,7 @@ class _Session:
         charter = Charter(
             listen,
             outside.journal_opener(placement.journal) if placement.journal and placement.journalled else None,
-            quorum=placement.workers or 1,
+            quorum=(placement.crew.size if placement.crew else placement.workers) or 1,
             overwrite=placement.overwrite,
             on_presence=on_presence,
             heard=self._on_event is not None,
@@ -249,6 +282,22 @@ class _Session:
         network.listener = master = guardian.spawn(lambda: Master(world, charter))
         if master.error is not None:
             raise master.error
+        return world
+
+    def _start_crew(self, guardian: Guardian, crew: Crew) -> World:
+        job, placement = self._job, self._placement
+        sockets, address = outside.open_sockets(guardian, self._secret), ""
+
+        def listen(master: Actor[Any]) -> str:
+            nonlocal address
+            host = f"[{crew.host}]" if ":" in crew.host else crew.host
+            address = sockets.listen(master, f"tcp://{host}:0", m.ToMaster)
+            return address
+
+        world = self._start_master(guardian, listen)
+        equipment = placement.threads, placement.device, placement.memory_bytes
+        summons = Summons(address, self._secret, type(job.program).__module__, job.block_rows, *equipment)
+        guardian.spawn(lambda: crew.keeper(summons))
         return world
 
     def _start_pool(self, guardian: Guardian) -> World:
