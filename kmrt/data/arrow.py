@@ -1,5 +1,6 @@
 """Between numpy and Arrow. `pyarrow.array`, `scalar` and `to_numpy` are avoided: they import pandas, which is slow."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from kmrt.rows import Array
+
+MOST_THREADS = 8
+FEW_COLUMNS = 8  # pyarrow turns this many into rows faster than numpy does
+
+
+def parsing_threads() -> int:
+    return min(MOST_THREADS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else pa.cpu_count())
 
 
 def to_arrow(values: Array, valid: Array | None = None) -> Any:
@@ -28,10 +36,11 @@ def to_arrow_text(texts: Sequence[str]) -> Any:
 
 def to_matrix(batch: Any) -> Array:
     """A record batch of numbers, with NaN for null. A wide one is left in column order: numpy turns it faster."""
-    has_nulls = any(column.null_count for column in batch.columns)
-    if has_nulls and pa.types.is_float16(batch[0].type):  # pyarrow cannot put NaN among float16
+    holds_nan = (kind := batch.field(0).type) in (pa.float32(), pa.float64())
+    with_nan = holds_nan or any(column.null_count for column in batch.columns)  # which takes a call a column
+    if with_nan and pa.types.is_float16(kind):  # pyarrow cannot put NaN among float16
         batch = batch.cast(pa.schema([(name, pa.float32()) for name in batch.schema.names]))
-    return np.asarray(batch.to_tensor(null_to_nan=has_nulls, row_major=batch.num_columns <= 8))
+    return np.asarray(batch.to_tensor(null_to_nan=with_nan, row_major=batch.num_columns <= FEW_COLUMNS))
 
 
 def to_vector(array: Any) -> Array:

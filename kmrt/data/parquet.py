@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kmrt.data.arrays import row_type
-from kmrt.data.arrow import to_matrix, to_vector
+from kmrt.data.arrow import FEW_COLUMNS, parsing_threads, to_matrix, to_vector
 from kmrt.data.columns import Choice, Field
 from kmrt.data.files import URL, InputFile, printable
 from kmrt.data.source import Columns, ReadOptions
@@ -20,10 +21,11 @@ from kmrt.data.table import Shard, Table, overlaps
 from kmrt.errors import InputError
 from kmrt.rows import Array, Rows
 
-BATCH_BYTES = 8 << 20
+TILE_BYTES = 4 << 20
 BUFFER_BYTES = 1 << 16  # for each column, so that a row group of any size is read in bounded memory
 REMOTE_BUFFER_BYTES = 1 << 20
-PANEL_COLUMNS = 32  # decoded together: each takes a few MiB for its page and its dictionary
+MOST_PANEL_COLUMNS = 32  # decoded together: each takes a few MiB for its page and its dictionary
+PIECE_BYTES = 96 << 10  # less than this at a time is not worth a call
 GROUPS_AHEAD = 8
 ID_BATCH_ROWS = 1 << 16
 
@@ -179,40 +181,64 @@ class ParquetTable(Table):
         if at not in self._decoded and group.lock.acquire(wait):
             try:
                 if at not in self._decoded:
-                    self._decode(group, self._group_starts[at], self._group_starts[at + 1])
+                    self._decode(at)
                     self._decoded.add(at)
             finally:
                 group.lock.release()
 
-    def _decode(self, group: _Group, start: int, stop: int) -> None:
-        shard = self.shards[group.shard]
-        choice, used = shard.choice, _names(shard.choice, shard.choice.used)
-        latest, metadata = self._latest_metadata
-        with _open(shard.file, metadata if latest == group.shard else None) as parquet:
+    def _decode(self, at: int) -> None:
+        start, stop = self._group_starts[at : at + 2]
+        choice = self.shards[self._groups[at].shard].choice
+        names, row_bytes = _names(choice, choice.used), self.n_columns * self.dtype.itemsize
+        tiles = range(start, stop, TILE_BYTES // row_bytes | 16)  # columns a power of two apart would share cache lines
+        # Other readers decode other groups meanwhile, so a group takes only its share of the processors.
+        n_threads = max(1, round(parsing_threads() * (stop - start) / self.n_rows))
+        if len(names) > FEW_COLUMNS and (len(tiles) > 1 or len(names) > MOST_PANEL_COLUMNS):
+            self._decode_by_columns(at, tiles, names, n_threads)
+        else:
+            for first, _, values in self._pieces(at, tiles, [names], self.dtype, use_threads=n_threads > 1):
+                self._values.put(first, values)
+        if self._weights is not None and choice.weights is not None:
+            for first, _, values in self._pieces(at, tiles, [_names(choice, [choice.weights])], np.dtype(np.float64)):
+                self._weights.put(first, values)
+
+    def _decode_by_columns(self, at: int, tiles: range, names: list[str], n_threads: int) -> None:
+        """A column's page and dictionary stay in the CPU's cache only while few others are decoded beside it."""
+        column_bytes = min(tiles.step, tiles.stop - tiles.start) * self.dtype.itemsize
+        width = min(MOST_PANEL_COLUMNS, PIECE_BYTES // column_bytes + 1)
+
+        def fill(thread: int) -> None:
+            columns = range(thread * width, len(names), n_threads * width)
+            panels = [names[column : column + width] for column in columns]
+            for first, panel, values in self._pieces(at, tiles, panels, self.dtype):
+                self._values.put_columns(first, columns[panel], values)
+
+        with ThreadPoolExecutor(n_threads, "kmrt-parse") as pool:
+            list(pool.map(fill, range(n_threads)))
+            list(pool.map(self._values.turn, tiles, [*tiles[1:], tiles.stop]))
+
+    def _pieces(
+        self, at: int, tiles: range, panels: list[list[str]], dtype: np.dtype, use_threads: bool = False
+    ) -> Iterator[tuple[int, int, Array]]:
+        """Each tile of a group, for each panel of columns in turn: its first row, the panel's index and the values."""
+        group, kind = self._groups[at], pa.from_numpy_dtype(dtype)
+        file, (latest, metadata) = self.shards[group.shard].file, self._latest_metadata
+        with _open(file, metadata if latest == group.shard else None) as parquet:
             self._latest_metadata = group.shard, parquet.metadata
+            for panel, names in enumerate(panels):
+                wanted = pa.schema([(name, kind) for name in names])
+                batches = parquet.iter_batches(tiles.step, [group.number], names, use_threads)
+                for first, batch in zip_longest(tiles, batches):
+                    if first is None or batch is None or len(batch) != min(tiles.step, tiles.stop - first):
+                        raise InputError(f"{file.name} is damaged, or has changed since it was opened")
+                    if batch.schema != wanted:
+                        if _field(batch.field(0)).is_vector:
+                            yield first, panel, self._vectors(batch[0], first)
+                            continue
+                        batch = pa.record_batch([_as(batch[name], kind) for name in names], names)
+                    yield first, panel, to_vector(batch[0])[:, None] if len(names) == 1 else to_matrix(batch)
 
-            def decoded(names: list[str], dtype: np.dtype = self.dtype) -> Iterator[tuple[int, Array]]:
-                """The group's rows of those columns, a piece at a time, each with its first row."""
-                is_vector = names == used and choice.fields[choice.used[0]].is_vector
-                row_bytes = (self.n_columns if is_vector else len(names)) * dtype.itemsize
-                batch_rows = BATCH_BYTES // row_bytes | 16  # columns a power of two apart would share cache lines
-                at, kind = start, pa.from_numpy_dtype(dtype)
-                for batch in parquet.iter_batches(batch_rows, [group.number], names):
-                    if (at := at + len(batch)) > stop:
-                        break
-                    if is_vector:
-                        yield at - len(batch), self._vectors(batch[0], kind, at - len(batch))
-                    else:
-                        yield at - len(batch), to_matrix(pa.record_batch([_as(batch[n], kind) for n in names], names))
-                if at != stop:
-                    raise InputError(f"{shard.file.name} is damaged, or has changed since it was opened")
-
-            panels = [used[at : at + PANEL_COLUMNS] for at in range(0, len(used), PANEL_COLUMNS)]
-            self._values.put_panels(start, stop, [decoded(names) for names in panels])
-            if self._weights is not None and choice.weights is not None:
-                self._weights.put_panels(start, stop, [decoded(_names(choice, [choice.weights]), np.dtype(np.float64))])
-
-    def _vectors(self, lists: Any, kind: Any, start: int) -> Array:
+    def _vectors(self, lists: Any, start: int) -> Array:
         """A null or empty list is a row of NaN."""
         lengths = _lengths(lists)
         is_whole = lengths == self.n_columns
@@ -220,7 +246,8 @@ class ParquetTable(Table):
             row = int(is_wrong.argmax())
             place = self.locate(start + row, None)
             raise InputError(f"{place}: a list of {lengths[row]:,} numbers, where the first has {self.n_columns:,}")
-        whole = to_vector(_as(getattr(lists, "storage", lists).flatten(), kind)).reshape(-1, self.n_columns)
+        elements = _as(getattr(lists, "storage", lists).flatten(), pa.from_numpy_dtype(self.dtype))
+        whole = to_vector(elements).reshape(-1, self.n_columns)
         if is_whole.all():
             return whole
         values = np.full((len(lists), self.n_columns), np.nan, self.dtype)

@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
@@ -13,8 +13,6 @@ from numpy.typing import DTypeLike
 
 from kmrt.errors import KmrtError
 from kmrt.rows import Array
-
-JOIN_BYTES = 8 << 20
 
 
 def spool_folder() -> str:
@@ -50,45 +48,32 @@ class Store:
             if stop > len(self._matrix):
                 self._matrix.resize((stop, self._width), refcheck=False)
             self._matrix[start:stop] = values
-            return
+        else:
+            self._spill(start * self._row_bytes, values)
+
+    def put_columns(self, start: int, column: int, values: Array) -> None:
+        """Some columns of a tile of rows. They lie column by column in the tile's own place until it is turned."""
+        offset = start * self._width + column * len(values)
+        if self.resident:
+            self._matrix.reshape(-1)[offset : offset + values.size].reshape(values.shape[::-1])[:] = values.T
+        else:
+            self._spill(offset * self._dtype.itemsize, values.T)
+
+    def turn(self, start: int, stop: int) -> None:
+        """Make rows of a tile, once it has all its columns."""
+        self.put(start, self.get(start, stop).reshape(self._width, -1).copy().T)
+
+    def _spill(self, offset_bytes: int, values: Array) -> None:
+        content = np.ascontiguousarray(values, self._dtype).data
         with self._lock, spooling():
             if self._spool is None:
                 self._spool = tempfile.TemporaryFile(dir=spool_folder())  # noqa: SIM115
                 weakref.finalize(self, self._spool.close)
                 self._spool.write(self._matrix.data)
                 self.resident, self._matrix = False, self._matrix[:0].copy()
-            self._spool.seek(start * self._row_bytes)
-            self._spool.write(np.ascontiguousarray(values, self._dtype).data)
+            self._spool.seek(offset_bytes)
+            self._spool.write(content)
             self._spool.flush()
-
-    def put_panels(self, start: int, stop: int, panels: Sequence[Iterable[tuple[int, Array]]]) -> None:
-        """Rows that come a few columns at a time. Each panel gives its pieces, each with its first row."""
-        if len(panels) == 1:
-            for at, values in panels[0]:
-                self.put(at, values)
-        elif self.resident:
-            column = 0
-            for panel in panels:
-                for at, values in panel:
-                    self._matrix[at : at + len(values), column : column + values.shape[1]] = values
-                column += values.shape[1]
-        else:
-            self._join_on_disk(start, stop, panels)
-
-    def _join_on_disk(self, start: int, stop: int, panels: Sequence[Iterable[tuple[int, Array]]]) -> None:
-        """Writing part of each row of the spool would rewrite it once for each panel, so they are spooled apart."""
-        apart, spans, size = Store(1, self._dtype, JOIN_BYTES, (stop - start) * self._width), [], 0
-        for panel in panels:
-            offset = size
-            for _, values in panel:
-                apart.put(size, values.reshape(-1, 1))
-                size += values.size
-            spans.append((offset, (size - offset) // (stop - start)))
-        step = max(1, JOIN_BYTES // self._row_bytes)
-        for first in range(0, stop - start, step):
-            last = min(first + step, stop - start)
-            parts = [apart.get(at + first * width, at + last * width).reshape(-1, width) for at, width in spans]
-            self.put(start + first, np.hstack(parts))
 
     def get(self, start: int, stop: int) -> Array:
         if self._spool is None:

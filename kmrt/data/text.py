@@ -1,6 +1,5 @@
 """CSV, TSV and aligned text, parsed once as they are opened."""
 
-import os
 import re
 import tempfile
 import weakref
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from kmrt.data.arrow import parsing_threads
 from kmrt.data.chunks import TextFile, count_lines
 from kmrt.data.dialect import BadLineError, Dialect, Line, find_dialect
 from kmrt.data.files import InputFile
@@ -25,7 +25,6 @@ from kmrt.data.table import Shard, Table
 from kmrt.errors import InputError
 from kmrt.rows import Rows
 
-MOST_THREADS = 8
 ID_MEMORY_BYTES = 8 << 20
 TOTALS_LINE = re.compile(rb'[\r\n][ "]*(grand )?(totals?|sum)\b[^\r\n]*[\s,;]*\Z', re.IGNORECASE)
 FindDialect = Callable[[str, ReadOptions, str, Dialect | None], Dialect | None]
@@ -54,7 +53,7 @@ class _Text:
         chunks = self.file.chunks(self.parser.dialect)
         while True:
             with self._naming_line(lambda: len(self.chunk_rows) + len(under_way)):
-                for chunk in islice(chunks, 2 * _n_threads() - len(under_way)):
+                for chunk in islice(chunks, 2 * parsing_threads() - len(under_way)):
                     under_way.append((chunk, pool.submit(self.parser.parse, chunk)))
             if not under_way:
                 return
@@ -72,10 +71,6 @@ class _Text:
             dialect, (line, reason) = self.parser.dialect, error.args
             line += dialect.skipped_lines + sum(map(count_lines, islice(self.file.chunks(dialect), n_chunks_above())))
             raise InputError(f"{self.file.file.name}, line {line}: {reason}") from None
-
-
-def _n_threads() -> int:
-    return min(MOST_THREADS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else pa.cpu_count())
 
 
 class TextTable(Table):
@@ -97,7 +92,7 @@ class TextTable(Table):
         self._ids = tempfile.SpooledTemporaryFile(ID_MEMORY_BYTES, dir=spool_folder())  # noqa: SIM115
         weakref.finalize(self, self._ids.close)
         self._id_batches: list[tuple[int, int, int]] = []  # offset and size in the spool, and rows
-        with ThreadPoolExecutor(_n_threads(), "kmrt-parse") as pool:
+        with ThreadPoolExecutor(parsing_threads(), "kmrt-parse") as pool:
             for file in files:
                 text = TextFile(file, options.encoding)
                 earlier = self._texts[0].parser.dialect if self._texts else None

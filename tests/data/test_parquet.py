@@ -44,11 +44,17 @@ def test_a_list_column_stays_narrow(tmp_path, kind, dtype, memory_bytes):
 
 
 @pytest.mark.parametrize("memory_bytes", [1 << 20, 0])
-def test_a_wide_table_is_decoded_a_few_columns_at_a_time(tmp_path, monkeypatch, memory_bytes):
-    monkeypatch.setattr("kmrt.data.store.JOIN_BYTES", 2000)
-    rows = np.random.default_rng(0).random((20, 70))
-    path = written(tmp_path / "a.parquet", **{f"x{at}": column for at, column in enumerate(rows.T)})
-    assert np.array_equal(values(opened(path, memory_bytes=memory_bytes), 7), rows)
+@pytest.mark.parametrize(("n_columns", "piece_bytes"), [(70, 1 << 20), (70, 500), (9, 1)])
+def test_a_wide_table_is_decoded_a_few_columns_at_a_time(tmp_path, monkeypatch, memory_bytes, n_columns, piece_bytes):
+    monkeypatch.setattr("kmrt.data.parquet.TILE_BYTES", 1)
+    monkeypatch.setattr("kmrt.data.parquet.PIECE_BYTES", piece_bytes)
+    rows = np.random.default_rng(0).integers(1000, size=(60, n_columns)).astype(float)
+    rows[37, 5] = np.nan
+    columns = {f"x{at}": pa.array(column, from_pandas=True) for at, column in enumerate(rows.T)}
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table(columns | {"x5": columns["x5"].cast("int16")}), path, row_group_size=55)
+    table = opened(path, columns=(*columns,)[::-1], memory_bytes=memory_bytes)
+    assert np.array_equal(values(table, 7), rows[:, ::-1], equal_nan=True)
 
 
 def test_columns_of_mixed_types(tmp_path):
