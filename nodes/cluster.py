@@ -58,7 +58,7 @@ def serve_master(
             master.tell(events.Notice(f"Wrote a new key to {key_path(key_file)}. Every other machine needs a copy."))
         return master
 
-    _serve(populate, on_event)
+    serve(populate, on_event)
 
 
 def serve_worker(
@@ -92,7 +92,7 @@ def work_for(
         publish(world.stamp(events.Notice(f"Worker {equipment.identity.name} looks for {', '.join(masters)}")))
         return guardian.spawn(lambda: Worker(world, masters, equipment), RESTARTS)
 
-    _serve(populate, on_event)
+    serve(populate, on_event)
 
 
 def status(masters: Sequence[str], key_file: Path | None = None) -> events.Status:
@@ -150,7 +150,7 @@ async def watch(masters: Sequence[str], key_file: Path | None = None) -> AsyncIt
         host.join()
 
 
-def _serve(populate: Callable[[Guardian, Listener], Cell[Any]], on_event: Listener | None) -> None:
+def serve(populate: Callable[[Guardian, Listener], Cell[Any]], on_event: Listener | None) -> None:
     """Run a node on its own thread, while this one tells its events and waits for a signal."""
     inbox: SimpleQueue[events.Event | BaseException | None] = SimpleQueue()
     nodes: list[Cell[Any]] = []

@@ -1,4 +1,4 @@
-"""The list of commands, and how a failure becomes one message and an exit status."""
+"""The list of commands."""
 
 import signal
 import sys
@@ -8,15 +8,14 @@ from typing import Annotated
 import typer
 
 import kmrt
-from kmrt.cli import demo, jobs, moving, plot, standing, top
+from kmrt.cli import demo, jobs, launch, moving, plot, standing, top
+from kmrt.cli.exits import exit_status
 from kmrt.cli.help import Command, Group
 from kmrt.cli.options import spread
-from kmrt.errors import InputError, KmrtError
-from kmrt.tui.words import plain
-
-DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 EXAMPLES = ["kmrt fit data.csv -k 20 --out result", "kmrt predict result new.csv --out labelled", "kmrt demo"]
+
+SEVERAL_MACHINES = "Run on several machines"
 
 COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
     "Cluster your data": [
@@ -25,7 +24,7 @@ COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
         (moving.moving, moving.EXAMPLES),
     ],
     "See what happens": [(plot.plot, plot.EXAMPLES), (top.top, top.EXAMPLES), (demo.demo, demo.EXAMPLES)],
-    "Run on several machines": [
+    SEVERAL_MACHINES: [
         (standing.master, standing.MASTER_EXAMPLES),
         (standing.worker, standing.WORKER_EXAMPLES),
         (standing.status, standing.STATUS_EXAMPLES),
@@ -61,6 +60,7 @@ def _root(
 for _panel, _commands in COMMANDS.items():
     for _command, _examples in _commands:
         app.command(cls=Command, rich_help_panel=_panel, epilog="\n".join(_examples))(spread(_command))
+app.add_typer(launch.app, name="launch", rich_help_panel=SEVERAL_MACHINES)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -69,25 +69,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command = typer.main.get_command(app)
-        return command.main(arguments or ["--help"], "kmrt", standalone_mode=False) or DONE
-    except typer.TyperException as error:
-        context = getattr(error, "ctx", None)
-        _complain(f"{error.format_message()}\nTry `{context.command_path if context else 'kmrt'} --help`.")
-        return error.exit_code
-    except KmrtError as error:
-        _complain(str(error))
-        return BAD_INPUT if isinstance(error, InputError) else FAILED
-    except MemoryError:
-        _complain("out of memory; give --memory a size that this machine can spare")
-        return FAILED
-    except OSError as error:
-        _complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        return FAILED
-    except KeyboardInterrupt:
-        return INTERRUPTED
+        return exit_status(lambda: command.main(arguments or ["--help"], "kmrt", standalone_mode=False))
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-def _complain(message: str) -> None:
-    print("kmrt: error:", "".join(char if char == "\n" else plain(char) for char in message), file=sys.stderr)

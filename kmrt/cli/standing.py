@@ -22,8 +22,8 @@ from kmrt.cli.options import (
 from kmrt.tui.words import plain
 
 MASTER_EXAMPLES = [
-    "kmrt master --bind tcp://node1:5555 --state state",
-    "kmrt master --bind tcp://node2:5555 --state state \\",
+    "kmrt master --bind tcp://0.0.0.0:5555 --state state",
+    "kmrt master --bind tcp://0.0.0.0:5555 --state state \\",
     "    --masters tcp://node1:5555,tcp://node2:5555",
 ]
 WORKER_EXAMPLES = ["kmrt worker --master tcp://node1:5555,tcp://node2:5555"]
@@ -32,7 +32,7 @@ CANCEL_EXAMPLES = ["kmrt cancel tcp://node1:5555 JOB"]
 
 
 def master(
-    bind: Annotated[str, option(RUNNING, "ADDR", "Where to listen, as tcp://HOST:PORT.")],
+    bind: Annotated[str, option(RUNNING, "ADDR", "Where to listen, as tcp://HOST:PORT. The host 0.0.0.0 is every network.")],
     state: Annotated[Path, option(RUNNING, "DIR", "The folder for this master's journal.")],
     masters: Annotated[str | None, option(RUNNING, "ADDR,ADDR", "All masters, this one too, in rank order.")] = None,
     key_file: KeyFile = None,

@@ -22,7 +22,7 @@ def test_the_examples_in_the_help_parse(kmrt, name):
     examples = kmrt(name, "--help").out.partition("Examples:")[2].replace("\\\n", "").strip().splitlines()
     assert examples
     for example in examples:
-        program, command, *arguments = shlex.split(example.partition("|")[0], comments=True)
+        program, command, *arguments = shlex.split(example[example.index("kmrt") :].partition("|")[0], comments=True)
         assert (program, command) == ("kmrt", name)
         COMMANDS[name].make_context(name, arguments)
 
