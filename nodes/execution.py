@@ -13,12 +13,13 @@ import msgspec
 from kmrt.actors.threads import Threads
 from kmrt.algorithms.program import PASSES, Mapper, Pass
 from kmrt.nodes import messages as m
-from kmrt.nodes.blocks import Blocks, each
+from kmrt.nodes.blocks import each
 from kmrt.nodes.stepper import registered
 from kmrt.nodes.store import RowsElsewhereError, Store
 from kmrt.rows import Rows
 
 WORTH_TRIMMING_S = 0.05
+BLOCKS_ON_THEIR_WAY = 4
 
 log = logging.getLogger("kmrt.nodes")
 
@@ -33,7 +34,7 @@ class Mapped:
 class Lacking:
     """All that is left of the task waits for rows."""
 
-    blocks: Blocks
+    to_ask_for: list[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,8 @@ class Execution:
             self._todo: deque[tuple[int, Rows | None]] = deque((index, None) for index in each(self.ticket.blocks))
         self.done_s: list[float] = []  # when each block was finished
         self._mapper: Mapper[Any] | None = None
-        self._lacking: set[int] = set()
+        self._lacking: deque[int] = deque()
+        self._asked_for: set[int] = set()
         self._streamed = False
         self._outputs: m.Outputs = []
 
@@ -90,13 +92,12 @@ class Execution:
         if self.abandoned:
             return None
         try:
-            try:
-                return Advanced(self, self._advance())
-            except RowsElsewhereError:
-                self._store.source = None
-                self._store.forget_caches()
-                self._begin()
-                return Advanced(self, self._advance())
+            while True:
+                try:
+                    return Advanced(self, self._advance())
+                except RowsElsewhereError:
+                    self._store.forget_caches()
+                    self._begin()
         except Exception as error:
             log.info("a task failed", exc_info=error)
             self.abandoned = True
@@ -105,20 +106,24 @@ class Execution:
 
     def _advance(self) -> Mapped | Lacking | None:
         if self._mapper is None:
-            work: Pass[Any] = msgspec.convert(self.task.work, registered(PASSES, self.task.pass_name))
+            brief = self.task.broadcast
+            work: Pass[Any] = msgspec.convert(brief.work, registered(PASSES, brief.pass_name))
             self._store.prepare(self.task.owned, last_pass=work.emits)
             self._mapper = work.mapper(self._store.workspace)
         while self.delivered:
             index, rows = self.delivered.popleft()
-            if index in self._lacking:
-                self._lacking.remove(index)
+            if index in self._asked_for:
+                self._asked_for.remove(index)
                 self._todo.append((index, rows))
         self._map(self._mapper)
         if self.abandoned:
             return None
-        if self._lacking:
+        if self._lacking or self._asked_for:
             self._streamed = True
-            return Lacking(sum(1 << index for index in self._lacking))
+            count = min(len(self._lacking), BLOCKS_ON_THEIR_WAY - len(self._asked_for))
+            wanted = [self._lacking.popleft() for _ in range(count)]
+            self._asked_for.update(wanted)
+            return Lacking(wanted)
         self.abandoned = True  # there is no more to do
         mapper, self._mapper = self._mapper, None
         return Mapped(mapper.answer(), self._outputs)
@@ -134,15 +139,15 @@ class Execution:
                 except IndexError:
                     return
                 if (block := store.take(index, delivered)) is None:
-                    self._lacking.add(index)
+                    self._lacking.append(index)
                     continue
                 try:
                     mapper.add(block)
                 except Exception as error:
                     errors[index] = error
-                if block.emitted is not None:
+                if block.emitted is not None and store.job.emits:
                     self._outputs.append((block.start, block.emitted))
-                    block.emitted = None
+                block.emitted = None
                 store.give_back(block)
                 self.done_s.append(self._clock())
 

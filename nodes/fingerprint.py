@@ -65,6 +65,11 @@ def take_fingerprint(
         block_hashes = np.fromiter(_told(hashes, block_rows, on_event) if on_event else hashes, np.uint64)
     finally:
         readers.shutdown(cancel_futures=True)
+    return fingerprint_of(program, shape, block_hashes)
+
+
+def fingerprint_of(program: Program[Any], shape: Shape, block_hashes: Array) -> Fingerprint:
+    """From the `hash_rows` of each block."""
     options = {
         "the program": f"{type(program).__name__} version {program.version}",
         "the input": f"{shape.n_rows} rows of {shape.n_columns} {shape.dtype}{', weighted' * shape.weighted}",

@@ -14,10 +14,11 @@ from kmrt.actors.wire import LinkError, UnsendableError
 from kmrt.errors import KmrtError
 from kmrt.nodes import messages as m
 from kmrt.nodes import run
+from kmrt.nodes.docket import Docket
 from kmrt.nodes.feed import Feed
 from kmrt.nodes.ledger import Ledger, Storage
 from kmrt.nodes.liveness import BEAT_S, SILENCE_S, Liveness
-from kmrt.nodes.roster import Member
+from kmrt.nodes.roster import Member, Roster
 from kmrt.nodes.uplink import Lookout, Tick, World
 
 MAX_QUEUED_JOBS = 1000
@@ -71,12 +72,9 @@ class Master(Actor[object]):
         self._world, self._charter = world, charter
         self._incarnation = world.new_id()
         self._feed = Feed(one_job=not charter.standing)
-        self.workers: dict[Ref[Any], Member] = {}
+        self.workers = Roster()
         self._settled = False
-        self._fetching: Ref[Any] | None = None
-        self._clients: dict[str, Ref[Any]] = {}
-        self._parked: set[str] = set()  # jobs that need their client
-        self._delivered: set[str] = set()  # jobs that wait for their client's acknowledgement
+        self._docket = Docket()
         self._run: Ref[Any] | None = None
         self.running: m.Job | None = None
 
@@ -128,7 +126,7 @@ class Master(Actor[object]):
                 self.workers[peer].beat = message
             case m.Join() if peer not in self.workers:
                 self._on_join(message, peer)
-            case m.Cargo(job, savepoint) if peer is self._fetching:
+            case m.Cargo(job, savepoint) if peer is self.workers.carrier:
                 self._on_cargo(job, savepoint)
             case m.Submit(job):
                 self._on_submit(job, peer)
@@ -152,17 +150,7 @@ class Master(Actor[object]):
             case run.Standing():
                 self._publish_status(message)
             case run.Completed(value, client):
-                self._stop_run()
-                if client is None or client is not self._clients.get(job.id):
-                    self._parked.add(job.id)
-                else:
-                    self._delivered.add(job.id)
-                    self._feed.flush(client)
-                    try:
-                        client.tell(m.Result(job.id, value))
-                    except UnsendableError as error:
-                        self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
-                self._run_next()
+                self._on_completed(job, value, client)
 
     def _on_own(self, message: object) -> None:
         match message:
@@ -186,7 +174,7 @@ class Master(Actor[object]):
             case _Settled():
                 self._settled = bool(self.workers)
                 self._run_next()
-            case _StillParked(job) if job.id in self._parked and job.id not in self._clients:
+            case _StillParked(job) if self._docket.lacks_client(job.id):
                 self._publish(events.Notice(f"Job {job.id} waits for its client: run its command again."), job)
             case _Report():
                 self._survey()
@@ -203,14 +191,16 @@ class Master(Actor[object]):
                 peer.stop(_Silence(f"silent for {SILENCE_S:g} s"))
         beat = m.Beat(active=bool(self.workers))
         for peer in self._liveness.heard_s:
-            peer.tell(beat)
+            if not (peer.told and peer in self.workers):  # only others need to hear whether this master is active
+                peer.tell(beat)
+            peer.told = False
 
     def _on_join(self, join: m.Join, worker: Ref[Any]) -> None:
         for ending in join.endings:
             self._end(ending)
         worker.tell(m.Ended(self.ledger.endings.all()))
         identity = join.identity
-        for earlier in [ref for ref, member in self.workers.items() if member.identity.name == identity.name]:
+        for earlier in self.workers.named(identity.name):
             self._remove_worker(earlier, "it has connected again")
             earlier.stop()
         joined = self._publish(
@@ -236,7 +226,7 @@ class Master(Actor[object]):
             self._fetch()
             self._run_next()
             self._survey()
-        for job_id in [job_id for job_id, client in self._clients.items() if client is peer]:
+        for job_id in self._docket.jobs_of(peer):
             self._set_client(job_id, None)
 
     def _remove_worker(self, worker: Ref[Any], reason: str, *, died: bool = False, released: bool = False) -> None:
@@ -248,17 +238,11 @@ class Master(Actor[object]):
         self._settled &= bool(self.workers)
 
     def _fetch(self) -> None:
-        """Ask for the latest snapshot, or unknown job, that a worker offers. One at a time, since they may be large."""
-        if self._fetching in self.workers or not self._charter.standing:
-            return
-        offers = [(one.offer, one) for one in self.workers.values() if one.offer and not one.fetched]
-        if wanted := [(offer.step, one) for offer, one in offers if self.ledger.lacks(offer)]:
-            member = max(wanted, key=lambda pair: pair[0])[1]
-            self._fetching, member.fetched = member.ref, True
-            member.ref.tell(m.Fetch())
+        if self._charter.standing:
+            self.workers.fetch(self.ledger.lacks)
 
     def _on_cargo(self, job: m.Job | None, savepoint: m.Savepoint | None) -> None:
-        self._fetching = None
+        self.workers.carrier = None
         news = job and self._admit(job) and savepoint and self._keep(job, savepoint)
         if job and news and self.running and self.running.digest == job.digest:
             self._stop_run()  # to start again from there
@@ -283,7 +267,7 @@ class Master(Actor[object]):
         if not self._admit(job):
             client.tell(m.Ended([self.ledger.endings.by_job[job.id]]))
             return
-        if (earlier := self._clients.get(job.id)) is not client:
+        if (earlier := self._docket.clients.get(job.id)) is not client:
             if earlier is not None:
                 earlier.stop()  # either link may be the stale one; if this is the live one, the client comes back
             self._set_client(job.id, client)
@@ -302,17 +286,11 @@ class Master(Actor[object]):
     def _supersede(self, job: m.Job) -> None:
         """The same command, run again, takes over from a submission whose client has gone."""
         for other in list(self.ledger.jobs.values()):
-            if other.digest == job.digest and other.id != job.id and other.id not in self._clients:
+            if other.digest == job.digest and other.id != job.id and other.id not in self._docket.clients:
                 self._end(m.Ending(other.id, "superseded"))
 
     def _set_client(self, job_id: str, client: Ref[Any] | None) -> None:
-        if client is None:
-            del self._clients[job_id]
-        else:
-            self._clients[job_id] = client
-        if job_id in self._delivered:
-            self._delivered.remove(job_id)
-            self._parked.add(job_id)
+        self._docket.set_client(job_id, client)
         if self._run and self.running and self.running.id == job_id:
             self._run.tell(run.ClientChanged(client))
         self._run_next()
@@ -329,21 +307,17 @@ class Master(Actor[object]):
         return False
 
     def _run_next(self) -> None:
-        if self._run is not None or not self._settled or self._fetching in self.workers:
-            return
-        for job in self.ledger.jobs.values():
-            if job.id not in self._delivered and (job.id in self._clients or job.id not in self._parked):
-                self._start_run(job)
-                return
+        may_run = self._run is None and self._settled and not self.workers.fetching
+        if may_run and (job := self._docket.take_next(self.ledger.jobs.values())):
+            self._start_run(job)
 
     def _start_run(self, job: m.Job) -> None:
         resume = self.ledger.savepoints.get(job.digest)
-        self._parked.discard(job.id)
         self._publish(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns), job)
         if resume is not None:
             self._publish(events.Resumed(resume.iteration), job)
         terms = run.Terms(self.ledger.durable, self._charter.standing, self._charter.heard)
-        client = self._clients.get(job.id)
+        client = self._docket.clients.get(job.id)
         crew = [member.introduction(job) for member in self.workers.values()]
         self.running = job
         self._run = self.spawn(lambda: run.Run(self.ref, job, resume, self._world.new_id(), terms, client, crew))
@@ -353,11 +327,27 @@ class Master(Actor[object]):
         if stopped is not None:
             stopped.stop()
 
+    def _on_completed(self, job: m.Job, value: object, client: Ref[Any] | None) -> None:
+        self._stop_run()
+        if client is None or client is not self._docket.clients.get(job.id):
+            self._park(job)
+        else:
+            self._docket.note_delivery(job.id)
+            self._feed.flush(client)
+            try:
+                client.tell(m.Result(job.id, value))
+            except UnsendableError as error:
+                self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
+        self._run_next()
+
+    def _park(self, job: m.Job) -> None:
+        self._docket.park(job.id)
+        self.after(CLIENT_GRACE_S, _StillParked(job))
+
     def _on_run_ended(self, job: m.Job, error: BaseException | None) -> None:
         self._stop_run()
         if error is None or isinstance(error, run.NeedsClientError):
-            self._parked.add(job.id)
-            self.after(CLIENT_GRACE_S, _StillParked(job))
+            self._park(job)
         else:
             self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
         self._run_next()
@@ -369,11 +359,9 @@ class Master(Actor[object]):
         self.ledger.end(ending)
         if self.running is job:
             self._stop_run()
-        self._parked.discard(ending.job)
-        self._delivered.discard(ending.job)
         if job is not None:
             self._publish(ending.event(), job)
-        if (client := self._clients.pop(ending.job, None)) is not None:
+        if (client := self._docket.forget(ending.job)) is not None:
             self._feed.flush(client)
             client.tell(m.Ended([ending]))
         for worker in self.workers:
@@ -398,12 +386,8 @@ class Master(Actor[object]):
             self._publish_status(run.Standing({}))
 
     def _publish_status(self, standing: run.Standing) -> None:
-        workers, rows_done = [], standing.rows_done
-        for ref, member in self.workers.items():
-            share = standing.shares.get(ref, run.Share(False, 0.0, 0.0))
-            workers.append(member.status(share, self.now_s - self._liveness.heard_s[ref]))
-            rows_done += member.beat.rows_done * share.busy
+        workers = self.workers.statuses(standing, self._liveness.heard_s, self.now_s)
         queued = [(job.id, job.title) for job in self.ledger.jobs.values() if job is not self.running]
-        rows_done = min(rows_done, self.running.shape.n_rows) if self.running else 0
+        rows_done = min(self.workers.rows_done(standing), self.running.shape.n_rows) if self.running else 0
         status = events.Status(self._address, workers, queued, standing.passes, rows_done, standing.bytes_per_pass)
         self._publish(status, self.running)

@@ -5,10 +5,11 @@ it is plain data, which its reader validates with `msgspec.convert`.
 """
 
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
+from kmrt.actors.wire import Broadcast
 from kmrt.algorithms.program import Shape
 from kmrt.data.source import Recipe
 from kmrt.errors import BadRowError, InputError, KmrtError
@@ -44,6 +45,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: Fingerprint | None = None
     checkpoint: Checkpoint = "optimistic"
     pace_s: float = 0.0
+    emits: bool = True  # the client wants the per-row output
 
     def __post_init__(self) -> None:
         if not 0 < self.n_blocks <= MAX_BLOCKS:
@@ -124,6 +126,7 @@ class Identity(msgspec.Struct, frozen=True):
     pid: int
     device: Text
     threads: Annotated[int, msgspec.Meta(gt=0)]
+    home: Blocks = 0  # those whose rows lie with this worker, so that others would have to fetch them
 
 
 class Offer(msgspec.Struct, frozen=True):
@@ -218,6 +221,10 @@ class NeedRows(Message, frozen=True):
     block: Annotated[int, msgspec.Meta(ge=0, lt=MAX_BLOCKS)]
 
 
+class GotRows(Message, frozen=True):
+    need: NeedRows
+
+
 class Say(Message, frozen=True):
     text: Text
 
@@ -229,17 +236,21 @@ class Assign(Message, frozen=True):
     job: Job
 
 
+class Brief(Broadcast, frozen=True):
+    """What all the tasks of a pass share."""
+
+    pass_name: str
+    work: Any
+    savepoint: Savepoint | None
+
+
 class Task(Message, frozen=True):
     """Replaces any task that the worker has."""
 
-    recurs: ClassVar[bool] = True
-
     ticket: Ticket
-    pass_name: str
-    work: Any
+    broadcast: Brief
     owned: Blocks  # those worth keeping warm
     push_bytes: int  # a larger answer waits to be collected
-    savepoint: Savepoint | None
     retry: bool  # some of its blocks were lost before in this pass; the worker says when it is Starting
 
 
@@ -318,7 +329,7 @@ class Events(Message, frozen=True):
     last: int
 
 
-ToRun = Answer | Ready | Starting | Trimmed | Failed | NeedRows | RowsFor | Taken
+ToRun = Answer | Ready | Starting | Trimmed | Failed | NeedRows | RowsFor | GotRows | Taken
 ToMaster = Hello | Beat | Join | Cargo | Say | Submit | End | Subscribe | More | ToRun
 ToWorker = Assign | Task | Abort | Trim | Collect | Fetch | Release
 ToClient = NeedRows | Output | Result | Events

@@ -4,6 +4,7 @@ Sockets, readers and the journal are imported where they are used, since most jo
 """
 
 import contextlib
+import functools
 import logging
 import os
 import re
@@ -20,7 +21,7 @@ from kmrt.actors.network import Network
 from kmrt.actors.system import Guardian
 from kmrt.algorithms.devices import check_device, choose_device
 from kmrt.data.source import Source
-from kmrt.errors import InputError
+from kmrt.errors import InputError, KmrtError
 from kmrt.nodes import messages as m
 from kmrt.nodes import resources
 from kmrt.nodes.fingerprint import shape_of
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
     from kmrt.actors.sockets import Sockets
 
 MAX_THREADS = 4096
+PARSED_SHARE = (
+    10  # parsed text or Parquet may take a tenth of a worker's memory, out of the slack that its store leaves
+)
 
 _ADDRESS = re.compile(r"tcp://(\[[0-9a-fA-F:.%\w]+\]|[\w.-]+|\*):(\d{1,5})")
 _KERNEL_LOGS = (logging.getLogger("kmrt.compile"), logging.getLogger("kmrt.device"))
@@ -94,13 +98,16 @@ def check_equipment(threads: int | None, device: str, memory_bytes: int | None, 
     check_device(device, here)
 
 
-def open_shared_input(job: m.Job) -> Source | None:
+def open_shared_input(job: m.Job, memory_bytes: int) -> Source | None:
     """The job's input, if this machine has files like it. Each block's hash is checked when it is read."""
     if job.recipe is None or job.fingerprint is None:
         return None
     from kmrt.data.inputs import open_recipe
 
-    source = open_recipe(job.recipe)
+    try:
+        source = open_recipe(job.recipe, memory_bytes // PARSED_SHARE)
+    except KmrtError:  # no room for the parsed rows
+        return None
     return source if source is not None and shape_of(source) == job.shape else None
 
 
@@ -108,7 +115,7 @@ def equip(
     threads: int | None,
     device: str,
     memory_bytes: int | None,
-    open_source: Callable[[m.Job], Source | None] = open_shared_input,
+    open_source: Callable[[m.Job], Source | None] | None = None,
     on_event: Callable[[events.Event], object] = lambda event: None,
 ) -> Equipment:
     host = socket.gethostname()
@@ -120,6 +127,7 @@ def equip(
         return choose_device(device, program_of(job), job.shape, identity.threads)
 
     memory_bytes = memory_bytes or resources.default_memory_bytes()
+    open_source = open_source or functools.partial(open_shared_input, memory_bytes=memory_bytes)
     return Equipment(identity, memory_bytes, open_source, device_for, resources.resident_bytes, on_event)
 
 

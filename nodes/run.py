@@ -10,12 +10,14 @@ from kmrt.actors.system import Actor, Ref, Terminated
 from kmrt.algorithms.program import Pass
 from kmrt.nodes import messages as m
 from kmrt.nodes.blocks import Blocks
+from kmrt.nodes.relay import Relay
 from kmrt.nodes.schedule import Give, Moved, Schedule, Tell
 from kmrt.nodes.stepper import Asked, Combined, Returned, Stepper
 
 CHECK_S = 0.025
+CHECK_S_PER_WORKER = 0.0005  # a check looks at every worker, so many are checked less often
 HELD_BYTES = 64 << 20  # of answers and outputs on their way through the master, beyond which tasks wait
-BLOCKS_AT_CLIENT = 8  # asked of it and not yet come
+BATCH_ANSWERS = 32  # small answers are combined so many at a time, since a change of thread costs more than a sum
 TASK_BLOCKS_PER_THREAD = 128  # bounds the work that one failure loses
 EMITTED_ROWS = 1 << 19  # in a task, if that keeps its threads busy
 
@@ -108,6 +110,7 @@ class Run(Actor[object]):
         self._journalled = terms.durable and job.checkpoint != "off"
         self.schedule: Schedule[Ref[Any]] = Schedule(job.id, run_id, job.n_blocks)
         self._work: Pass[Any] | None = None  # the pass under way
+        self._brief: m.Brief
         self._next: Pass[Any] | None = None  # one that waits for the journal, or for the pace
         self._kinds: set[type] = set()
         self._passes = 0
@@ -117,11 +120,11 @@ class Run(Actor[object]):
         self._bytes_before = self._bytes_per_pass = 0
         self._ready: dict[Ref[Any], m.Ready] = {}
         self._collecting: dict[Ref[Any], m.Ready] = {}
-        self._combining_bytes = 0
+        self._batch: list[object] = []
+        self._batch_bytes = self._combining_bytes = 0
         self._untaken: dict[m.Ticket, int] = {}
         self._emitted = False
-        self._needs: dict[m.NeedRows, Ref[Any]] = {}
-        self._at_client: set[m.NeedRows] = set()
+        self._relay = Relay()
 
     def started(self) -> None:
         self._offload = self.lane()
@@ -157,11 +160,12 @@ class Run(Actor[object]):
                 self.schedule.fail(sender, ticket, failure.reason, self.now_s)
             case m.NeedRows(ticket, block) if sender and self.schedule.holds(sender, ticket):
                 if ticket.blocks >> block & 1:
-                    self._needs[message] = sender
-            case m.RowsFor(need):
-                self._at_client.discard(need)
-                if (worker := self._needs.pop(need, None)) is not None:
-                    worker.tell(message)
+                    self._relay.want(sender, message)
+            case m.RowsFor():
+                self._relay.forward(message, self.schedule.holds)
+            case m.GotRows(need) if sender:
+                self._relay.arrived(sender, need)
+                self.schedule.fed(sender, self.now_s)
             case m.Starting(ticket) if sender:
                 self.schedule.starting(sender, ticket)
             case m.Trimmed(ticket, given_up, block_s) if sender:
@@ -176,23 +180,26 @@ class Run(Actor[object]):
         match message:
             case WorkerCame(worker, identity, warm):
                 worker.tell(m.Assign(self._job))
-                self.schedule.add(worker, identity.name, identity.threads, warm)
+                self.schedule.add(worker, identity.name, identity.threads, warm, identity.home)
                 if len(self.schedule.hands) > 1 and not self._checking:
                     self._checking = True
-                    self.every(CHECK_S, _Check())
+                    self.after(CHECK_S, _Check())
             case WorkerLeft(worker, reason, died):
                 self.schedule.remove(worker, reason, died=died)
+                self._relay.worker_left(worker)
             case ClientChanged(client):
                 if self._emitted:  # what was on its way may be lost, so the last pass must be done again
                     raise NeedsClientError
                 self._client = client
-                self._at_client.clear()
+                self._relay.client_changed()
             case Durable(digest, step) if digest == self._job.digest and step in self._unsynced:
                 self._on_durable(step)
             case _Paced():
                 self._pacing = False
-            case _Check() if self._held_bytes() < HELD_BYTES:
-                self.schedule.check(self.now_s)
+            case _Check():
+                self.after(max(CHECK_S, CHECK_S_PER_WORKER * len(self.schedule.hands)), message)
+                if self._held_bytes() < HELD_BYTES:
+                    self.schedule.check(self.now_s)
             case Survey():
                 self._master.tell(self._standing(), self.ref)
 
@@ -217,19 +224,23 @@ class Run(Actor[object]):
         if self._work is None or not self.schedule.accept(worker, answer.ticket, self.now_s):
             return
         self._collecting.pop(worker, None)
-        part: object = msgspec.convert(answer.value, self._work.answer_type)
+        self._batch.append(msgspec.convert(answer.value, self._work.answer_type))
+        self._batch_bytes += answer.size_bytes
         if answer.outputs:
             self._emitted = True
             self._untaken[answer.ticket] = answer.size_bytes
             self._need_client().tell(m.Output(answer.ticket, answer.outputs))
+        if self.schedule.pending and len(self._batch) < BATCH_ANSWERS and self._batch_bytes < HELD_BYTES // 16:
+            return
+        parts, size_bytes, self._batch, self._batch_bytes = self._batch, self._batch_bytes, [], 0
         if self.schedule.pending:
-            self._combining_bytes += answer.size_bytes
-            self._offload(lambda: self._stepper.add(part, answer.size_bytes))
+            self._combining_bytes += size_bytes
+            self._offload(lambda: self._stepper.add(parts, size_bytes))
             return
         self._work = None
         self._passes += 1
         self._bytes_per_pass = self.ref.system.received_bytes - self._bytes_before
-        self._offload(lambda: self._stepper.add_last(part))
+        self._offload(lambda: self._stepper.add_last(parts))
 
     def _act(self) -> None:
         syncing = self._unsynced and self._job.checkpoint == "pessimistic"
@@ -240,16 +251,14 @@ class Run(Actor[object]):
         for command in self.schedule.commands(self.now_s, may_start=self._held_bytes() < HELD_BYTES):
             match command:
                 case Give(worker, ticket, owned, retry):
-                    savepoint = self._savepoint if self._terms.shared else None
-                    push_bytes = HELD_BYTES // len(self.schedule.hands)
-                    name = type(self._work).__name__
-                    worker.tell(m.Task(ticket, name, self._work, owned, push_bytes, savepoint, retry))
+                    worker.tell(m.Task(ticket, self._brief, owned, HELD_BYTES // len(self.schedule.hands), retry))
                 case Tell(worker, message):
                     worker.tell(message)
                 case Moved(name, blocks, reason):
                     self._publish(events.Reassigned(name, self._job.rows_in(blocks), reason))
-        if self._needs:
-            self._ask_for_rows()
+        if self._relay.waiting:
+            for need in self._relay.to_ask(self.schedule.holds):
+                self._need_client().tell(need)
 
     def _begin(self, work: Pass[Any]) -> None:
         block_rows = self._job.block_rows
@@ -262,6 +271,7 @@ class Run(Actor[object]):
         if work.emits:
             self._need_client()
         self._work, self._next = work, None
+        self._brief = m.Brief(type(work).__name__, work, self._savepoint if self._terms.shared else None)
         self._bytes_before = self.ref.system.received_bytes
         self.schedule.begin(self._passes, self.now_s, task_blocks, new_kind=type(work) not in self._kinds)
         self._kinds.add(type(work))
@@ -271,7 +281,7 @@ class Run(Actor[object]):
 
     def _held_bytes(self) -> int:
         collecting_bytes = sum(ready.size_bytes for ready in self._collecting.values()) if self._collecting else 0
-        return self._combining_bytes + collecting_bytes + sum(self._untaken.values())
+        return self._batch_bytes + self._combining_bytes + collecting_bytes + sum(self._untaken.values())
 
     def _collect(self) -> None:
         holds = self.schedule.holds
@@ -281,16 +291,6 @@ class Run(Actor[object]):
             if holds(worker, ready.ticket):
                 self._collecting[worker] = ready
                 worker.tell(m.Collect(ready.ticket))
-
-    def _ask_for_rows(self) -> None:
-        for need, worker in list(self._needs.items()):
-            if len(self._at_client) >= BLOCKS_AT_CLIENT:
-                return
-            if not self.schedule.holds(worker, need.ticket):
-                del self._needs[need]
-            elif need not in self._at_client:
-                self._at_client.add(need)
-                self._need_client().tell(need)
 
     def _need_client(self) -> Ref[Any]:
         if self._client is None:

@@ -60,17 +60,19 @@ class Schedule(Generic[Worker]):
         self._task_blocks: Callable[[int], int] = lambda threads: n_blocks
         self._new_kind = self._disturbed = self._unshared = False
         self._balance = Balance(self.hands.values())
+        self._homes: dict[Hand, Blocks] = {}
+        self._fed_s: dict[Worker, float] = {}  # when each last got rows from the client
         self._strikes: Counter[int] = Counter()
         self._blamed: set[str] = set()
         self._orphans: list[Moved] = []
         self._commands: list[Give[Worker] | Tell[Worker] | Moved] = []
 
-    def add(self, worker: Worker, name: str, threads: int, warm: Blocks = 0) -> None:
+    def add(self, worker: Worker, name: str, threads: int, warm: Blocks = 0, home: Blocks = 0) -> None:
         """It takes blocks that have no owner now, and its full share from the next pass."""
         others = self.hands.values()
         per_thread = sum(hand.speed for hand in others) / sum(hand.threads for hand in others) if others else 1.0
         hand = Hand(name, threads, threads * per_thread, owned=warm & self._unowned())
-        self.hands[worker] = hand
+        self.hands[worker], self._homes[hand] = hand, home
         self._unshared = True
         if self.pending:
             self._share_out()
@@ -78,6 +80,8 @@ class Schedule(Generic[Worker]):
     def remove(self, worker: Worker, reason: str, *, died: bool = False) -> None:
         hand = self.hands.pop(worker)
         task = hand.task
+        del self._homes[hand]
+        self._fed_s.pop(worker, None)
         self._disown(hand, reason)
         if died and task and hand.accountable and hand.name not in self._blamed:
             self._blamed.add(hand.name)  # if it comes back and goes again, it did not die of this task
@@ -108,6 +112,11 @@ class Schedule(Generic[Worker]):
         learnt one by one, would each be a strike against the same blocks."""
         if self.holds(worker, ticket):
             self.hands[worker].accountable = True
+
+    def fed(self, worker: Worker, now_s: float) -> None:
+        """It has received rows from the client."""
+        if worker in self.hands:
+            self._fed_s[worker] = now_s
 
     def finished(self, worker: Worker, now_s: float) -> None:
         """The task's computing is over, though its answer may still have to travel."""
@@ -156,10 +165,12 @@ class Schedule(Generic[Worker]):
         self._balance.update_cost()
         busy = [(worker, hand, hand.task) for worker, hand in self.hands.items() if hand.task and not hand.answered]
         helpers_block_s = self._balance.cost_s * len(busy) / sum(self.hands[worker].speed for worker in idle)
+        # A worker that is being sent its rows is not late, if its helpers would have to be sent them too.
+        fed_s = self._fed_s if all(worker in self._fed_s for worker in idle) else {}
         for worker, hand, task in busy:
             if not idle or task.blocks & self._contested:
                 continue
-            block_s, age_s = self._balance.cost_s / hand.speed, now_s - hand.since_s
+            block_s, age_s = self._balance.cost_s / hand.speed, now_s - max(hand.since_s, fed_s.get(worker, 0.0))
             expected_s = task.blocks.bit_count() * block_s
             cold = self._new_kind or task.blocks & ~hand.warm or not block_s
             backlog = hand.owned & self.pending & ~self._covered
@@ -265,19 +276,32 @@ class Schedule(Generic[Worker]):
         if not self.hands:
             return
         if unowned := self._unowned():
-            for hand, share in shares(self.hands.values(), self._n_blocks).items():
-                part = first(unowned, max(0, share - hand.owned.bit_count()))
+            fair = shares(self.hands.values(), self._n_blocks)
+            room = {hand: max(0, share - hand.owned.bit_count()) for hand, share in fair.items()}
+            for hand, part in _deal(unowned, room, self._homes.__getitem__, lambda hand: self.all).items():
                 hand.owned |= part
-                unowned ^= part
         self._commands += self._orphans
         self._orphans.clear()
 
     def _rebalance(self, now_s: float) -> None:
         joined, self._unshared = self._unshared, False
         fair = shares(self.hands.values(), self._n_blocks)
+        home = self._homes.__getitem__
+        kept = _deal(self.all, fair, lambda hand: hand.owned & home(hand), home, lambda hand: hand.owned)
         for hand in self.hands.values():
-            if excess := hand.owned ^ first(hand.owned, fair.get(hand, 0)):
+            if excess := hand.owned & ~kept.get(hand, 0):
                 self._transfer(hand, [], excess, "another worker is free" if joined else "it is slow")
-                if not hand.owned and not joined:
+                if not kept.get(hand) and not joined:
                     hand.bench(now_s)  # with no blocks it cannot be measured, so it is tried again later
         self._share_out()
+
+
+def _deal(free: Blocks, room: dict[Hand, int], *choices: Callable[[Hand], Blocks]) -> dict[Hand, Blocks]:
+    """Up to `room` of the free blocks for each worker. All have their first choice before any has its second."""
+    dealt = dict.fromkeys(room, 0)
+    for choice in choices:
+        for hand, count in room.items():
+            part = first(choice(hand) & free, count - dealt[hand].bit_count())
+            dealt[hand] |= part
+            free ^= part
+    return dealt

@@ -68,12 +68,14 @@ class Stepper:
         self._steps = program.run(self._job.shape, self._state, self._report)
         return self._advance(first=True)
 
-    def add(self, part: Any, size_bytes: int) -> Combined:
-        self._total = part if self._total is None else self._work.combine(self._total, part)
+    def add(self, parts: list[Any], size_bytes: int) -> Combined:
+        """Empties the list, so that each part is freed once it is counted."""
+        while parts:
+            self._total = parts.pop() if self._total is None else self._work.combine(self._total, parts.pop())
         return Combined(size_bytes)
 
-    def add_last(self, part: Any) -> Asked | Returned:
-        self.add(part, 0)
+    def add_last(self, parts: list[Any]) -> Asked | Returned:
+        self.add(parts, 0)
         return self._advance(first=False)
 
     def _advance(self, *, first: bool) -> Asked | Returned:

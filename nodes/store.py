@@ -1,13 +1,15 @@
 """What a worker keeps of one job between passes: rows and caches, within a budget. Losing any of it costs time only."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 
 from kmrt.algorithms.program import Sized, Workspace
 from kmrt.data.source import Source
-from kmrt.errors import InputError
+from kmrt.errors import KmrtError
 from kmrt.nodes.blocks import Blocks, each
 from kmrt.nodes.messages import Job
+from kmrt.nodes.spill import Spill
 from kmrt.rows import Array, Rows
 
 PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
@@ -16,7 +18,7 @@ BLOCKS_IN_HAND = 4  # for each thread: as read, as converted, and on their way
 
 
 class RowsElsewhereError(Exception):
-    """This worker's view of the input is missing, or is not the job's."""
+    """A block could not be read after all. Asked again, the store will say that its rows must be sent."""
 
 
 class StoredBlock:
@@ -41,7 +43,7 @@ class StoredBlock:
 class Store:
     """Passes scan the blocks in a cycle, so evicting the least recently used would evict each block just before its
     turn. Instead what came first stays, and what does not fit is dropped after use. Rows give way to caches, which
-    are smaller and dearer to rebuild.
+    are smaller and dearer to rebuild. Dropped rows that this worker cannot read from the input go to its own disk.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Store:
         memory_bytes: int,
         threads: int,
         choose_device: Callable[[Job], str],
+        say: Callable[[str], object],
     ) -> None:
         self.job, self._open_source = job, open_source
         self._choose_device = choose_device
@@ -59,6 +62,7 @@ class Store:
         self.budget_bytes = max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - in_hand_bytes)
         self.used_bytes = 0
         self.source: Source | None = None
+        self._spill = Spill(job, say)
         self._opened = False
         self._blocks: dict[int, StoredBlock] = {}
         self._with_rows: dict[int, StoredBlock] = {}  # those whose rows cost memory
@@ -73,6 +77,7 @@ class Store:
             self.source = self._open_source(self.job)
         if owned != self._owned:
             for index in each(self._owned & ~owned):
+                self._spill.discard(index)
                 if block := self._blocks.get(index):
                     self._drop_cache(block)
                     self._drop_rows(block)
@@ -88,13 +93,14 @@ class Store:
         with self._lock:
             block = self._blocks.get(index) or self._blocks.setdefault(index, StoredBlock(self, index))
             block.rows = block.rows or delivered
-            if block.rows is None and self.source is None:
+            if block.rows is None and self.source is None and index not in self._spill:
                 return None
             block.in_hand = True
             return block
 
     def give_back(self, block: StoredBlock) -> None:
         cache_bytes = sum([item.nbytes for item in block.cache.values()])
+        evicted = []
         with self._lock:
             block.in_hand = False
             self.used_bytes += cache_bytes - block.cache_bytes
@@ -107,19 +113,29 @@ class Store:
                 newest = next((held for held in reversed(self._with_rows.values()) if not held.in_hand), None)
                 if newest is None:
                     self._drop_cache(block)
-                    return
+                    break
+                evicted.append((newest.index, newest.rows))
                 self._drop_rows(newest)
+        for index, rows in evicted:
+            if self.source is None and rows is not None:
+                self._spill.put(index, rows)
 
     def read(self, block: StoredBlock) -> Rows:
-        if self.source is None:
-            raise RowsElsewhereError
-        try:
-            rows = self.source.read(block.start, block.stop)
-        except (InputError, OSError) as error:
-            raise RowsElsewhereError from error
-        if self.job.fingerprint is not None and not self.job.fingerprint.matches(block.index, rows):
+        rows = self._spill.get(block.index) if block.index in self._spill else self._read_input(block)
+        if rows is None:
             raise RowsElsewhereError
         return rows
+
+    def _read_input(self, block: StoredBlock) -> Rows | None:
+        """An input that has gone, or that has other content, is not used again."""
+        fingerprint = self.job.fingerprint
+        if (source := self.source) is not None:
+            with contextlib.suppress(KmrtError, OSError):
+                rows = source.read(block.start, block.stop)
+                if fingerprint is None or fingerprint.matches(block.index, rows):
+                    return rows
+        self.source = None
+        return None
 
     def forget_caches(self) -> None:
         """After a task was cut short inside a block, which may have left them half written."""
@@ -131,6 +147,7 @@ class Store:
         """Blocks refer back to their store, so without this their memory would wait for the cycle collector."""
         self._blocks.clear()
         self._with_rows.clear()
+        self._spill.close()
         self.workspace.cache.clear()
 
     def _drop_cache(self, block: StoredBlock) -> None:

@@ -8,14 +8,13 @@ from kmrt.actors.threads import Threads
 from kmrt.actors.wire import UnsendableError, array_bytes
 from kmrt.data.source import Source
 from kmrt.nodes import messages as m
-from kmrt.nodes.blocks import Blocks, each, first
+from kmrt.nodes.blocks import Blocks
 from kmrt.nodes.execution import Advanced, Execution, Lacking, Mapped
 from kmrt.nodes.ledger import Endings
 from kmrt.nodes.store import Store
 from kmrt.nodes.uplink import Uplink, World
 from kmrt.rows import Rows
 
-BLOCKS_ON_THEIR_WAY = 4
 LAST_WORDS_S = 0.02  # for a message to leave the process, before a task that may kill it
 
 
@@ -43,7 +42,6 @@ class Worker(Uplink):
         self._savepoint: m.Savepoint | None = None
         self._warm: Blocks = 0
         self._execution: Execution | None = None
-        self._asked_for: Blocks = 0
         self._uncollected: m.Answer | None = None
         self._halted = False
 
@@ -93,16 +91,15 @@ class Worker(Uplink):
             case m.Trim(ticket) if execution and ticket == current:
                 if trimmed := execution.trim(message):
                     self.send(trimmed)
-            case m.RowsFor(need, values, weights) if execution and need.ticket == current:
-                execution.delivered.append((need.block, Rows(values, weights)))
-                self._offload(execution.advance)
+            case m.RowsFor(need, values, weights):
+                self.send(m.GotRows(need))
+                if execution and need.ticket == current:
+                    execution.delivered.append((need.block, Rows(values, weights)))
+                    self._offload(execution.advance)
             case _Go(waiting):
                 self._offload(waiting.advance)
             case m.Assign(job) if not self._store or self._store.job.id != job.id:
-                self._drop_job()
-                kit = self._equipment
-                self._store = Store(job, kit.open_source, kit.memory_bytes, kit.identity.threads, kit.choose_device)
-                self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
+                self._take_job(job)
             case m.Ended(endings):
                 for ending in endings:
                     self._endings.add(ending)
@@ -118,11 +115,21 @@ class Worker(Uplink):
                 self.send(m.Say(text[: m.MAX_TEXT]))
                 self.tell_user(message)
 
+    def _take_job(self, job: m.Job) -> None:
+        self._drop_job()
+        kit, post = self._equipment, self.ref.post
+
+        def say(text: str) -> None:
+            post(events.Notice(f"Worker {kit.identity.name} {text}"))
+
+        self._store = Store(job, kit.open_source, kit.memory_bytes, kit.identity.threads, kit.choose_device, say)
+        self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
+
     def _begin(self, task: m.Task, store: Store) -> None:
         self._abandon()
         self._warm = task.owned
-        if task.savepoint and (self._savepoint is None or task.savepoint.step >= self._savepoint.step):
-            self._savepoint = task.savepoint
+        if (news := task.broadcast.savepoint) and (self._savepoint is None or news.step >= self._savepoint.step):
+            self._savepoint = news
         threads, clock = self._equipment.identity.threads, self.ref.system.loop.time
         self._execution = Execution(task, store, self._helpers, threads, clock)
         if self._halted:
@@ -144,9 +151,7 @@ class Worker(Uplink):
                 else:
                     self._hand_in(answer)
             case Lacking(blocks):
-                wanted = first(blocks & ~self._asked_for, BLOCKS_ON_THEIR_WAY - (blocks & self._asked_for).bit_count())
-                self._asked_for |= wanted
-                for block in each(wanted):
+                for block in blocks:
                     self.send(m.NeedRows(ticket, block))
             case m.Failure():
                 self._hand_in(m.Failed(ticket, outcome))
@@ -161,7 +166,7 @@ class Worker(Uplink):
     def _abandon(self) -> None:
         if self._execution is not None:
             self._execution.abandoned = True
-        self._execution, self._uncollected, self._asked_for = None, None, 0
+        self._execution = self._uncollected = None
 
     def _drop_job(self) -> None:
         self._abandon()

@@ -23,6 +23,7 @@ from kmrt.errors import InputError
 
 RECEIVE_QUEUE_FRAMES = 16  # for each peer; past it, TCP holds the sender back
 FRAMES_PER_TURN = 32
+BACKLOG = 4096  # all workers dial a standby at once, and one that finds the queue full waits a second
 REBIND_S = 1.0
 PROBE_DELAYS_S = (0.002, 0.02, 0.1)  # a socket reports a disconnection a moment before it forgets the peer
 
@@ -60,6 +61,7 @@ class Sockets:
         """Deliver peers' messages to the actor, for as long as it lives. Returns the address, with its port chosen."""
         socket = self._open(zmq.ROUTER, address)
         socket.router_mandatory = True
+        socket.backlog = BACKLOG
         if address.startswith("tcp:"):
             self._authenticate()
             socket.curve_publickey, socket.curve_secretkey = self._server_keys
@@ -174,6 +176,7 @@ class _Link(Ref[Any]):
 
     def tell(self, message: object, sender: Ref[Any] | None = None) -> None:
         if self.alive:
+            self.told = True
             for frame in self._encoder.frames(message):
                 self.send(frame)
 

@@ -57,6 +57,7 @@ class Ref(Generic[Accepted]):
     """An actor's address, here or across a link. Messages arrive in order, until the reference is terminated."""
 
     remote: ClassVar[bool] = False
+    told = False  # a link sets it with each message, so that whoever clears it can leave out a needless heartbeat
 
     def __init__(self) -> None:
         self.alive = True

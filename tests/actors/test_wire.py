@@ -1,4 +1,4 @@
-from typing import ClassVar
+import weakref
 
 import msgspec
 import numpy as np
@@ -16,8 +16,12 @@ class Parcel(msgspec.Struct, frozen=True, tag=True):
     text: str = ""
 
 
+class News(wire.Broadcast, frozen=True):
+    arrays: list[Array]
+
+
 class Round(Parcel, frozen=True):
-    recurs: ClassVar[bool] = True
+    broadcast: News | None = None
 
 
 class Pipe:
@@ -51,14 +55,31 @@ def test_a_large_array_goes_in_chunks():
     assert max(map(len, pipe.frames)) == wire.CHUNK_BYTES
 
 
-def test_a_recurring_message_sends_only_its_new_arrays():
-    pipe, (old, kept, new) = Pipe(), np.arange(30).reshape(3, 10)
-    before = pipe.send(Round([old, kept]))
+def test_small_arrays_ride_with_the_header():
+    pipe, arrays = Pipe(), [np.arange(3), GRID, np.arange(wire.RIDING_BYTES), np.arange(2)]
+    np.testing.assert_equal(pipe.send(Parcel(arrays)).arrays, arrays)
+    assert sum(map(len, pipe.frames[1:])) == arrays[2].nbytes + arrays[3].nbytes
+
+
+def test_a_broadcast_sends_only_its_new_arrays():
+    pipe, (old, kept, new) = Pipe(), np.arange(30_000).reshape(3, -1)
+    before = pipe.send(Round(broadcast=News([old, kept]))).broadcast
     pipe.send(Parcel([new]))
-    after = pipe.send(Round([new, kept, kept]))
+    after = pipe.send(Round([kept], broadcast=News([new, kept, new])))
     assert sum(map(len, pipe.frames[1:])) == new.nbytes
-    assert after.arrays[1] is after.arrays[2] is before.arrays[1]
-    np.testing.assert_array_equal(pipe.send(Round([old])).arrays[0], old)
+    assert after.arrays[0] is after.broadcast.arrays[1] is before.arrays[1]
+    np.testing.assert_equal(after.broadcast.arrays, [new, kept, new])
+    np.testing.assert_equal(pipe.send(Round(broadcast=News([old]))).broadcast.arrays, [old])
+
+
+def test_a_link_neither_holds_a_broadcasts_array_nor_mistakes_another_for_it():
+    pipe = Pipe()
+    for value in range(20):
+        array = np.full(3, value)
+        assert pipe.send(Round(broadcast=News([array]))).broadcast.arrays[0][0] == value
+        alive = weakref.ref(array)
+        del array
+        assert alive() is None
 
 
 def test_a_lost_message_breaks_the_link():
@@ -69,7 +90,7 @@ def test_a_lost_message_breaks_the_link():
 
 
 def test_fields_are_validated():
-    with pytest.raises(wire.LinkError, match=r"\$\.number"):
+    with pytest.raises(wire.LinkError, match=r"\.number"):
         Pipe().send(Parcel(number="seven"))
 
 

@@ -68,7 +68,7 @@ def test_the_later_of_two_snapshots_wins():
     stage.worker("b", job("one"), savepoint(4))
     for name, step in ("c", 3), ("d", 4):
         assert m.Fetch() not in stage.worker(name, job("one"), savepoint(step)).heard
-    assert [task.savepoint.step for task in of_kind(m.Task, worker.heard)] == [2, 4]
+    assert [task.broadcast.savepoint.step for task in of_kind(m.Task, worker.heard)] == [2, 4]
 
 
 def test_two_digests_for_one_step_end_the_job():

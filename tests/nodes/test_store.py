@@ -26,7 +26,7 @@ def scan(budget_bytes, cache_bytes):
     disk = Disk(table(100))
     disk.resident = False
     job = Job(id="job", title="", program_name="", program=None, shape=shape_of(disk), block_rows=10)
-    store = Store(job, lambda job: disk, 1, 1, lambda job: "cpu")
+    store = Store(job, lambda job: disk, 1, 1, lambda job: "cpu", pytest.fail)
     store.budget_bytes = budget_bytes
     for _ in range(3):
         disk.reads = rebuilt = 0
