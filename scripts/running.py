@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from kmrt.data.folder import HISTORY
 from kmrt.events import Event
 from kmrt.tui import history
 
@@ -82,7 +83,7 @@ def digests(out: Path) -> dict[str, str]:
     found = {}
     for path in [out] if out.is_file() else out.rglob("*"):
         name = path.relative_to(out)
-        if path.is_file() and name.name != history.FILE_NAME and "journal" not in name.parts:
+        if path.is_file() and name.name != HISTORY and "journal" not in name.parts:
             with path.open("rb") as file:
                 found[str(name)] = hashlib.file_digest(file, "sha256").hexdigest()
     return found

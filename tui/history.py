@@ -1,6 +1,7 @@
 """Files of events: reading one, and the short account of a fit that is kept beside its result."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial, reduce
 from itertools import count
 from pathlib import Path
@@ -9,11 +10,11 @@ from typing import BinaryIO
 import msgspec
 
 from kmrt import events
+from kmrt.data.folder import HISTORY
 from kmrt.errors import InputError
 from kmrt.events import Event
 from kmrt.tui.view import Job, View, fold
 
-FILE_NAME = "history.jsonl"
 LINE_LIMIT_BYTES = 16 << 20
 
 _decode = msgspec.json.Decoder(events.AnyEvent).decode
@@ -31,11 +32,20 @@ def read_events(path: Path) -> Iterator[Event | None]:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
+def _is_whole(line: bytes) -> bool:
+    """Whether there is no more of it to wait for. A file's last line may lack its line end."""
+    if line.endswith(b"\n") or len(line) >= LINE_LIMIT_BYTES:
+        return True
+    with suppress(msgspec.DecodeError, RecursionError):
+        return bool(msgspec.json.decode(line, type=msgspec.Raw))
+    return False
+
+
 def _parse(file: BinaryIO, path: Path) -> Iterator[Event | None]:
     newest: Event | None = None
     for number in count(1):
         line = file.readline(LINE_LIMIT_BYTES)
-        while not line.endswith(b"\n") and len(line) < LINE_LIMIT_BYTES and (newest or not line):
+        while not _is_whole(line) and (newest or not line):
             yield None
             line += file.readline(LINE_LIMIT_BYTES - len(line))
         if not line.strip():
@@ -51,7 +61,7 @@ def _parse(file: BinaryIO, path: Path) -> Iterator[Event | None]:
 
 def load_history(folder: Path) -> View:
     """Empty for a model that was saved without one."""
-    path = folder / FILE_NAME
+    path = folder / HISTORY
     if not path.exists():
         return View()
     return reduce(fold, iter(partial(next, read_events(path)), None), View())
@@ -82,4 +92,4 @@ class History:
             best = self._better(job)
             kept += [*filter(None, [job.picture]), *best.curve[:-1], *best.recent[-1:]]
         kept.sort(key=lambda event: event.time)
-        (folder / FILE_NAME).write_bytes(msgspec.json.Encoder().encode_lines(kept))
+        (folder / HISTORY).write_bytes(msgspec.json.Encoder().encode_lines(kept))

@@ -39,7 +39,7 @@ def fit(
     reporting: Reporting,
 ) -> None:
     """Find K clusters. After an interruption, the same command resumes."""
-    if init not in STARTS and not Path(init).exists():
+    if init not in STARTS and "://" not in init and not Path(init).exists():
         raise InputError(f"--init {init} is neither a file nor one of {', '.join(STARTS)}")
     from kmrt.cli.labelling import LabellingRun
 
@@ -66,7 +66,7 @@ def predict(
     reporting: Reporting,
 ) -> None:
     """Label new rows with a saved model. Columns are matched by name."""
-    if results.out.resolve() == model.resolve():
+    if results.out.resolve() == (model.parent if model.is_file() else model).resolve():
         raise InputError(f"--out {results.out} is the model's own folder; choose another")
     from kmrt.cli.labelling import LabellingRun
 

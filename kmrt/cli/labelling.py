@@ -28,6 +28,7 @@ from kmrt.rows import Array
 from kmrt.tui.history import History
 
 CLIENT_MEMORY_SHARE = 3  # parsed rows may take a third of the budget; local workers get what is left
+BAD_ROW_ADVICE = ". Correct it, choose other --columns, or give --skip-invalid to label such rows -1"
 
 
 class Outcome(NamedTuple):
@@ -44,10 +45,14 @@ class LabellingRun:
     running: Running
     reporting: Reporting
 
+    @property
+    def _labelling_options(self) -> dict[str, Any]:
+        return {"skip_invalid": self.reading.skip_invalid, "distances": not self.results.no_tables}
+
     def fit(self, start_file: str | None, **options: Any) -> None:
         def plan(table: Table) -> Fit:
             start = None if start_file is None else read_start(start_file, table)
-            return Fit(start=start, skip_invalid=self.reading.skip_invalid, distances=True, picture=True, **options)
+            return Fit(start=start, picture=True, **self._labelling_options, **options)
 
         def conclude(program: Fit, model: Model) -> Outcome:
             warnings = [too_few_distinct(model)]
@@ -61,9 +66,7 @@ class LabellingRun:
 
     def predict(self, folder: Path) -> None:
         model = load_model(folder)
-        program = Predict(
-            centroids=model.centroids, metric=model.info.metric, skip_invalid=self.reading.skip_invalid, distances=True
-        )
+        program = Predict(centroids=model.centroids, metric=model.info.metric, **self._labelling_options)
 
         def conclude(_: Predict, labelling: Labelling) -> Outcome:
             return Outcome(model.centroids, msgspec.structs.replace(model.info, **describe_labelling(labelling)), [])
@@ -107,8 +110,16 @@ class LabellingRun:
             publish(events.Phase("starting"))
             held_bytes = table.resident * table.n_rows * table.n_columns * table.dtype.itemsize
             held_bytes = min(held_bytes, memory_bytes) + results.by_cluster * partition_bytes
-            advice = "" if self.reading.skip_invalid else ". Correct it, or give --skip-invalid to label such rows -1"
-            writer = ResultWriter(results.out, table, program, results.overwrite, results.by_cluster, partition_bytes)
+            advice = "" if self.reading.skip_invalid else BAD_ROW_ADVICE
+            writer = ResultWriter(
+                results.out,
+                table,
+                program,
+                results.overwrite,
+                results.by_cluster,
+                partition_bytes,
+                not results.no_tables,
+            )
             with writer, locating_bad_rows(table, advice):
                 run_job(
                     program,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from kmrt.algorithms.moving import Occurrence
 
 EXAMPLES = ["kmrt moving input.txt", "kmrt moving input.txt --workers 4 --out output.txt"]
+ANSWER_STARTS = (b"First occurrence", b"No occurrence", b'{"found"')
 
 
 def moving(
@@ -26,7 +27,9 @@ def moving(
         Path | None,
         option(RESULTS, "FILE", "Also write the answer here. The same command then resumes.", "--out", "-o"),
     ] = None,
-    overwrite: Annotated[bool, option(RESULTS, None, "Drop another job's unfinished work.", "--overwrite")] = False,
+    overwrite: Annotated[
+        bool, option(RESULTS, None, "Replace any file, and drop another job's unfinished work.", "--overwrite")
+    ] = False,
     as_json: Json = False,
     running: Running,
     reporting: Reporting,
@@ -42,7 +45,7 @@ def moving(
     from kmrt.nodes.resources import default_memory_bytes
 
     if out is not None:
-        _prepare(out, Path(file))
+        _prepare(out, Path(file), overwrite)
     placement = running.placement(out and out.with_name(f"{out.name}.journal"), overwrite)
 
     def work(publish: Listener) -> str:
@@ -82,12 +85,16 @@ def _as_json(result: "Occurrence") -> str:
     return json.dumps({"found": result.found, "t": result.t, "q": q, "centres": result.centres.tolist()}) + "\n"
 
 
-def _prepare(out: Path, file: Path) -> None:
+def _prepare(out: Path, file: Path, overwrite: bool) -> None:
     """Refuse now what would fail after the work is done."""
     if out.exists() and not out.is_file():
         raise InputError(f"--out {out} must be a regular file")
     if out.exists() and file.exists() and out.samefile(file):
         raise InputError(f"--out {out} is the input; choose another file")
+    if out.exists() and out.stat().st_size and not overwrite:
+        with out.open("rb") as earlier:
+            if not earlier.readline(100).startswith(ANSWER_STARTS):
+                raise InputError(f"--out {out} holds something other than an answer; give --overwrite to replace it")
     if not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
         raise InputError(f"cannot write --out {out}: its folder is missing or read-only")
 

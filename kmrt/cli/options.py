@@ -114,8 +114,15 @@ class Reading:
 class Results:
     out: Annotated[Path, option(RESULTS, "DIR", "The folder for the results.", "--out", "-o")]
     by_cluster: Annotated[bool, option(RESULTS, None, "Also write each cluster's rows apart.", "--by-cluster")] = False
+    no_tables: Annotated[
+        bool, option(RESULTS, None, "Write the .npy files alone, with no ids or distances.", "--no-tables")
+    ] = False
     overwrite: Annotated[bool, option(RESULTS, None, "Replace another job's files.", "--overwrite")] = False
     json: Json = False
+
+    def __post_init__(self) -> None:
+        if self.by_cluster and self.no_tables:
+            raise BadParameter("--by-cluster writes tables; leave it or --no-tables out")
 
 
 @dataclass(frozen=True)

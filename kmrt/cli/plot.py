@@ -22,7 +22,7 @@ def plot(
     if out.suffix.lower() not in (".png", ".svg"):
         raise InputError(f"--out must end in .png or .svg, unlike {out}")
     if find_spec("matplotlib") is None:
-        raise KmrtError("kmrt plot needs matplotlib: pip install 'kmrt[plot]'")
+        raise KmrtError("kmrt plot needs matplotlib: pip install matplotlib")
     from kmrt.data.model import load_model
     from kmrt.tui.figure import draw
     from kmrt.tui.history import load_history

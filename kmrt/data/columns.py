@@ -12,6 +12,7 @@ from kmrt.errors import InputError
 ROW_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 FIRST_INDEX = re.compile(r"|#|index|row ?names?", re.IGNORECASE)
 ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid))|.*[a-z](Id|ID)")
+RESULT_COLUMNS = ["id", "label", "distance"]
 EMPTY = "it is empty"
 NAMES_SHOWN = 20
 
@@ -80,7 +81,11 @@ def _listed(fields: Sequence[Field], positions: Sequence[int]) -> str:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"^'|[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def shares_names(fields: Sequence[Field], columns: Columns) -> bool:
+    return not {_plain(field.name) for field in fields if field.name}.isdisjoint(map(_plain, columns.names or []))
 
 
 class _Finder:
@@ -165,6 +170,8 @@ def _by_default(find: _Finder, free: list[int], id_like: list[int]) -> tuple[lis
     """Every column of numbers that is not an id; or the one list column."""
     fields = find.fields
     reasons = dict.fromkeys(id_like, "it is named like an id")
+    if [(field.name or "").rstrip("_") for field in fields[:3]] == RESULT_COLUMNS:
+        reasons |= dict.fromkeys({1, 2}.intersection(free), "it is from an earlier kmrt result")
     reasons |= {at: reason for at in free if (reason := fields[at].unusable)}
     vectors = [at for at in free if fields[at].is_vector]
     if len(vectors) > 1:

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from math import isfinite
 from typing import Literal, NamedTuple
 
@@ -28,16 +28,26 @@ ALIGNED = " "  # as a delimiter: any run of spaces and tabs
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED}
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-", ".", "#N/A")
 NO_VALUE = re.compile(r"|n/?a|[+-]?(nan|inf|infinity)|null|none|[?.-]|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
-WITH_UNIT = re.compile(r"-?[$€£¥] ?[-\d.,]+|-?\d[\d.,]*( ?[%$€£¥°]C?|\s[A-Za-z]{1,3})")
+# Meant as numbers, but not read as such. Their rows are refused, as leaving their column out changes the result.
+NEAR_NUMBER = re.compile(
+    r"""-?[$€£¥][ ]?[-\d.,]+ | -?\d[\d.,]*([ ]?[%$€£¥°]C? | \s[A-Za-z]{1,3})  # with a unit
+    | \([\d.,]+\) | [\d.,]+- | [<>]=?[ ]?-?[\d.,]+  # an accountant's negative, or a bound
+    | -?\d{1,3}([ ]\d{3})+([.,]\d+)?  # thousands apart
+    | \[+[-+\d.,eE\s]+\]* | [-+\d.eE]+\]+  # a list, or one end of it
+    | \d+:(-?\d*\.\d+|\d)  # an entry of a sparse row""",
+    re.VERBOSE,
+)
 NOT_TEXT_ADVICE = "for a bare array give --raw-type and --raw-width, and for unusual text --encoding"
 GROUP_MARKS = "'\u2019\u00a0\u202f"
 NUMBER = {
     point: re.compile(
-        rf"[+-]?((\d+|[1-9]\d{{0,2}}([{group}{GROUP_MARKS}]\d{{3}})+)([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?"
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}(?P<mark>[{group}{GROUP_MARKS}])\d{{3}}((?P=mark)\d{{3}})*)([{point}]\d*)?"
+        rf"|[{point}]\d+)([eE][+-]?\d+|D[+-]\d+)?"  # Fortran writes 1.5D+03
     )
     for point, group in (".,", ",.")
 }
-TO_PLAIN = {point: str.maketrans(point, ".", group + GROUP_MARKS + " ") for point, group in (".,", ",.")}
+TO_PLAIN = {point: str.maketrans(point + "D", ".e", group + GROUP_MARKS) for point, group in (".,", ",.")}
+DECIMAL_ADVICE = "say which is the decimal mark with --decimal . or --decimal ,"
 
 
 def number(cell: str, decimal: str) -> float | None:
@@ -83,6 +93,7 @@ class Dialect:
     delimiter: str
     quoted: bool = True
     decimal: str = "."
+    decimal_is_assumed: bool = False  # the first lines held no number that tells
     skipped_lines: int = 0  # above the first row
     header_text: str = ""  # those lines, if they end in a header
     fields: list[Field] = field(default_factory=list)
@@ -165,28 +176,28 @@ def _split(text: str, options: ReadOptions, name: str) -> _Reading:
     return best
 
 
-def _decimal_mark(body: list[Line], otherwise: str | None, name: str) -> str:
+def _decimal_mark(body: list[Line], otherwise: str | None, name: str) -> str | None:
+    """None if these lines read the same with either, or only points are in doubt."""
     marked = [(line.number, cell) for line in body for cell in line.cells if "," in cell and _is_number(cell)]
-    if not marked and otherwise != ",":
-        return "."
-    marked += [(line.number, cell) for line in body for cell in line.cells if "." in cell and _is_number(cell)]
-    point = next((place for place in marked if number(place[1], ",") is None), None)
+    points = ((line.number, cell) for line in body for cell in line.cells if "." in cell and _is_number(cell))
+    point = next((place for place in chain(marked, points) if number(place[1], ",") is None), None)
     comma = next((place for place in marked if number(place[1], ".") is None), None)
-    advice = "say which is the decimal mark with --decimal . or --decimal ,"
     if point and comma:
-        raise InputError(f"{name} has {point[1]!r} on line {point[0]} but {comma[1]!r} on line {comma[0]}; {advice}")
+        both = f"{point[1]!r} on line {point[0]} but {comma[1]!r} on line {comma[0]}"
+        raise InputError(f"{name} has {both}; {DECIMAL_ADVICE}")
     if point or comma:
         return "." if point else ","
-    if otherwise is None:
+    if marked and otherwise is None:
         line, cell = marked[0]
-        raise InputError(f"{name}, line {line}: {cell!r} may be {number(cell, '.')} or {number(cell, ',')}; {advice}")
+        readings = f"{number(cell, '.')} or {number(cell, ',')}"
+        raise InputError(f"{name}, line {line}: {cell!r} may be {readings}; {DECIMAL_ADVICE}")
     return otherwise
 
 
 def _field(cells: list[str]) -> Field:
     """A column is of numbers if a quarter of its values are: stray text makes a row invalid, and drops no column."""
     texts, n_numbers = list(filter(_is_text, cells)), sum(map(_is_number, cells))
-    n_numbers += sum(1 for text in texts if WITH_UNIT.fullmatch(text))  # better refused than left out
+    n_numbers += sum(1 for text in texts if NEAR_NUMBER.fullmatch(text))
     if 3 * n_numbers >= len(texts):
         return Field(unusable=None if any(cells) else EMPTY)
     return Field(unusable=f"it holds text, such as {texts[0][:30]!r}", is_text=True)
@@ -252,7 +263,7 @@ def _header(reading: _Reading, fields: list[Field], wanted: bool | None, name: s
 
     first = next((line for line in reading.lines if line == reading.body[0] or is_row(line)), reading.body[0])
     above = [line for line in reading.lines if line.number < first.number]
-    candidates = [line for line in above if _names(line, fields, reading)]
+    candidates = [line for line in above if line.cells[0][:4] != "sep=" and _names(line, fields, reading)]
     candidates = [line for line in candidates if not line.is_comment] or candidates[-1:]
     if wanted is False:
         return None, next((line for line in candidates if not line.is_comment), first)
@@ -288,14 +299,17 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
         if (names := _names(header, fields, reading)) is None:
             raise InputError(f"{name}, line {header.number} does not name the table's {len(fields)} columns")
         fields = [field._replace(name=name) for field, name in zip(fields, names, strict=True)]
-    decimal = options.decimal or _decimal_mark(reading.body, earlier.decimal if earlier else None, name)
+    known = earlier.decimal if earlier and not earlier.decimal_is_assumed else None
+    decimal = options.decimal or _decimal_mark(reading.body, known, name)
     notes = []
     if title := [line for line in reading.lines if line.number < top.number]:
         notes.append(f"Passed over the text above line {top.number} of {name}, from {title[0].cells[0][:40]!r}")
     if decimal == ",":
         notes.append("Read the comma as the decimal mark")
-    dialect = replace(reading.dialect, decimal=decimal, fields=fields, notes=notes, skipped_lines=first.number - 1)
+    dialect = replace(
+        reading.dialect, decimal=decimal or ".", decimal_is_assumed=not decimal, fields=fields, notes=notes
+    )
     if header is None:
-        return dialect
+        return replace(dialect, skipped_lines=first.number - 1)
     header_text = "".join(islice(io.StringIO(text, newline=""), header.last))
     return replace(dialect, skipped_lines=header.last, header_text=header_text)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from kmrt.data.arrow import to_arrow
+from kmrt.data.columns import RESULT_COLUMNS
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
 from kmrt.rows import Array
@@ -96,7 +97,7 @@ class Labelled:
                 stop = start + len(part)
                 labels = self.labels(start, stop)
                 columns = [part, to_arrow(labels), to_arrow(self.distances(start, stop), labels >= 0)]
-                yield start, pa.record_batch(columns, ["id", "label", "distance"])
+                yield start, pa.record_batch(columns, RESULT_COLUMNS)
                 start = stop
                 if self.progress is not None:
                     self.progress(stop)

@@ -8,7 +8,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from kmrt.data.binary import BinaryTable
-from kmrt.data.files import KINDS, URL, InputFile, find_files
+from kmrt.data.columns import Field, choose, shares_names
+from kmrt.data.files import KINDS, URL, InputFile, find_files, shown
+from kmrt.data.folder import MODEL
+from kmrt.data.model import load_model
 from kmrt.data.source import Columns, ReadOptions, Recipe, Source
 from kmrt.data.table import Table
 from kmrt.errors import InputError
@@ -108,19 +111,23 @@ def open_recipe(recipe: Recipe, memory_bytes: float = MEMORY_BYTES) -> Source | 
 
 def read_start(path: str, table: Table) -> Array:
     """The centroids in a file, or in a result folder, with their columns in the order of the table's."""
-    saved = (Path(path, f"centroids{suffix}") for suffix in (".parquet", ".csv", ".npy"))
-    path = str(next(filter(Path.is_file, saved), path))
-    # kmrt's own file has a header, even if the names look like numbers.
-    is_ours = Path(path).name == "centroids.csv" and Path(path).with_suffix(".npy").exists()
-    options = ReadOptions(header=True) if is_ours else AS_FOUND
     columns = table.columns
-    start = _open_files(find_files([path]), options, None, MEMORY_BYTES)
-    names = {field.name for field in start.shards[0].choice.fields}
-    if start.n_columns != columns.count or names.issuperset(columns.names or [""]):
-        start = _open_files(start.files, options, columns, MEMORY_BYTES)
-    if start.n_columns != columns.count:
+    if Path(path, MODEL).exists():
+        model = load_model(path)
+        values, fields = model.centroids, [Field(name) for name in model.info.columns or []]
+        if shares_names(fields, columns):
+            values = values.take(choose(fields, AS_FOUND, columns, shown(path)).used, axis=1)
+    else:
+        # kmrt's own file has a header, even if the names look like numbers.
+        is_ours = Path(path).name == "centroids.csv" and Path(path).with_suffix(".npy").exists()
+        options = ReadOptions(header=True) if is_ours else AS_FOUND
+        start = _open_files(find_files([path]), options, None, MEMORY_BYTES)
+        if start.n_columns != columns.count or shares_names(start.shards[0].choice.fields, columns):
+            start = _open_files(start.files, options, columns, MEMORY_BYTES)
+        start.require_finite()
+        values = np.array(start.read(0, start.n_rows).values)
+    if values.shape[1] != columns.count:
         raise InputError(
-            f"the start {start.title} has {start.n_columns:,} columns, but the input has {columns.count:,}"
+            f"the start {shown(path)} has {values.shape[1]:,} columns, but the input has {columns.count:,}"
         )
-    start.require_finite()
-    return np.array(start.read(0, start.n_rows).values)
+    return values

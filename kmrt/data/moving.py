@@ -1,10 +1,11 @@
 """The moving-points file: a line `N K T dT LIMIT QM`, then each point's position and velocity on a line."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from math import isfinite
 
 from kmrt.data.columns import Field
-from kmrt.data.dialect import ALIGNED, Dialect, number
+from kmrt.data.dialect import ALIGNED, SAMPLE_LINES, Dialect, number
 from kmrt.data.files import find_files
 from kmrt.data.inputs import AS_FOUND, MEMORY_BYTES
 from kmrt.data.source import ReadOptions, Source
@@ -65,7 +66,11 @@ def read_moving(path: str, memory_bytes: float = MEMORY_BYTES) -> MovingInput:
         delimiter = ALIGNED
         if ";" in words or (words.count(",") >= len(HEADER) - 1 and (len(header.cells) == 1 or ", " in words)):
             delimiter = ";" if ";" in words else ","
-        dialect = replace(aligned, delimiter=delimiter, decimal="," if delimiter != "," and "," in words else ".")
+        written = "".join(
+            cell for line in islice(aligned.lines(text), SAMPLE_LINES) if not line.is_comment for cell in line.cells
+        )
+        has_decimal_commas = delimiter != "," and "," in written and "." not in written
+        dialect = replace(aligned, delimiter=delimiter, decimal="," if has_decimal_commas else ".")
         lines = (line for line in dialect.lines(text) if not line.is_comment)
         cells = [cell for cell in next(lines, header).cells if cell.strip()]
         values.extend(_header_values(cells, dialect.decimal, f"{name}, line {header_line}"))

@@ -1,5 +1,6 @@
 """A chunk of text to numbers: by pyarrow if it is a clean table, else cell by cell, to the same result."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from pyarrow import csv
 from kmrt.data.arrow import to_arrow_text, to_matrix
 from kmrt.data.chunks import count_lines
 from kmrt.data.columns import EMPTY, Choice
-from kmrt.data.dialect import ALIGNED, MISSING, BadLineError, Dialect, Line, number
+from kmrt.data.dialect import ALIGNED, DECIMAL_ADVICE, MISSING, BadLineError, Dialect, Line, number
 from kmrt.rows import Array
 
 
@@ -44,6 +45,8 @@ class Parser:
             null_values=MISSING,
             decimal_point=dialect.decimal,
         )
+        edge = re.escape(dialect.delimiter).encode() + rb"\r\n"
+        self._well_quoted = re.compile(rb'(?:[^"]++|(?<![^%b])"(?:[^"]++|"")*+"(?![^%b]))*+' % (edge, edge))
         self._names = list(map(str, range(self._width)))
         self._number_names = list(map(str, self._numbers))
 
@@ -63,7 +66,8 @@ class Parser:
         except pa.ArrowInvalid:
             return None
         # pyarrow lets a stray quotation mark swallow lines.
-        if not table.num_rows or (has_quotes and table.num_rows < count_lines(chunk) + (chunk[-1] not in b"\r\n")):
+        lacks_lines = has_quotes and table.num_rows < count_lines(chunk) + (chunk[-1] not in b"\r\n")
+        if not table.num_rows or (lacks_lines and (is_aligned or not self._well_quoted.fullmatch(chunk))):
             return None
         (batch,) = table.combine_chunks().to_batches()
         numbers = to_matrix(batch.select(self._number_names))
@@ -102,6 +106,11 @@ class Parser:
                 rows.append([None] * len(self._numbers))
                 continue
             rows.append([number(cells[at], decimal) for at in self._numbers])
+            for cell in (cells[at] for at in self._numbers) if self.dialect.decimal_is_assumed else ():
+                if "," in cell and number(cell, ",") is not None:
+                    raise BadLineError(
+                        line.number, f"{cell.strip()!r} is the first number with a comma; {DECIMAL_ADVICE}"
+                    )
             for at in self._empty:
                 if number(cells[at], decimal) is not None:
                     problem = f"column {self._choice.label(at)} has a number here, but none at the top of the file"

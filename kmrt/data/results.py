@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 
-from kmrt.data.files import shown
+from kmrt.data.files import InputFile, shown
 from kmrt.data.folder import CLUSTERS, HISTORY, MODEL, ResultFolder
 from kmrt.data.model import CENTROIDS, LABELS, ModelInfo, encode_info, read_info
 from kmrt.data.source import Columns
@@ -45,6 +45,19 @@ def _claim(folder: ResultFolder, names: list[str], job: str | None, overwrite: b
     return earlier
 
 
+def _input_files(table: Table) -> list[InputFile]:
+    return table.files + (table.weights_file.files if table.weights_file else [])
+
+
+def _spare_inputs(folder: ResultFolder, earlier: list[str], table: Table) -> None:
+    replaced = {file.resolve() for name in earlier for file in folder.occupied(name)}
+    for file in _input_files(table) if replaced else ():
+        if Path(file.location).resolve() in replaced:
+            raise InputError(
+                f"the input {file.name} would go with the result that it is part of; choose another folder"
+            )
+
+
 def _commit(folder: ResultFolder, centroids: Array, info: ModelInfo, overwrite: bool) -> list[Path]:
     np.save(folder.staging / CENTROIDS, np.ascontiguousarray(centroids))
     (folder.staging / MODEL).write_bytes(encode_info(info))
@@ -70,8 +83,7 @@ def save_model(
 
 
 def _job_hash(table: Table, job: Any) -> str:
-    files = table.files + (table.weights_file.files if table.weights_file else [])
-    stamps = [(shown(file.location), file.size, file.modified_ns) for file in files]
+    stamps = [(shown(file.location), file.size, file.modified_ns) for file in _input_files(table)]
     if isinstance(job, msgspec.Struct):
         # Leave out what changes how the job is run or shown, but not its result.
         job = type(job).__name__, msgspec.structs.asdict(job) | dict.fromkeys(("picture", "combiner"))
@@ -118,11 +130,12 @@ class ResultWriter:
         overwrite: bool = False,
         by_cluster: bool = False,
         memory_bytes: int = PARTITION_MEMORY_BYTES,
+        tables: bool = True,
     ) -> None:
         self._table, self._overwrite, self._memory_bytes = table, overwrite, memory_bytes
         self._job = _job_hash(table, job)
-        self._names = [CENTROIDS, LABELS, f"centroids{table.result_suffix}", f"labels{table.result_suffix}"]
-        self._names += [CLUSTERS] * by_cluster
+        self._tables = [f"centroids{table.result_suffix}", f"labels{table.result_suffix}"] * tables
+        self._names = [CENTROIDS, LABELS, *self._tables, *[CLUSTERS] * by_cluster]
         self._lock = threading.Lock()
         self._written: list[int] = []  # start, stop, start, stop... of the ranges that have arrived
         with ExitStack() as stack:
@@ -130,7 +143,7 @@ class ResultWriter:
             self.staging = folder.staging  # a HISTORY file put here becomes part of the result
             self._distances_path = folder.staging / "distances.npy"
             with folder.writing():
-                _claim(folder, [*self._names, HISTORY], self._job, overwrite)
+                _spare_inputs(folder, _claim(folder, [*self._names, HISTORY], self._job, overwrite), table)
                 self._labels = stack.enter_context(closing(_ColumnFile(folder.staging / LABELS, "<i4", table.n_rows)))
                 self._distances = stack.enter_context(closing(_ColumnFile(self._distances_path, "<f8", table.n_rows)))
             self.close = stack.pop_all().close
@@ -141,21 +154,20 @@ class ResultWriter:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def write(self, start: int, label: Array, distance: Array) -> None:
+    def write(self, start: int, label: Array, distance: Array | None = None) -> None:
         """Output for the rows from `start`: in any order, any number of times, from any thread."""
         stop = start + len(label)
-        if not 0 <= start <= stop <= self._table.n_rows or len(distance) != len(label):
+        if not 0 <= start <= stop <= self._table.n_rows or (distance is not None and len(distance) != len(label)):
             raise KmrtError(f"output for rows {start:,} to {stop:,} does not fit {self._table.n_rows:,} rows")
         with self._lock, self._folder.writing():
             self._labels.write(start, label)
-            self._distances.write(start, distance)
+            if distance is not None:
+                self._distances.write(start, distance)
             low, high = bisect_left(self._written, start), bisect_right(self._written, stop)
             self._written[low:high] = [start] * (low % 2 == 0) + [stop] * (high % 2 == 0)
 
     def commit(self, centroids: Array, info: ModelInfo, progress: Callable[[int], None] | None = None) -> list[Path]:
         """Write the rest and replace the earlier result. `progress` is told the rows written so far."""
-        from kmrt.data import export
-
         table, staging = self._table, self.staging
         # A model keeps its own names when it labels an input that has none, or other ones.
         layout = table.columns
@@ -166,14 +178,20 @@ class ResultWriter:
         with self._lock, self._folder.writing():
             if self._written != [0, table.n_rows]:
                 raise KmrtError("the result is not whole: some rows were never labelled")
-            labelled = export.Labelled(table, self._labels.read, self._distances.read, progress)
-            export.write_centroids(staging / self._names[2], centroids, layout)
-            export.write_labels(staging / self._names[3], labelled)
-            if CLUSTERS in self._names:
-                from kmrt.data.partition import write_clusters
-
-                write_clusters(staging / CLUSTERS, labelled, len(centroids), self._memory_bytes)
+            if self._tables:
+                self._write_tables(centroids, layout, progress)
             self._labels.close()
             self._distances.close()
             self._distances_path.unlink()
             return _commit(self._folder, centroids, info, self._overwrite)
+
+    def _write_tables(self, centroids: Array, layout: Columns, progress: Callable[[int], None] | None) -> None:
+        from kmrt.data import export
+
+        labelled = export.Labelled(self._table, self._labels.read, self._distances.read, progress)
+        export.write_centroids(self.staging / self._tables[0], centroids, layout)
+        export.write_labels(self.staging / self._tables[1], labelled)
+        if CLUSTERS in self._names:
+            from kmrt.data.partition import write_clusters
+
+            write_clusters(self.staging / CLUSTERS, labelled, len(centroids), self._memory_bytes)

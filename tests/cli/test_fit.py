@@ -167,3 +167,20 @@ def test_names_stay_text(kmrt):
     assert "\x1b" not in ended.out + ended.err + failed.err
     assert r"[red]\x1b[2J:smile:" in ended.out
     assert r"[/b]\x1b[31m" in ended.err
+
+
+def test_no_tables_leaves_the_same_arrays_alone(kmrt, blobs):
+    kmrt("fit blobs.csv -k 5 --out whole")
+    kmrt("fit blobs.csv -k 5 --out bare --no-tables")
+    kmrt("predict bare blobs.csv --out again --no-tables")
+    assert answer("bare") == answer("again") == answer("whole")
+    assert sorted(path.name for path in Path("again").iterdir()) == ["centroids.npy", "labels.npy", "model.json"]
+    assert "--no-tables" in kmrt("fit blobs.csv -k 5 --out both --no-tables --by-cluster", status=2).err
+
+
+def test_not_even_overwrite_removes_an_input_or_the_model_in_use(kmrt, blobs):
+    kmrt("fit blobs.csv -k 5 --out result --by-cluster")
+    before = answer("result")
+    assert "cluster_0.csv" in kmrt("fit result/clusters/cluster_0.csv -k 2 --out result --overwrite", status=2).err
+    assert "own folder" in kmrt("predict result/model.json blobs.csv --out result --overwrite", status=2).err
+    assert answer("result") == before and Path("result/clusters/cluster_0.csv").exists()

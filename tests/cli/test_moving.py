@@ -66,3 +66,12 @@ def test_a_killed_search_resumes_on_workers(kmrt, start):
     ended = kmrt("moving in.txt --out out.txt --workers 2")
     assert "resumed from" in ended.err
     assert ended.out == undisturbed == Path("out.txt").read_text()
+
+
+def test_out_replaces_an_answer_but_another_file_only_when_asked(kmrt):
+    Path("input.txt").write_text("3 2 1 1 9 5\n0 0\n1 0\n9 0\n")
+    Path("notes.txt").write_text("mine")
+    assert "--overwrite" in kmrt("moving input.txt --out notes.txt", status=2).err
+    assert Path("notes.txt").read_text() == "mine"
+    for more in ("--overwrite", "--json", ""):
+        assert kmrt(f"moving input.txt --out notes.txt {more}").out == Path("notes.txt").read_text()

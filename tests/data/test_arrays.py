@@ -205,3 +205,13 @@ def test_an_earlier_result_serves_as_a_start(tmp_path, header):
     centroids = write_result(tmp_path / "out", table)
     for name in ("", "centroids.csv", "centroids.npy"):
         assert np.array_equal(read_start(str(tmp_path / "out" / name), table), centroids)
+
+
+def test_a_start_with_any_of_the_inputs_names_is_not_read_by_position(tmp_path):
+    path = saved(tmp_path / "a.csv", "=x,y\n1,2\n3,4\n")
+    centroids, table = write_result(tmp_path / "out", opened(path)), opened(path, columns=("y", "=x"))
+    for start in ("out", "out/centroids.csv"):
+        assert np.array_equal(read_start(str(tmp_path / start), table), centroids[:, ::-1])
+    assert read_start(str(saved(tmp_path / "b.csv", "=X,Y\n1,2\n")), table).tolist() == [[2, 1]]
+    with pytest.raises(InputError, match="no column '=x'"):
+        read_start(str(saved(tmp_path / "b.csv", "z,y\n1,2\n")), table)

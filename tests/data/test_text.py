@@ -43,6 +43,8 @@ WITH_NAMES = {
     "quoted decimal commas": 'größe,y\n"1,5",2\n-3,"4000,25"\n5,6\n',
     "thousands points": EUROPEAN.replace("4000", "4.000"),
     "thousands commas": CLEAN.replace("4000.25", '"4,000.25"'),
+    "fortran": CLEAN.replace("1.5", "0.15D+01"),
+    "thousands apart": EUROPEAN.replace("4000,25", "4\u00a0000,250").replace("1,5", "1,500"),
     "typographic minus": CLEAN.replace("-", "\u2212"),
     "title": "Report for 2024\n\n" + CLEAN,
     "padded title": "Report;\n;\n" + EUROPEAN,
@@ -89,6 +91,7 @@ def test_a_table_without_a_header_keeps_its_first_row(tmp_path, form):
         ("a;b\n1,234;5\n", {"decimal": ","}, [[1.234, 5]]),
         ("a;b\n1,234;5\n", {"decimal": "."}, [[1234, 5]]),
         ("a;b;c\n1,5;2;1.2\n", {"decimal": ","}, [[1.5, 2, np.nan]]),
+        ("a;b\n" + "1;2\n" * 300 + "1,234;5\n", {"decimal": ","}, [[1, 2]] * 300 + [[1.234, 5]]),
         ("x\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
         ("age,10\n1,2\n", {"header": True}, [[1, 2]]),
         ("age,10\n1,2\n", {"header": False}, [[np.nan, 10], [1, 2]]),
@@ -150,9 +153,14 @@ def test_text_that_is_no_table_is_refused(tmp_path, small_chunks, text, cause):
         opened(saved(tmp_path / "a.csv", text))
 
 
-def test_numbers_with_units_are_not_quietly_left_out(tmp_path):
-    table = opened(saved(tmp_path / "a.csv", "x,cost,mass\n1,$5,2 kg\n2,$6,3 kg\n"))
-    assert table.columns.names == ["x", "cost", "mass"] and np.isnan(values(table)[:, 1:]).all()
+@pytest.mark.parametrize("cell", ["$5", "2 kg", "(2.5)", "2.5-", "<0.01", "1 234.5", "[0.1, 2]", "[[1", "3]", "7:0.5"])
+def test_what_is_meant_as_a_number_is_not_quietly_left_out(tmp_path, cell):
+    table = opened(saved(tmp_path / "a.csv", "x;y;day;hour\n" + f"1;{cell};2024-01-31;12:30\n" * 2))
+    assert table.columns.names == ["x", "y"] and np.isnan(values(table)[:, 1]).all()
+
+
+def test_a_clusters_file_can_be_clustered_again(tmp_path):
+    assert opened(saved(tmp_path / "a.csv", "id,label,distance,x\n0,3,0.5,7\n")).columns.names == ["x"]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -262,14 +270,20 @@ MOVING = "3 2 0.3 0.1 200.000000 7.5\n0 0 1 1\n1 2 3 4\n-5.5 6 7 8\n"
         "\n" + MOVING.replace(" ", "   ").replace("\n", " \n\n "),
         MOVING.replace(" ", ","),
         MOVING.replace(".", ","),
+        MOVING.replace(" ", ";").replace(".", ","),
         MOVING.encode("utf-16"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_moving_points(tmp_path, text):
     found = read_moving(str(saved(tmp_path / "input.txt", text)))
     assert (found.k, found.end, found.step, found.limit, found.quality) == (2, 0.3, 0.1, 200, 7.5)
     assert values(found.points).tolist() == [[0, 0, 1, 1], [1, 2, 3, 4], [-5.5, 6, 7, 8]]
+
+
+def test_moving_points_may_have_decimal_commas_under_a_line_of_whole_numbers(tmp_path):
+    found = read_moving(str(saved(tmp_path / "input.txt", "2 2 3 1 200 7\n1,250 0\n2,500 1\n")))
+    assert values(found.points).tolist() == [[1.25, 0], [2.5, 1]]
 
 
 @pytest.mark.parametrize(

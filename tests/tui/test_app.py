@@ -109,7 +109,7 @@ async def test_a_replay_pauses_skips_a_torn_line_and_follows_a_growing_file(tmp_
         await until(app, "iteration 30", "skipped line")
         assert "DONE" not in text(app)
         with path.open("ab") as file:
-            file.write(ending[20:])
+            file.write(ending[20:].rstrip())
         await until(app, "✔ DONE")
 
 
