@@ -1,45 +1,76 @@
 """The table of distances behind `KMeans.transform`. No result rests on it, so it may use BLAS."""
 
+import functools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from kmrt.errors import BadRowError
+from kmrt.nodes.resources import allowed_cpus
 from kmrt.rows import Array
 
-BLOCK_VALUES = 1 << 18  # a block's rows and its part of the table stay in the cache
-LEAST_BLOCK_ROWS = 256
+BLOCK_VALUES = 1 << 17  # a block's rows and its part of the table stay in the cache
+LEAST_BLOCK_ROWS = 512
+BLOCKS_IN_A_SHARE = 4  # what a thread takes at a time, and so what Ctrl-C waits for
 ORIGIN_VOTES = 9  # a median of so many centroids is not drawn off by a few far ones
 
+_blas = functools.cache(ThreadpoolController)
+_limiting_blas = threading.Lock()  # the limit is the whole process's, so two calls at once would restore it wrongly
 
-def distance_table(rows: Array, centroids: Array, unit_rows: bool) -> Array:
-    """Shape (rows, centroids); float32 if both inputs are floats at most that wide, else float64."""
-    k, width = centroids.shape
-    narrow = rows.dtype.kind == "f" and max(rows.itemsize, centroids.itemsize) <= 4
-    table = np.empty((len(rows), k), np.float32 if narrow else np.float64)
-    # Measuring from among the centroids keeps a large offset from cancelling the digits that matter.
-    votes = np.sort(centroids[:: -(-k // ORIGIN_VOTES)], axis=0)
-    origin = votes[len(votes) // 2].astype(np.float64)
-    # One product gives |x|^2 - 2 x.c + |c|^2, as [x, |x|^2, 1] . [-2c, 1, |c|^2].
-    right = np.empty((k, width + 2))
-    centred = np.subtract(centroids, origin, out=right[:, :width])
-    right[:, width], right[:, width + 1] = 1, _squared_norms(centred)
-    centred *= -2
-    step = min(len(rows), max(LEAST_BLOCK_ROWS, min(k, width), BLOCK_VALUES // (k + width)))
-    left_room, squares_room = np.ones((step, width + 2)), np.empty((step, k))
-    for start in range(0, len(rows), step):
-        block = rows[start : start + step]
-        left, squares = left_room[: len(block)], squares_room[: len(block)]
-        values = left[:, :width]
-        values[:] = block
-        with np.errstate(all="ignore"):
-            if unit_rows:
-                values /= np.sqrt(_squared_norms(values))[:, None]
-            values -= origin
-            left[:, width] = _squared_norms(values)
-        if not (measured := np.isfinite(left[:, width])).all():
-            raise _bad_row(rows, start + int(measured.argmin()))
-        np.maximum(np.matmul(left, right.T, out=squares), 0, out=squares)
-        np.sqrt(squares, out=table[start : start + step])
-    return table
+
+class Distances:
+    """From rows to one set of centroids. Preparing these costs more than measuring a few rows."""
+
+    def __init__(self, centroids: Array) -> None:
+        self.centroids = centroids = np.array(centroids)
+        k, width = centroids.shape
+        # Measuring from among the centroids keeps a large offset from cancelling the digits that matter.
+        votes = np.sort(centroids[:: -(-k // ORIGIN_VOTES)], axis=0)
+        self._origin = votes[len(votes) // 2].astype(np.float64)
+        # One product gives |x|^2 - 2 x.c + |c|^2, as [x, |x|^2, 1] . [-2c, 1, |c|^2].
+        centred = centroids - self._origin
+        self._right = np.column_stack([-2 * centred, np.ones(k), _squared_norms(centred)])
+        self._block_rows = max(LEAST_BLOCK_ROWS, BLOCK_VALUES // (k + width))
+
+    def table(self, rows: Array, unit_rows: bool, threads: int | None) -> Array:
+        """Shape (rows, centroids); float32 if both are floats at most that wide, else float64."""
+        narrow = rows.dtype.kind == "f" and max(rows.itemsize, self.centroids.itemsize) <= 4
+        table = np.empty((len(rows), len(self.centroids)), np.float32 if narrow else np.float64)
+        share = BLOCKS_IN_A_SHARE * self._block_rows
+
+        def fill(start: int) -> None:
+            self._fill(table, rows, range(start, min(start + share, len(rows))), unit_rows)
+
+        starts = range(0, len(rows), share)
+        if len(starts) <= 2 or (threads := threads or allowed_cpus()) == 1:
+            list(map(fill, starts))
+        else:
+            with _limiting_blas, _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+                list(pool.map(fill, starts))
+        return table
+
+    def _fill(self, table: Array, rows: Array, span: range, unit_rows: bool) -> None:
+        step, (k, width) = min(len(span), self._block_rows), self.centroids.shape
+        # NumPy is slow along a short last axis, so few columns are laid out one after the other.
+        left_room = np.empty((step, width + 2), order="F" if width < 16 else "C")
+        left_room[:, width + 1] = 1
+        squares_room = np.empty((step, k))
+        for start in span[::step]:
+            block = rows[start : min(start + step, span.stop)]
+            left, squares, out = left_room[: len(block)], squares_room[: len(block)], table[start : start + len(block)]
+            values = left[:, :width]
+            values[:] = block
+            with np.errstate(all="ignore"):
+                if unit_rows:
+                    values /= np.sqrt(_squared_norms(values))[:, None]
+                values -= self._origin
+                left[:, width] = _squared_norms(values)
+            if not (measured := np.isfinite(left[:, width])).all():
+                raise _bad_row(rows, start + int(measured.argmin()))
+            np.maximum(np.matmul(left, self._right.T, out=squares), 0, out=squares)
+            np.sqrt(squares, out=out)
 
 
 def _squared_norms(rows: Array) -> Array:

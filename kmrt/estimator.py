@@ -6,9 +6,10 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,11 +25,11 @@ from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, run_he
 from kmrt.clustering import describe_fit, too_few_distinct
 from kmrt.data.arrays import ArraySource, as_rows
 from kmrt.data.model import load_model
-from kmrt.distances import distance_table
+from kmrt.distances import Distances
 from kmrt.errors import InputError
-from kmrt.events import Event, Iteration
+from kmrt.events import Event, Iteration, Notice
 from kmrt.nodes.fingerprint import shape_of
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import Crew, Placement, run_job
 from kmrt.nodes.outside import kernel_notices
 from kmrt.rows import Array
 
@@ -39,10 +40,14 @@ RANDOM_STARTS = 10  # what n_init="auto" means for a start that is mere chance, 
 
 # Beside the estimators, not in them: `predict` must not change an estimator, nor what a pickle of it holds.
 _predictors: WeakKeyDictionary["KMeans", dict[tuple[str, str, bool], Predictor]] = WeakKeyDictionary()
+_distances: WeakKeyDictionary["KMeans", Distances] = WeakKeyDictionary()
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """Exact k-means. The same rows, options and seed give the same bytes, wherever the fit runs.
+
+    X may also be a Dask array or frame. The active Dask client's workers then do the work on the chunks that they hold,
+    and `labels_`, `predict` and `transform` are lazy Dask arrays.
 
     Parameters
     ----------
@@ -125,12 +130,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Find the clusters of X, of shape (n_samples, n_features). `y` is ignored."""
         draft = copy(self)  # takes X's width and names, so that a fit that fails leaves this model as it was
         rows = draft._checked(X, reset=True)
-        program, source = self._program(rows), _source(rows, sample_weight)
+        program = self._program(rows)
         journal = None if self.checkpoint_dir is None else Path(self.checkpoint_dir) / "journal"
-        model, labels = self._run(program, source, journal)
+        if _is_dask(rows):
+            model, labels = self._run_on_chunks(program, rows, sample_weight, journal), None
+        else:
+            model, labels = self._run(program, _source(rows, sample_weight), journal)
         self.__dict__ = draft.__dict__
-        self.labels_ = labels
         self.cluster_centers_ = np.array(model.centroids)
+        self.labels_ = self._lazily("predict", rows) if labels is None else labels
         self.inertia_ = float(model.labelling.inertia)
         self.n_iter_ = model.n_iter
         self._info = describe_fit(program, model)
@@ -148,15 +156,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def predict(self, X: ArrayLike) -> Array:
         """The index of each row's nearest centroid."""
-        return self._label(ArraySource(self._checked(X)), inertia=False)[1]
+        if _is_dask(rows := self._checked(X)):
+            return self._lazily("predict", rows)
+        return self._label(ArraySource(rows), inertia=False)[1]
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Minus the inertia of X."""
-        return -float(self._label(_source(self._checked(X), sample_weight), inertia=True)[0].inertia)
+        if _is_dask(rows := self._checked(X)):
+            return -float(self._run_on_chunks(self._predict_program(inertia=True), rows, sample_weight).inertia)
+        return -float(self._label(_source(rows, sample_weight), inertia=True)[0].inertia)
 
     def transform(self, X: ArrayLike) -> Array:
         """Each row's distance to each centroid. Under "cosine", rows are first scaled to unit length."""
-        return distance_table(self._checked(X), self.cluster_centers_, unit_rows=self.metric == "cosine")
+        if _is_dask(rows := self._checked(X)):
+            return self._lazily("transform", rows)
+        distances = _distances.get(self)
+        if distances is None or not _same(distances.centroids, self.cluster_centers_):
+            distances = _distances[self] = Distances(self.cluster_centers_)
+        return distances.table(rows, unit_rows=self.metric == "cosine", threads=self._threads())
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a folder that `kmrt.load` and `kmrt predict` read. It holds JSON and .npy files, and no pickle."""
@@ -189,7 +206,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         unnamed = plain and not reset and not hasattr(self, "feature_names_in_")
         if unnamed and (rows := np.asarray(X)).shape[1] == self.cluster_centers_.shape[1]:
             return rows  # scikit-learn's checks would take longer than labelling a row
-        rows = np.asarray(validate_data(self, X, reset=reset, skip_check_array=plain, ensure_all_finite=False))
+        if _is_dask(X):
+            from kmrt.dask.arrays import as_table
+
+            table, heading = as_table(X)
+            validate_data(self, heading, reset=reset, skip_check_array=True)
+            rows = cast(Array, table)
+        else:
+            rows = np.asarray(validate_data(self, X, reset=reset, skip_check_array=plain, ensure_all_finite=False))
         if not reset and rows.shape[1] != (width := self.cluster_centers_.shape[1]):  # they were set by hand
             raise InputError(f"X has {rows.shape[1]} features, but cluster_centers_ has {width}")
         return rows
@@ -236,21 +260,49 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Kept between calls, as preparing the centroids costs more than labelling a few rows."""
         kept, key = _predictors.setdefault(self, {}), (shape.dtype, self.metric, inertia)
         if key not in kept or not np.array_equal(kept[key][0].centroids, self.cluster_centers_):
-            centroids = np.array(self.cluster_centers_, np.result_type(self.cluster_centers_, np.float32), order="C")
-            program = Predict(centroids=centroids, metric=self.metric, inertia=inertia)
+            program = self._predict_program(inertia)
             program.check(shape)
             kept[key] = program, {}
         return kept[key]
 
-    def _run(self, program: Program[Result], source: ArraySource, journal: Path | None = None) -> tuple[Result, Array]:
+    def _predict_program(self, inertia: bool) -> Predict:
+        centroids = np.array(self.cluster_centers_, np.result_type(self.cluster_centers_, np.float32), order="C")
+        return Predict(centroids=centroids, metric=self.metric, inertia=inertia)
+
+    def _lazily(self, method: str, table: Any) -> Array:
+        from kmrt.dask.arrays import map_rows
+
+        light = KMeans(metric=self.metric, threads=1, device="cpu")  # Dask runs a task on each of its threads
+        light.cluster_centers_ = self.cluster_centers_.copy()
+        return cast(Array, map_rows(getattr(light, method), table))
+
+    def _threads(self) -> int | None:
+        return None if self.threads is None else _whole(self.threads, "threads")
+
+    def _placement(self, journal: Path | None, crew: Crew | None = None) -> Placement:
         masters = self.master.split(",") if isinstance(self.master, str) else self.master or ()
-        placement = Placement(
-            threads=None if self.threads is None else _whole(self.threads, "threads"),
+        return Placement(
+            threads=self._threads(),
             workers=_whole(self.workers or 0, "workers", least=0),
             masters=tuple(address.strip() for address in masters),
+            crew=crew,
             device=self.device,
             journal=journal,
         )
+
+    def _run_on_chunks(self, program: Program[Result], table: Any, weights: Any, journal: Path | None = None) -> Result:
+        from kmrt.dask.jobs import run_on_chunks
+
+        return run_on_chunks(program, table, weights, partial(self._placement, journal), self._tell)
+
+    def _tell(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            _print_notice(event)
+        elif isinstance(event, Iteration) and self.verbose:
+            print(f"Iteration {event.iteration}, inertia {event.inertia}, {event.changed} rows moved.")
+
+    def _run(self, program: Program[Result], source: ArraySource, journal: Path | None = None) -> tuple[Result, Array]:
+        placement = self._placement(journal)
         shape, plain = shape_of(source), placement == Placement(threads=placement.threads, device=placement.device)
         if plain and not self.verbose and self.device in ("auto", "cpu") and shape.n_rows <= program.block_rows(shape):
             program.check(shape)
@@ -262,8 +314,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             labels[start : start + len(columns["label"])] = columns["label"]
 
         title = f"{type(program).__name__.lower()} {source.n_rows:,} x {source.n_columns:,} array"
-        with _printing_notices():
-            on_event = _print_iteration if self.verbose else None
+        on_event = self._tell if self.verbose or not plain else None  # listening costs a small job some time
+        with contextlib.nullcontext() if on_event else _printing_notices():
             return run_job(program, source, placement, title=title, on_event=on_event, on_rows=keep), labels
 
 
@@ -296,7 +348,19 @@ def _run_one_block(program: Program[Result], source: ArraySource, workspace: Wor
 
 
 def _printing_notices() -> contextlib.AbstractContextManager[object]:
-    return kernel_notices(lambda notice: print(f"kmrt: {notice.text}", file=sys.stderr))
+    return kernel_notices(_print_notice)
+
+
+def _print_notice(notice: Notice) -> None:
+    print(f"kmrt: {notice.text}", file=sys.stderr)
+
+
+def _is_dask(X: object) -> bool:
+    return type(X).__module__.startswith("dask.")
+
+
+def _same(kept: Array, centroids: Array) -> bool:
+    return kept.dtype == centroids.dtype and np.array_equal(kept, centroids)
 
 
 def _source(rows: Array, sample_weight: ArrayLike | None) -> ArraySource:
@@ -317,8 +381,3 @@ def _seed(random_state: Any) -> int:
         return _whole(random_state, "random_state", least=0)
     chance = random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)
     return int.from_bytes(chance.bytes(4), "little")
-
-
-def _print_iteration(event: Event) -> None:
-    if isinstance(event, Iteration):
-        print(f"Iteration {event.iteration}, inertia {event.inertia}, {event.changed} rows moved.")

@@ -139,6 +139,7 @@ def run_job(
             fingerprint=fingerprint or take_fingerprint(program, source, on_event) if lasting else None,
             checkpoint=typing.cast(m.Checkpoint, placement.checkpoint),
             pace_s=placement.pace_s,
+            emits=on_rows is not None,
         )
         session = _Session(job, source, placement, secret, on_event, inline=not lasting and on_event is None)
         if on_event is not None:

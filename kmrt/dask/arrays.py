@@ -1,0 +1,73 @@
+"""Dask collections as tables of rows, and lazy work on each of their chunks."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from sklearn.utils import check_array
+
+from kmrt.errors import BadRowError, InputError
+from kmrt.rows import Array
+
+
+def as_table(collection: Any) -> tuple[da.Array, Any]:
+    """An array that is chunked by rows alone, and a stand-in without rows that has its width and column names."""
+    if hasattr(collection, "map_partitions") and collection.ndim == 2:
+        heading = collection._meta
+        dtype = check_array(collection._meta_nonempty, ensure_all_finite=False).dtype
+        return collection.map_partitions(_frame_values, dtype, meta=np.empty(heading.shape, dtype)), heading
+    if collection.ndim != 2:
+        raise InputError(f"expected a Dask array with rows and columns, but its shape is {collection.shape}")
+    if math.isnan(collection.shape[1]):
+        collection = collection.copy().compute_chunk_sizes()
+    return collection.rechunk({1: -1}), np.empty((0, collection.shape[1]))
+
+
+def as_weights(weights: Any, table: da.Array) -> da.Array:
+    """From a Dask array or series, anything like a NumPy array, or one number for all rows."""
+    if hasattr(weights, "to_dask_array"):
+        weights = weights.to_dask_array()
+    elif np.isscalar(weights):
+        weights = da.full_like(table[:, 0], weights, dtype=np.float64)
+    weights = da.asarray(weights)
+    if weights.ndim != 1:
+        raise InputError(f"expected one weight a row, but their shape is {weights.shape}")
+    return weights
+
+
+def map_rows(method: Callable[[Array], Array], table: da.Array) -> da.Array:
+    """`method` of each chunk, lazily. It gives a value, or a row of values, for each row."""
+    nothing = method(np.ones((1, table.shape[1]), table.dtype))[:0]
+    sizes = table.chunks[0]
+    places = da.from_array(np.column_stack([range(len(sizes)), np.cumsum([0, *sizes[:-1]])]), chunks=(1, 2))
+    shared = dask.delayed(partial(_apply, method, nothing))  # one copy of the model in the graph, not one a chunk
+    return da.blockwise(
+        operator.call,
+        "ik"[: nothing.ndim],
+        *(shared, None, table, "ij", places, "ip"),
+        new_axes=dict(zip("k", nothing.shape[1:], strict=False)),
+        adjust_chunks={"i": sizes},
+        align_arrays=False,
+        meta=nothing,
+        token=method.__name__,
+    )
+
+
+def _apply(method: Callable[[Array], Array], nothing: Array, chunks: list[Array], places: list[Array]) -> Array:
+    index, start = places[0][0]
+    try:
+        return method(chunks[0]) if chunks[0].shape[0] else nothing
+    except BadRowError as error:
+        if math.isnan(start):
+            raise InputError(f"chunk {int(index)}, {error}") from None
+        raise BadRowError(int(start) + error.row, error.column, error.reason) from None
+
+
+def _frame_values(frame: Any, dtype: np.dtype) -> Array:
+    values: Array = check_array(frame, dtype=dtype, order="C", ensure_all_finite=False, ensure_min_samples=0)
+    return values
