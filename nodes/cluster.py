@@ -47,7 +47,7 @@ def serve_master(
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
         sockets = outside.open_sockets(guardian, secret)
         charter = Charter(
-            lambda master: sockets.listen(master, bind, m.ToMaster),
+            lambda master: _as_others_know_it(sockets.listen(master, bind, m.ToMaster), masters[len(superiors) :]),
             outside.journal_opener(Path(state) / "journal"),
             standing=True,
             superiors=superiors,
@@ -206,6 +206,14 @@ def _ask(
         return replies
     refusals = [error for error in outcomes.values() if isinstance(error, InputError)]
     raise refusals[0] if refusals else no_master(masters)
+
+
+def _as_others_know_it(endpoint: str, from_this_rank: Sequence[str]) -> str:
+    """Masters that listen on every network would all go by one address, which reaches none of them."""
+    host, port = outside.host_and_port(endpoint)
+    if host not in ("0.0.0.0", "::"):
+        return endpoint
+    return from_this_rank[0] if from_this_rank else f"tcp://{socket.gethostname()}:{port}"
 
 
 def _rank(bind: str, masters: Sequence[str]) -> int:

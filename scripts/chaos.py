@@ -169,6 +169,11 @@ class Ordeal:
         self.timeline.add((at - self._began, text))
 
 
+class UnfencedCluster(LocalCluster):
+    def program(self, name: str) -> list[str]:
+        return [sys.executable, str(Path(__file__).with_name("unfenced.py"))]
+
+
 def default_job(folder: Path) -> Arguments:
     """Overlapping clusters, in enough blocks to be shared out."""
     draw = np.random.default_rng(0)
@@ -202,9 +207,8 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
     logs = [EventLog(folder / "client.events"), EventLog(folder / "masters.events")]
     landed: Counter[str] = Counter()
     with contextlib.ExitStack() as stack:
-        cluster = stack.enter_context(
-            LocalCluster(folder, options.masters, 0, master_args=["--events", str(logs[1].path)])
-        )
+        kind = UnfencedCluster if options.break_fence else LocalCluster
+        cluster = stack.enter_context(kind(folder, options.masters, 0, master_args=["--events", str(logs[1].path)]))
         workers = dict(start_worker(cluster, f"worker-{index + 1}") for index in range(options.workers * standing))
         if options.dashboard:
             stack.enter_context(subprocess.Popen([*KMRT, "top", ",".join(cluster.addresses)], env=cluster.environment))
@@ -244,6 +248,7 @@ def parse_options() -> argparse.Namespace:
     add("--pace", type=float, default=0.05, metavar="SECONDS", help="the least time of a pass (default: 0.05)")
     add("--timeout", type=float, metavar="SECONDS", help="a longer run is a hang (default: 60 + 10 undisturbed runs)")
     add("--brief", action="store_true", help="print the timeline of a failed run only")
+    add("--break-fence", action="store_true", help="count stale answers, to see the comparison catch it")
     add("--dashboard", action="store_true", help="show kmrt top, and print the timelines once it is closed")
     options = parser.parse_args()
     if options.dashboard and not options.masters:

@@ -92,7 +92,8 @@ def detection(options: argparse.Namespace, folder: Path) -> None:
 
 def saturation(options: argparse.Namespace, folder: Path) -> None:
     """Count false suspicions on a busy machine, from a first compile on."""
-    os.environ["KMRT_CACHE_DIR"] = str(folder / "kernels")
+    if not options.compiled:
+        os.environ["KMRT_CACHE_DIR"] = str(folder / "kernels")
     with contextlib.ExitStack() as stack:
         for _ in range(options.burners):
             burner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
@@ -111,7 +112,8 @@ def saturation(options: argparse.Namespace, folder: Path) -> None:
         compiles = sum("ompil" in notice.text for notice in masters_log.all(events.Notice))
         began, iterations = log.events[0].time, log.all(events.Iteration)
     print(f"{options.minutes:g} minutes, {compiles} notices of compiling, {len(iterations)} iterations.")
-    print(f"The first iteration ended after {iterations[0].time - began:.1f} s.")
+    if iterations:
+        print(f"The first iteration ended after {iterations[0].time - began:.1f} s.")
     print(f"CPUs {mean(busy_percent):.1f}% busy; load average {mean(loads):.1f}, at most {max(loads):.1f}.")
     print(f"False suspicions: {len(suspicions)}")
     for suspicion in suspicions:
@@ -157,6 +159,7 @@ def main() -> None:
     add[detection]("--repeats", type=int, default=5)
     add[saturation]("--minutes", type=float, default=5)
     add[saturation]("--burners", type=int, default=os.cpu_count(), help="busy loops to run beside the cluster")
+    add[saturation]("--compiled", action="store_true", help="use the kernels that are already compiled")
     add[slow_worker]("--iterations", type=int, default=50)
     add[slow_worker]("--folder", type=Path, default=DEFAULT_FOLDER, help="where the workloads are kept")
     options = parser.parse_args()

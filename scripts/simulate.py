@@ -31,6 +31,7 @@ from kmrt.nodes.schedule import Schedule
 from kmrt.nodes.worker import Equipment, Worker
 from kmrt.rows import Array
 from scripts.simulated import Disk, Journal, Process, Universe, Weather
+from scripts.unfenced import broken_fence
 from tests.nodes.toys import Churn, expected, table
 
 STORM_S = 4.0  # faults begin within this time, and last no longer
@@ -270,17 +271,6 @@ def check_schedule(schedule: Schedule[Any]) -> None:
         require(not hand.task or not hand.task.blocks & ~schedule.pending, "a task holds a block that is counted")
         owned |= hand.owned
     require(owned == schedule.all or not schedule.pending or not schedule.hands, "a block has no owner")
-
-
-def broken_fence() -> Any:
-    """Take any answer from a worker that has a task, as if it were that task's."""
-
-    def accept(schedule: Schedule[Any], worker: Any, ticket: m.Ticket, now_s: float) -> bool:
-        hand = schedule.hands.get(worker)
-        return bool(hand and hand.task and sound(schedule, worker, hand.task, now_s))
-
-    sound = Schedule.accept
-    return mock.patch.object(Schedule, "accept", accept)
 
 
 def simulate(seeds: range, trace: bool = False) -> tuple[dict[int, str], Counter[str]]:

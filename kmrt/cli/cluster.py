@@ -36,7 +36,7 @@ class Node:
         """Start the command, or start it again after its end. `output` is replaced, and `log` goes on."""
         with self.output.open("wb") as output, self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "kmrt", *self._arguments],
+                [*self._cluster.program(self.name), *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=log,
@@ -150,6 +150,10 @@ class LocalCluster:
     def client(self, arguments: Sequence[str | Path], name: str = "client") -> Node:
         """Start a job's command, such as `fit`, on the cluster."""
         return self.spawn(name, *arguments, "--master", ",".join(self.addresses))
+
+    def program(self, name: str) -> list[str]:
+        """What that node runs as `kmrt`. A wrapper must exec it, so that signals reach it."""
+        return [sys.executable, "-m", "kmrt"]
 
     def add_worker(self) -> Node:
         self.workers.append(self.client(["worker", *self._worker_args], f"worker-{len(self.workers) + 1}"))

@@ -1,4 +1,5 @@
-from scripts.simulate import broken_fence, simulate
+from scripts.simulate import simulate
+from scripts.unfenced import broken_fence
 
 
 def test_histories_of_faults_end_with_the_right_bytes():

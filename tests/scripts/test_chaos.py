@@ -1,4 +1,6 @@
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -41,3 +43,14 @@ def test_a_schedule_follows_its_seed_and_has_a_fault_in_every_phase(script):
     first, again, other = (draw_schedule(seed, lengths_s, VICTIMS, 3) for seed in (1, 1, 2))
     assert first == again != other
     assert list(dict.fromkeys(fault.phase for fault in first)) == list(lengths_s)
+
+
+def has_namespaces():
+    tools = all(shutil.which(tool) for tool in ("unshare", "ip", "nft"))
+    probe = ["unshare", "--net", "--mount", "--map-root-user", "nft", "add table bridge probe"]
+    return tools and subprocess.run(probe, capture_output=True).returncode == 0
+
+
+@pytest.mark.skipif(not has_namespaces(), reason="needs network namespaces, iproute2 and nftables")
+def test_separate_hosts_give_the_same_bytes_through_a_split(script):
+    assert re.search("both masters active.*the same", script("partitions.py", "--workers", 2, "--runs", "split"))
