@@ -17,6 +17,11 @@ USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator
 BLOCKS_IN_HAND = 4  # for each thread: as read, as converted, and on their way
 
 
+def budget_for(memory_bytes: int, threads: int, block_cells: int) -> int:
+    """What is left of a worker's memory for the rows and caches that it keeps."""
+    return max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - BLOCKS_IN_HAND * threads * block_cells * 4)
+
+
 class RowsElsewhereError(Exception):
     """A block could not be read after all. Asked again, the store will say that its rows must be sent."""
 
@@ -58,8 +63,8 @@ class Store:
         self.job, self._open_source = job, open_source
         self._choose_device = choose_device
         self.workspace = Workspace(job.shape)
-        in_hand_bytes = BLOCKS_IN_HAND * threads * min(job.block_rows, job.shape.n_rows) * job.shape.n_columns * 4
-        self.budget_bytes = max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - in_hand_bytes)
+        block_cells = min(job.block_rows, job.shape.n_rows) * job.shape.n_columns
+        self.budget_bytes = budget_for(memory_bytes, threads, block_cells)
         self.used_bytes = 0
         self.source: Source | None = None
         self._spill = Spill(job, say)

@@ -4,6 +4,8 @@ The shards go in the temporary folder (set TMPDIR to choose their disk) and are 
 """
 
 import argparse
+import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -11,10 +13,12 @@ import time
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 from contenders import memory_bytes
-from running import EventLog, digests, run_kmrt
+from running import Arguments, EventLog, digests, run_kmrt
 from tables import markdown
 
 from kmrt.cli.options import size_in_bytes
@@ -36,19 +40,42 @@ def write_shards(folder: Path, total_bytes: float) -> list[Path]:
     return paths
 
 
-def measure(shards: list[Path], memory: str | None, iterations: int, out: Path) -> tuple[float, float, int]:
-    """Seconds in all, median seconds an iteration, and the most anonymous memory seen."""
-    peak_bytes = 0
+class Measured(NamedTuple):
+    total_s: float
+    iteration_s: float  # the median
+    peak_bytes: int  # of anonymous memory
+    disk_bytes: int  # read from the disk itself, not from the system's cache of it
+    log: EventLog
 
-    def watch_memory(child: subprocess.Popen, _: EventLog) -> None:
-        nonlocal peak_bytes
+    def cells(self) -> list[object]:
+        return [
+            f"{self.total_s:.1f} s",
+            f"{self.iteration_s:.3f} s",
+            self.peak_bytes >> 20,
+            f"{self.disk_bytes / 1e9:.1f}",
+        ]
+
+
+COLUMNS = ["Whole command", "An iteration", "Peak anonymous MiB", "GB not in the page cache"]
+
+
+def measure(arguments: Arguments, memory: str | None, iterations: int, out: Path) -> Measured:
+    """Of a `kmrt fit` from its first rows."""
+    peak_bytes = disk_bytes = 0
+
+    def watch(child: subprocess.Popen, _: EventLog) -> None:
+        nonlocal peak_bytes, disk_bytes
+        process = psutil.Process(child.pid)
         while child.poll() is None:
             peak_bytes = max(peak_bytes, memory_bytes(child.pid, "RssAnon"))
-            time.sleep(0.01)
+            with contextlib.suppress(psutil.Error):  # it is exiting
+                disk_bytes = process.io_counters().read_bytes
+            time.sleep(0.02)
 
-    fit = ["fit", *shards, "-k", str(K), "--init", "first", "--max-iter", str(iterations), "--tol", "0"]
-    run = run_kmrt([*fit, *(["--memory", memory] if memory else [])], out, watch_memory)
-    return run.seconds, median(b.time - a.time for a, b in pairwise(run.log.all(Iteration))), peak_bytes
+    fit = ["fit", *arguments, "--init", "first", "--max-iter", str(iterations), "--tol", "0"]
+    run = run_kmrt([*fit, *(["--memory", memory] if memory else [])], out, watch)
+    iteration_s = median(b.time - a.time for a, b in pairwise(run.log.all(Iteration)))
+    return Measured(run.seconds, iteration_s, peak_bytes, disk_bytes, run.log)
 
 
 def main() -> None:
@@ -60,28 +87,27 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="kmrt-shards-") as name:
         folder = Path(name)
         shards = write_shards(folder, options.gigabytes * 1e9)
-        measure(shards[:1], options.memory, 3, folder / "warm-up")
+        os.sync()
+        measure([shards[0], "-k", str(K)], options.memory, 3, folder / "warm-up")
         cases = {
             "tenth": (shards[: N_SHARDS // 10], options.memory),
             "all": (shards, options.memory),
             "free": (shards, None),
         }
-        found = {case: measure(*cases[case], options.iterations, folder / case) for case in cases}
+        found = {
+            case: measure([*paths, "-k", str(K)], memory, options.iterations, folder / case)
+            for case, (paths, memory) in cases.items()
+        }
         same = digests(folder / "all") == digests(folder / "free")
     rows = [
-        [
-            f"{options.gigabytes * len(paths) / N_SHARDS:g} GB",
-            memory or "default",
-            f"{total_s:.1f} s",
-            f"{each_s:.3f} s",
-            peak >> 20,
-        ]
-        for (paths, memory), (total_s, each_s, peak) in zip(cases.values(), found.values(), strict=True)
+        [f"{options.gigabytes * len(paths) / N_SHARDS:g} GB", memory or "default", *found[case].cells()]
+        for case, (paths, memory) in cases.items()
     ]
-    print(markdown(["Input", "`--memory`", "Whole command", "An iteration", "Peak anonymous MiB"], rows))
-    print(f"\nTen times the rows take {found['all'][1] / found['tenth'][1]:.1f} times as long an iteration.")
+    print(markdown(["Input", "`--memory`", *COLUMNS], rows))
+    ratio = found["all"].iteration_s / found["tenth"].iteration_s
+    print(f"\nTen times the rows take {ratio:.1f} times as long an iteration.")
     print(f"With and without the limit, the results {'are the same bytes' if same else 'DIFFER'}.")
-    sys.exit(not same or found["all"][2] > size_in_bytes(options.memory))
+    sys.exit(not same or found["all"].peak_bytes > size_in_bytes(options.memory))
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ class Sockets:
         socket = self._open(zmq.ROUTER, address)
         socket.router_mandatory = True
         socket.backlog = BACKLOG
+        _keep_freed_buffers()
         if address.startswith("tcp:"):
             self._authenticate()
             socket.curve_publickey, socket.curve_secretkey = self._server_keys
@@ -110,6 +111,17 @@ class Sockets:
 def _key_pair(secret: bytes, role: bytes) -> tuple[bytes, bytes]:
     private = z85.encode(hashlib.blake2b(role, key=secret, digest_size=32).digest())
     return zmq.curve_public(private), private
+
+
+def _is_copied(frame: Frame) -> bool:
+    """Lending a frame wakes a thread when it comes back, which pays only for an array that other links send too."""
+    return isinstance(frame, bytes)
+
+
+def _keep_freed_buffers() -> None:
+    """glibc hands freed memory back to the system, and each pass then faults its buffers in again, until it has seen
+    a block this large freed."""
+    bytes(24 << 20)
 
 
 class _Pump:
@@ -206,7 +218,7 @@ class _Dialled(_Link):
 
     def send(self, frame: Frame) -> None:
         try:
-            self._endpoint.socket.send(frame, _NOW, copy=False)
+            self._endpoint.socket.send(frame, _NOW, copy=_is_copied(frame))
         except zmq.Again:  # the connection was refused for good; the monitor is about to say so
             return
         finally:
@@ -280,7 +292,7 @@ class _Listener:
     def _send(self, identity: bytes, frame: Frame) -> None:
         try:
             self._socket.send(identity, _MORE_NOW)
-            self._socket.send(frame, _NOW, copy=False)
+            self._socket.send(frame, _NOW, copy=_is_copied(frame))
         except zmq.ZMQError:
             if (link := self._links.pop(identity, None)) is not None:
                 link.stop(LinkError("connection closed"))

@@ -23,7 +23,7 @@ VERSION = 1
 MAX_FRAME_BYTES = 32 << 20  # all of a message but its arrays
 MAX_ARRAY_BYTES = 16 << 30  # all the arrays of a message
 CHUNK_BYTES = 256 << 10  # a node holds a few for each peer
-RIDING_BYTES = 64 << 10  # up to this, a copy costs less than a frame
+RIDING_BYTES = 128 << 10  # up to this, a copy costs less than a frame
 
 Frame = bytes | memoryview
 

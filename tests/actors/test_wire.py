@@ -62,7 +62,7 @@ def test_small_arrays_ride_with_the_header():
 
 
 def test_a_broadcast_sends_only_its_new_arrays():
-    pipe, (old, kept, new) = Pipe(), np.arange(30_000).reshape(3, -1)
+    pipe, (old, kept, new) = Pipe(), np.arange(3 * wire.RIDING_BYTES).reshape(3, -1)
     before = pipe.send(Round(broadcast=News([old, kept]))).broadcast
     pipe.send(Parcel([new]))
     after = pipe.send(Round([kept], broadcast=News([new, kept, new])))

@@ -10,6 +10,7 @@ from kmrt.nodes import messages as m
 from kmrt.nodes.feed import HISTORY_EVENTS
 from kmrt.nodes.fingerprint import shape_of, take_fingerprint
 from kmrt.nodes.master import Charter, Master
+from kmrt.nodes.relay import BLOCKS_UNDER_WAY, Relay
 from scripts.simulated import Journal, Process, Universe
 from tests.nodes.toys import Churn, of_kind, table
 
@@ -105,6 +106,27 @@ def test_a_job_that_needs_its_absent_client_yields_its_place():
     worker = stage.worker("a")
     worker.say(m.NeedRows(of_kind(m.Task, worker.heard)[0].ticket, 0))
     assert [task.ticket.job for task in of_kind(m.Task, worker.heard)] == ["one", "two"]
+
+
+def test_rows_count_against_the_masters_limit_until_their_worker_has_them():
+    stage = Stage()
+    client, worker = Peer(stage, m.Submit(job("one"))), stage.worker("a")
+    needs = [m.NeedRows(of_kind(m.Task, worker.heard)[0].ticket, block) for block in range(BLOCKS_UNDER_WAY + 2)]
+    worker.say(*needs)
+    client.say(*(m.RowsFor(need, table(10), None) for need in of_kind(m.NeedRows, client.heard)))
+    assert of_kind(m.NeedRows, client.heard) == [rows.need for rows in of_kind(m.RowsFor, worker.heard)] == needs[:-2]
+    worker.say(m.GotRows(needs[0]))
+    assert of_kind(m.NeedRows, client.heard) == needs[:-1]
+
+
+def test_two_workers_with_one_ticket_both_get_their_rows():
+    stage, relay, need = Stage(), Relay(), m.NeedRows(m.Ticket("job", "run", 0, 1), 0)
+    workers = [Peer(stage), Peer(stage)]
+    for worker in workers:
+        relay.want(worker, need)
+    assert list(relay.to_ask(lambda *_: True)) == [need]
+    relay.forward(m.RowsFor(need, table(10), None), lambda *_: True)
+    assert [len(of_kind(m.RowsFor, worker.heard)) for worker in workers] == [1, 1]
 
 
 @pytest.mark.parametrize("change", [{"program_name": "Unheard"}, {"program": {"rounds": "many"}}])

@@ -74,6 +74,28 @@ def test_a_new_worker_gets_its_share_from_the_next_pass():
     assert bench.whole_pass() == {"a": 20, "b": 40}
 
 
+def test_blocks_go_home_to_the_worker_that_has_their_rows():
+    bench, odd = Bench(n_blocks=8), 0b10101010
+    bench.schedule.add("a", "a", 1, home=odd >> 1)
+    bench.whole_pass()
+    bench.schedule.add("b", "b", 1, home=odd)
+    assert {worker: ticket.blocks for worker, ticket in bench.begin().items()} == {"a": odd >> 1, "b": odd}
+
+
+@pytest.mark.parametrize("helper_is_sent_rows", [True, False])
+def test_a_task_that_is_being_sent_its_rows_is_repeated_only_by_a_worker_that_has_them(helper_is_sent_rows):
+    bench = Bench("helper", "fed")
+    tasks = bench.begin(new_kind=True)
+    if helper_is_sent_rows:
+        bench.schedule.fed("helper", 0.0)
+    bench.schedule.accept("helper", tasks["helper"], 0.1)
+    bench.schedule.fed("fed", 9.9)
+    bench.schedule.check(10.0)
+    assert ("helper" in bench.tasks()) != helper_is_sent_rows
+    bench.schedule.check(20.0)
+    assert bench.schedule.hands["helper"].task
+
+
 def test_load_follows_speed():
     bench = Bench("fast", "slow")
     counts = [bench.whole_pass(slow=0.005) for _ in range(12)]
