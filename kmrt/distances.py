@@ -8,7 +8,6 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from kmrt.errors import BadRowError
-from kmrt.nodes.resources import allowed_cpus
 from kmrt.rows import Array
 
 BLOCK_VALUES = 1 << 17  # a block's rows and its part of the table stay in the cache
@@ -34,7 +33,7 @@ class Distances:
         self._right = np.column_stack([-2 * centred, np.ones(k), _squared_norms(centred)])
         self._block_rows = max(LEAST_BLOCK_ROWS, BLOCK_VALUES // (k + width))
 
-    def table(self, rows: Array, unit_rows: bool, threads: int | None) -> Array:
+    def table(self, rows: Array, unit_rows: bool, threads: int) -> Array:
         """Shape (rows, centroids); float32 if both are floats at most that wide, else float64."""
         narrow = rows.dtype.kind == "f" and max(rows.itemsize, self.centroids.itemsize) <= 4
         table = np.empty((len(rows), len(self.centroids)), np.float32 if narrow else np.float64)
@@ -44,7 +43,7 @@ class Distances:
             self._fill(table, rows, range(start, min(start + share, len(rows))), unit_rows)
 
         starts = range(0, len(rows), share)
-        if len(starts) <= 2 or (threads := threads or allowed_cpus()) == 1:
+        if len(starts) <= 2 or threads == 1:
             list(map(fill, starts))
         else:
             with _limiting_blas, _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:

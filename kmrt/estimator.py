@@ -19,6 +19,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import ThreadpoolController
 
 from kmrt.algorithms.kmeans import Fit, Labelling, Predict
 from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, run_here
@@ -31,12 +32,15 @@ from kmrt.events import Event, Iteration, Notice
 from kmrt.nodes.fingerprint import shape_of
 from kmrt.nodes.jobs import Crew, Placement, run_job
 from kmrt.nodes.outside import kernel_notices
+from kmrt.nodes.resources import allowed_cpus
 from kmrt.rows import Array
 
 Result = TypeVar("Result")
 Predictor = tuple[Predict, dict[str, Any]]  # with its workspace's cache
 
 RANDOM_STARTS = 10  # what n_init="auto" means for a start that is mere chance, as in scikit-learn
+
+_OPENMP = ThreadpoolController().select(user_api="openmp").lib_controllers  # scikit-learn's is loaded by now
 
 # Beside the estimators, not in them: `predict` must not change an estimator, nor what a pickle of it holds.
 _predictors: WeakKeyDictionary["KMeans", dict[tuple[str, str, bool], Predictor]] = WeakKeyDictionary()
@@ -69,7 +73,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         Accepted for scikit-learn's sake. The input is never changed, and both algorithms have the same answer.
     metric : "euclidean" or "cosine", default="euclidean"
     threads : int, default=None
-        For each worker. By default, the CPUs that this process may use.
+        For each worker. By default, the CPUs that this process may use, within its limit for OpenMP.
     workers : int, default=None
         Start this many worker processes. By default the work is done in this process.
     master : str or list of str, default=None
@@ -276,13 +280,16 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         light.cluster_centers_ = self.cluster_centers_.copy()
         return cast(Array, map_rows(getattr(light, method), table))
 
-    def _threads(self) -> int | None:
-        return None if self.threads is None else _whole(self.threads, "threads")
+    def _threads(self) -> int:
+        """OpenMP's limit is how joblib and threadpoolctl keep parallel fits from crowding each other."""
+        if self.threads is None:
+            return int(min([allowed_cpus(), *(library.num_threads for library in _OPENMP)]))
+        return _whole(self.threads, "threads")
 
     def _placement(self, journal: Path | None, crew: Crew | None = None) -> Placement:
         masters = self.master.split(",") if isinstance(self.master, str) else self.master or ()
         return Placement(
-            threads=self._threads(),
+            threads=None if self.threads is None and (masters or self.workers or crew) else self._threads(),
             workers=_whole(self.workers or 0, "workers", least=0),
             masters=tuple(address.strip() for address in masters),
             crew=crew,
@@ -356,7 +363,7 @@ def _print_notice(notice: Notice) -> None:
 
 
 def _is_dask(X: object) -> bool:
-    return type(X).__module__.startswith("dask.")
+    return type(X).__module__.startswith(("dask.array.", "dask.dataframe."))
 
 
 def _same(kept: Array, centroids: Array) -> bool:

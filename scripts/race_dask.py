@@ -1,7 +1,8 @@
 """Race an iteration of kmrt on Dask against one of dask-ml and of Spark MLlib, each on two one-thread workers.
 
-Every contender runs the same number of iterations on rows that its workers already hold. An iteration's time is the
-mean gap between the ends of iterations, by the contender's own account, so set-up and the first iteration are left out.
+Every contender runs a few iterations on rows that its workers already hold. An iteration's time is the mean gap between
+the ends of iterations, by the contender's own account, so set-up and the first iteration are left out. kmrt's grow
+cheaper as the centroids settle, so it also runs all of the workload's iterations.
 """
 
 import argparse
@@ -63,7 +64,7 @@ def read_rows(file: Path, start: int, stop: int) -> np.ndarray:
     return np.array(np.load(file, mmap_mode="r")[start:stop])
 
 
-def on_dask(file: Path, start: np.ndarray, iterations: int, chunk_rows: int) -> Iterator[Lap]:
+def on_dask(file: Path, start: np.ndarray, iterations: int, all_iterations: int, chunk_rows: int) -> Iterator[Lap]:
     rows = np.load(file, mmap_mode="r")
     count = WORKERS * math.ceil(len(rows) / chunk_rows / WORKERS)
     edges = np.linspace(0, len(rows), count + 1, dtype=int).tolist()
@@ -74,10 +75,15 @@ def on_dask(file: Path, start: np.ndarray, iterations: int, chunk_rows: int) -> 
         ]
         table = da.concatenate(chunks).persist()
         wait(table)
-        for contender, ends in ("kmrt", kmrt_ends), ("dask-ml", dask_ml_ends):
+        turns = (
+            ("kmrt", kmrt_ends, all_iterations),
+            ("kmrt", kmrt_ends, iterations),
+            ("dask-ml", dask_ml_ends, iterations),
+        )
+        for contender, ends, most in turns:
             ends(table.map_blocks(lambda chunk: chunk[: WARM_UP_ROWS // count]).compute_chunk_sizes(), start, 2)
             began_s = time.perf_counter()
-            ends_s = ends(table, start, iterations)
+            ends_s = ends(table, start, most)
             yield Lap(contender, time.perf_counter() - began_s, ends_s)
 
 
@@ -117,7 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["pixels5", "patches65"], metavar="NAME")
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="default: %(default)s")
-    parser.add_argument("--iterations", type=int, default=10, help="at least 2 (default: %(default)s)")
+    parser.add_argument("--iterations", type=int, default=6, help="at least 2 (default: %(default)s)")
     parser.add_argument("--chunk-rows", type=int, default=250_000, help="at most (default: %(default)s)")
     parser.add_argument("--solvers", nargs="*", choices=["row", "block"], default=["row", "block"], help="Spark's")
     options = parser.parse_args()
@@ -127,15 +133,15 @@ def main() -> None:
     for name in options.workloads:
         rows_file, start_file = provide(name, options.folder)
         start = np.load(start_file)
-        laps = list(on_dask(rows_file, start, options.iterations, options.chunk_rows))
+        laps = list(on_dask(rows_file, start, options.iterations, WORKLOADS[name].iterations, options.chunk_rows))
         if options.solvers:
             laps += on_spark(rows_file, len(start), options.iterations, options.solvers)
         for lap in laps:
-            iteration_ms, ratio = 1000 * lap.iteration_s, lap.iteration_s / laps[0].iteration_s
-            lines.append(
-                [name, lap.contender, len(lap.ends_s), f"{iteration_ms:,.1f}", f"{ratio:.1f}", f"{lap.call_s:.2f}"]
-            )
-    print(markdown(["Workload", "Contender", "Iterations", "An iteration, ms", "Over kmrt", "Whole fit, s"], lines))
+            ratios = [f"{lap.iteration_s / own.iteration_s:.0f}x" if lap not in laps[:2] else "" for own in laps[:2]]
+            times = f"{lap.call_s:.2f}", f"{1000 * lap.iteration_s:,.1f}"
+            lines.append([name, lap.contender, len(lap.ends_s), *times, *ratios])
+    header = "Workload", "Contender", "Iterations", "Whole fit, s", "An iteration, ms", "To kmrt's all", "To kmrt's few"
+    print(markdown(header, lines))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import delayed
 from sklearn.utils import check_array
 
 from kmrt.errors import BadRowError, InputError
@@ -34,10 +34,10 @@ def as_weights(weights: Any, table: da.Array) -> da.Array:
         weights = weights.to_dask_array()
     elif np.isscalar(weights):
         weights = da.full_like(table[:, 0], weights, dtype=np.float64)
-    weights = da.asarray(weights)
-    if weights.ndim != 1:
-        raise InputError(f"expected one weight a row, but their shape is {weights.shape}")
-    return weights
+    column: da.Array = da.asarray(weights)
+    if column.ndim != 1:
+        raise InputError(f"expected one weight a row, but their shape is {column.shape}")
+    return column
 
 
 def map_rows(method: Callable[[Array], Array], table: da.Array) -> da.Array:
@@ -45,8 +45,8 @@ def map_rows(method: Callable[[Array], Array], table: da.Array) -> da.Array:
     nothing = method(np.ones((1, table.shape[1]), table.dtype))[:0]
     sizes = table.chunks[0]
     places = da.from_array(np.column_stack([range(len(sizes)), np.cumsum([0, *sizes[:-1]])]), chunks=(1, 2))
-    shared = dask.delayed(partial(_apply, method, nothing))  # one copy of the model in the graph, not one a chunk
-    return da.blockwise(
+    shared = delayed(partial(_apply, method, nothing))  # one copy of the model in the graph, not one a chunk
+    mapped: da.Array = da.blockwise(
         operator.call,
         "ik"[: nothing.ndim],
         *(shared, None, table, "ij", places, "ip"),
@@ -56,6 +56,7 @@ def map_rows(method: Callable[[Array], Array], table: da.Array) -> da.Array:
         meta=nothing,
         token=method.__name__,
     )
+    return mapped
 
 
 def _apply(method: Callable[[Array], Array], nothing: Array, chunks: list[Array], places: list[Array]) -> Array:

@@ -6,12 +6,12 @@ import importlib
 import queue
 import socket
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import dask.array as da
 import msgspec
 from distributed import Client, Future, KilledWorker, get_client, get_worker, secede
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from kmrt.actors.host import Host
@@ -41,7 +41,7 @@ class DaskCrew:
         self.source = DaskSource(values, weighing, client)
         self.size = len(client.nthreads())
         # The interface that leads to the scheduler is the one that the workers are likeliest to reach.
-        scheduler = client.scheduler.address
+        scheduler = cast(Any, client.scheduler).address
         self.host = "127.0.0.1" if scheduler.startswith("inproc:") else get_ip(get_address_host(scheduler))
 
     def fingerprint(self, program: Program[Any]) -> Fingerprint:
@@ -86,7 +86,8 @@ class _Keeper(Actor[object]):
             present = self._client.nthreads()
             complaints = [self._complaint(address) for address in list(self._tasks)]
         except Exception as error:
-            raise KmrtError(f"the Dask cluster can no longer run the job: {error!r}") from error
+            cause = repr(error) if self._client.status == "running" else "its client has closed"
+            raise KmrtError(f"the Dask cluster can no longer run the job: {cause}") from error
         if complaint := next(filter(None, complaints), None):
             raise KmrtError(complaint)
         for address in self._tasks.keys() - present:

@@ -7,10 +7,10 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import dask
 import dask.array as da
 import numpy as np
 from dask.core import flatten
+from dask.delayed import delayed
 from dask.task_spec import TaskRef
 from dask.typing import Key
 from distributed import Client, Future, Worker, futures_of
@@ -98,11 +98,11 @@ class DaskSource:
         by_key = {future.key: future for future in futures}
 
         def parts(chunks: Chunks, span: tuple[int, int]) -> list[Any]:
-            return [dask.delayed(_cut)(by_key[key], start, stop) for key, start, stop in chunks.pieces(*span)]
+            return [delayed(_cut)(by_key[key], start, stop) for key, start, stop in chunks.pieces(*span)]
 
         edges = sorted({min(edge + -edge % block_rows, self.n_rows) for edge in self.values.edges})
         tasks = [
-            dask.delayed(_hashes)(
+            delayed(_hashes)(
                 parts(self.values, span), self.weights and parts(self.weights, span), self.dtype, block_rows
             )
             for span in itertools.pairwise(edges)

@@ -169,6 +169,17 @@ def test_transform_keeps_its_digits_far_from_the_origin(offset, dtype):
     np.testing.assert_allclose(model.transform(rows), cdist(rows, model.cluster_centers_), rtol=1e-6, atol=1e-6)
 
 
+def test_a_large_transform_on_threads_follows_changed_centroids_and_names_its_first_bad_row():
+    rows = np.random.default_rng(0).random((12_000, 20))
+    model = KMeans(300, init="first", max_iter=1, threads=3).fit(rows)
+    model.transform(rows[:1])
+    model.cluster_centers_[7] += 1
+    np.testing.assert_allclose(model.transform(rows), cdist(rows, model.cluster_centers_), atol=1e-6)
+    rows[[5000, 11_000], 2] = np.inf
+    with pytest.raises(ValueError, match="row 5000, column 2"):
+        model.transform(rows)
+
+
 def test_transform_under_cosine_agrees_with_predict_and_score():
     model = KMeans(5, metric="cosine").fit(X)
     table = model.transform(X * 7)

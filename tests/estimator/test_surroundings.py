@@ -2,15 +2,19 @@
 
 import multiprocessing
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from kmrt import KMeans
+from kmrt.algorithms.tally import Assign
 
 ROWS = np.random.default_rng(0).random((20_000, 16), np.float32)  # several blocks
 
@@ -35,6 +39,42 @@ async def test_inside_a_running_event_loop(expected):
 def test_from_several_threads_at_once(expected):
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda _: answer(fitted()), range(3))) == [expected] * 3
+
+
+def test_an_openmp_limit_is_kept(expected, monkeypatch):
+    used, mapper = set(), Assign.mapper
+
+    def spy(*given):
+        used.update(thread.name for thread in set(threading.enumerate()) - before)
+        return mapper(*given)
+
+    monkeypatch.setattr(Assign, "mapper", spy)
+    before = set(threading.enumerate())
+    with threadpool_limits(1):
+        assert answer(fitted()) == expected
+        assert used == {"kmrt-actors"}
+        fitted(threads=2)
+        assert used == {"kmrt-actors", "kmrt-work"}
+
+
+def test_ctrl_c_stops_a_fits_threads(monkeypatch):
+    passes, mapper, interrupted = [], Assign.mapper, threading.Event()
+
+    def interrupting(*given):
+        passes.append(set(threading.enumerate()) - before)
+        if len(passes) == 2:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            interrupted.wait()
+        return mapper(*given)
+
+    monkeypatch.setattr(Assign, "mapper", interrupting)
+    before = set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt):
+        KMeans(400, init="first", tol=0, threads=2).fit(ROWS)
+    interrupted.set()
+    for thread in passes[-1]:
+        thread.join()
+    assert len(passes) == 2
 
 
 def test_after_a_pickle(expected):
