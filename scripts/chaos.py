@@ -24,6 +24,8 @@ from running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
 
 from kmrt.cli.cluster import LocalCluster, Node
 from kmrt.events import Event, Finished, JobQueued, JobStarted, Phase, Status
+from kmrt.nodes.balance import BENCH_S
+from kmrt.nodes.liveness import SILENCE_S
 from kmrt.tui import story
 
 HARMS = {"kill": 4, "freeze": 3, "slow": 2, "terminate": 1}  # with their odds
@@ -65,6 +67,8 @@ def draw_schedule(seed: int, lengths_s: dict[str, float], victims: dict[str, int
         victim = pick(victims)
         harm = pick(HARMS | LINK_HARMS if "worker" in victim else HARMS)
         delay_s, lasts_s = draw.uniform(0, lengths_s[phase]), LONGEST_HARM_S * draw.random() ** 2
+        if harm == "mute":  # until the worker has been given another task, and not until it is given up
+            lasts_s = draw.uniform(BENCH_S, SILENCE_S)
         faults.append(Fault(phase, delay_s, harm, victim, lasts_s, draw.randrange(1 << 30), draw.random() < 0.3))
     return sorted(faults, key=lambda fault: (names.index(fault.phase), fault.delay_s))
 
@@ -175,16 +179,25 @@ class UnfencedCluster(LocalCluster):
 
 
 def default_job(folder: Path) -> Arguments:
-    """Overlapping clusters, in enough blocks to be shared out."""
+    """Overlapping clusters, in enough blocks for even a slow worker to get one."""
     draw = np.random.default_rng(0)
     rows = draw.normal(size=(40, 32))[draw.integers(40, size=100_000)] + draw.normal(size=(100_000, 32))
     np.save(folder / "rows.npy", rows.astype(np.float32))
-    return ["fit", folder / "rows.npy", "-k", "96", "--max-iter", "20"]
+    return ["fit", folder / "rows.npy", "-k", "256", "--max-iter", "80", "--tol", "0"]
 
 
 def start_worker(cluster: LocalCluster, name: str) -> tuple[Node, Relay]:
     relay = Relay(cluster.addresses)
     return cluster.spawn(name, "worker", "--threads", "1", "--master", ",".join(relay.addresses)), relay
+
+
+def forget_jobs(cluster: LocalCluster) -> None:
+    """A standby may have kept a snapshot of the last run, from which the next would resume and so miss its faults."""
+    for master in cluster.masters:
+        master.kill()
+        shutil.rmtree(cluster.folder / master.name, ignore_errors=True)
+    for master in cluster.masters:
+        master.start()
 
 
 def check(out: Path, expected: dict[str, str], logs_folder: Path) -> None:
@@ -213,6 +226,8 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
         if options.dashboard:
             stack.enter_context(subprocess.Popen([*KMRT, "top", ",".join(cluster.addresses)], env=cluster.environment))
         for seed in range(options.seed, options.seed + options.runs):
+            if seed > options.seed:
+                forget_jobs(cluster)
             out, began = folder / f"seed-{seed}", time.monotonic()
             arguments = [*job, "--out", out, "--events", logs[0].path]
             own_workers = ["--workers", str(options.workers)] if options.workers else []
@@ -236,7 +251,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("job", nargs="*", help="a kmrt job command (default: a fit of generated rows)")
     add("--seed", type=int, default=0, help="of the first run's schedule (default: 0)")
-    add("--runs", type=int, default=1, help="one after another on one cluster, with rising seeds (default: 1)")
+    add("--runs", type=int, default=1, help="one after another on the same workers, with rising seeds (default: 1)")
     add(
         "--masters",
         type=int,

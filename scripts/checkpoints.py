@@ -28,6 +28,7 @@ ITERATIONS = {80: 500, 160: 800}  # by k
 COMPETING_BYTES_PER_S = 70e6
 CHUNK_BYTES, CHUNKS_IN_FILE = 1 << 20, 256
 KILL_AT = 70
+WARM_AT = 90  # by when the resumed run has rebuilt its bounds
 
 
 def fit_command(workload: str, k: int, iterations: int, workloads: Path, scratch: Path) -> Arguments:
@@ -94,23 +95,27 @@ def kill_in_time(child: subprocess.Popen, log: EventLog) -> None:
     child.wait()
 
 
+def ended_at(iteration: int, run: Run) -> float:
+    return next(event.time for event in run.log.all(Iteration) if event.iteration == iteration)
+
+
 def crash(options: argparse.Namespace, scratch: Path) -> None:
     """The time lost to a kill -9 after iteration 70, when the same command is run again at once."""
     fit, rows = fit_command(options.workload, 500, options.iterations, options.folder, scratch), []
     run_kmrt([*fit, "--max-iter", "3"], scratch / "warm-up")
+    whole = run_kmrt(fit, scratch / "whole")
     for mode in MODES[1:]:
         command, out = [*fit, "--checkpoint", mode], scratch / mode
-        whole = run_kmrt(command, scratch / f"{mode}-whole")
         killed, resumed = run_kmrt(command, out, kill_in_time), run_kmrt(command, out)
-        if digests(out) != digests(scratch / f"{mode}-whole"):
+        if digests(out) != digests(scratch / "whole"):
             sys.exit("The results differ.")
         repeated = killed.log.all(Iteration)[-1].iteration - resumed.log.all(Resumed)[0].iteration
-        lost_s = killed.seconds + resumed.seconds - whole.seconds
-        n_iterations = whole.log.all(Iteration)[-1].iteration
-        rows.append(
-            [mode, n_iterations, f"{whole.seconds:.2f} s", repeated, f"{lost_s:.2f} s ({lost_s / whole.seconds:.1%})"]
-        )
-    print(markdown(["Mode", "Iterations", "Undisturbed", "Iterations repeated", "Time lost"], rows))
+        # Whole runs differ by more than this from noise alone, so only the stretch around the kill is compared.
+        stretch_s = ended_at(WARM_AT, resumed) - ended_at(KILL_AT, killed)
+        lost_s = stretch_s - (ended_at(WARM_AT, whole) - ended_at(KILL_AT, whole))
+        rows.append([mode, repeated, f"{lost_s:.2f} s ({lost_s / whole.seconds:.1%})"])
+    print(f"Undisturbed: {whole.log.all(Iteration)[-1].iteration} iterations in {whole.seconds:.1f} s.\n")
+    print(markdown(["Mode", "Iterations repeated", "Time lost"], rows))
 
 
 def main() -> None:

@@ -121,7 +121,7 @@ def run_all(options: argparse.Namespace, folder: Path) -> None:
         wait_until_whole(cluster)
         for name in options.runs:
             iterations = ITERATIONS_PER_FAULT * len(RUNS[name])
-            job, out = [*fit, "--init", "random", "--tol", "0", "--max-iter", str(iterations)], private / name
+            job, out = [*fit, "-k", "96", "--init", "random", "--max-iter", str(iterations)], private / name
             if iterations not in references:
                 run_kmrt(job, private / f"in-process-{iterations}")
                 references[iterations] = digests(private / f"in-process-{iterations}")

@@ -155,6 +155,7 @@ class Link(Ref[Any]):
         far, universe = self.far, self.process.universe
         if not self.alive or far is None:
             return
+        self.told = True
         if self._gap:
             self._carry(far, lambda: far.stop(wire.LinkError("a message was lost")))
             return
