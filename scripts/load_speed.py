@@ -20,16 +20,18 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from kmrt.algorithms.program import BLOCK_BYTES
+from kmrt.algorithms.kmeans import Fit
 from kmrt.data.inputs import open_inputs
+from kmrt.nodes.fingerprint import shape_of
 
+CLUSTERS = 256  # of the job whose blocks are read
 WIDTH = 32
 VECTOR_WIDTH = 384
 
 
 def with_kmrt(path: Path) -> list[Any]:
     table = open_inputs([str(path)], memory_bytes=8 << 30)
-    step = BLOCK_BYTES // (4 * table.n_columns)
+    step = Fit(k=CLUSTERS).block_rows(shape_of(table))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return list(pool.map(lambda start: table.read(start, start + step).values, range(0, table.n_rows, step)))
 

@@ -88,11 +88,11 @@ class Curve(Chart):
             self.label(left - 2, int(down(value)), text, TextAlign.RIGHT)
         for tick in _ticks(first, last, (self.size.width - left) // 6):
             self.label(int(across(tick)), floor, f"{tick:.0f}", TextAlign.CENTER)
-        if goal is not None:
-            self.label(left, int(down(goal)), "goal ".ljust(self.size.width - left, "╌"), colour=palette.GREEN)
         marks = [(int(across(step)), entry.sign) for step, loss in failures(self.frame.view) if (entry := tell(loss))]
         for x, _ in marks:
             self.draw_line(x, 0, x, floor - 1, "┊", palette.RED)
+        if goal is not None:
+            self.label(left, int(down(goal)), "goal ".ljust(self.size.width - left, "╌"), colour=palette.GREEN)
         xs, ys = across(steps).tolist(), down(values).tolist()
         self.draw_hires_lines(list(zip(xs, ys, [*xs[1:], xs[-1]], [*ys[1:], ys[-1]], strict=True)), style=colour)
         for x, sign in marks:
@@ -152,8 +152,8 @@ class Sizes(Chart):
                 block = EIGHTHS[min(8, max(0, eighths - 8 * level))]
                 self.set_pixels([(x, floor - 1 - level) for x in columns], block, palette.TEAL)
         roomy = width >= ROOMY_COLUMNS
-        self.label(0, floor, f"largest {sizes[0]:,}" if roomy else words.number(sizes[0]))
-        smallest = f"smallest {sizes[-1]:,}" if roomy else words.number(sizes[-1])
+        self.label(0, floor, f"largest {sizes[0]:,}" if roomy else words.number(sizes[0], 2))
+        smallest = f"smallest {sizes[-1]:,}" if roomy else words.number(sizes[-1], 2)
         self.label(width - 1, floor, smallest, TextAlign.RIGHT)
         return ["rows in each cluster"] * roomy
 

@@ -21,7 +21,8 @@ class Timeline(ListPanel):
         return self.frame.view.happenings
 
     def draw(self) -> None:
-        entries = tell_all(self.frame.view.happenings)[::-1]
+        # A watcher hears which master leads before it hears that master's past.
+        entries = sorted(tell_all(self.frame.view.happenings), key=lambda entry: entry.time)[::-1]
         width = max(20, self.size.width - INDENT - 1)
         self._lines = [
             (entry, index == 0, part)

@@ -23,7 +23,7 @@ def number(value: float, digits: int = 3) -> str:
     value = float(f"{value:.{digits}g}")  # first, so that 999,999 becomes 1M
     for scale, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if scale <= abs(value) < 1000 * scale:
-            return f"{value / scale:.{digits}g}{suffix}"
+            return f"{value / scale:.{max(digits, 3)}g}{suffix}"
     return f"{value:.{digits}g}"
 
 

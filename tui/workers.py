@@ -20,7 +20,7 @@ STATES = {
     "idle": ("○", palette.MUTED),
 }
 TROUBLE = ("lost", "silent", "slow")
-FIXED_COLUMNS = 50  # all but the names and the bars
+FIXED_COLUMNS = 51  # all but the names and the bars
 
 
 def _fit(text: str, width: int) -> str:
@@ -89,5 +89,5 @@ class Workers(ListPanel):
     def _cells(self, state: Text, *cells: str | Text) -> Text:
         name, host, device, share, share_bar, speed, speed_bar, memory, heard = cells
         state.truncate(9, pad=True)
-        names = f" {_fit(str(name), self._name_width)}  {_fit(str(host), self._host_width)} {_fit(str(device), 6)}"
+        names = f" {_fit(str(name), self._name_width)}  {_fit(str(host), self._host_width)}  {_fit(str(device), 6)}"
         return Text.assemble(state, names, f"{share:>6}", share_bar, f"{speed:>7}", speed_bar, f"{memory:>9}{heard:>7}")

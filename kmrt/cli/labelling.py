@@ -125,7 +125,7 @@ class LabellingRun:
                     program,
                     table,
                     dataclasses.replace(placement, memory_bytes=budget_bytes - held_bytes),
-                    title=f"{type(program).__name__.lower()} {table.title}",
+                    title=f"fit {table.title}, k={program.k}" if isinstance(program, Fit) else f"predict {table.title}",
                     on_event=on_event,
                     on_rows=lambda start, columns: writer.write(start, **columns),
                     on_result=write,

@@ -18,6 +18,7 @@ from kmrt.rows import Array, Rows
 
 LENGTH_BYTES = 4  # before each row of a vecs file
 MOST_COLUMNS = 1 << 20
+HUGE_PAGE_BYTES = 2 << 20
 
 
 class Layout(NamedTuple):
@@ -97,6 +98,14 @@ def _layout(file: InputFile, options: ReadOptions) -> Layout:
     return layout
 
 
+def _empty_bytes(size: int) -> Array:
+    """A block that can fill whole huge pages begins on one: faults on small pages take longer than the reading."""
+    if size % HUGE_PAGE_BYTES:
+        return np.empty(size, np.uint8)
+    room = np.empty(size + HUGE_PAGE_BYTES, np.uint8)
+    return room[-room.ctypes.data % HUGE_PAGE_BYTES :][:size]
+
+
 def _stored(file: InputFile, layout: Layout, start: int, stop: int) -> Array:
     """Rows with every column, in the file's own type and order."""
     with file.open() as stream:
@@ -105,7 +114,7 @@ def _stored(file: InputFile, layout: Layout, start: int, stop: int) -> Array:
             for at, column in enumerate(columns):
                 file.fill(stream, layout.offset + (at * layout.n_rows + start) * layout.dtype.itemsize, column)
             return columns.T
-        records = np.empty((stop - start, layout.row_bytes), np.uint8)
+        records = _empty_bytes((stop - start) * layout.row_bytes).reshape(-1, layout.row_bytes)
         file.fill(stream, layout.offset + start * layout.row_bytes, records)
     if layout.prefix_bytes and (wrong := records[:, :LENGTH_BYTES].view("<u4") != layout.width).any():
         row = start + int(wrong.argmax())
