@@ -190,10 +190,10 @@ class Master(Actor[object]):
             if peer.remote:
                 peer.stop(_Silence(f"silent for {SILENCE_S:g} s"))
         beat = m.Beat(active=bool(self.workers))
+        self.workers.beat(beat)
         for peer in self._liveness.heard_s:
-            if not (peer.told and peer in self.workers):  # only others need to hear whether this master is active
+            if peer not in self.workers:  # it needs every beat, to know whether this master is active
                 peer.tell(beat)
-            peer.told = False
 
     def _on_join(self, join: m.Join, worker: Ref[Any]) -> None:
         for ending in join.endings:

@@ -242,6 +242,7 @@ class Brief(Broadcast, frozen=True):
     pass_name: str
     work: Any
     savepoint: Savepoint | None
+    n_workers: int
 
 
 class Task(Message, frozen=True):

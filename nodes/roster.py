@@ -1,5 +1,6 @@
 """What a master knows of its workers, and which of them it asks for what they carry."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ from kmrt import events
 from kmrt.actors.system import Ref
 from kmrt.nodes import messages as m
 from kmrt.nodes.liveness import BEAT_S
+from kmrt.nodes.pulse import Pulse, ticks_per_beat
 from kmrt.nodes.run import Share, Standing, WorkerCame
 
 _NO_SHARE = Share(False, 0.0, 0.0)
@@ -21,6 +23,7 @@ class Member:
     offer: m.Offer | None
     fetched: bool = False  # what it offers
     beat: m.Beat = field(default_factory=m.Beat)
+    pulse: Pulse = field(default_factory=Pulse)
 
     def introduction(self, job: m.Job) -> WorkerCame:
         warm = self.offer.warm if self.offer and self.offer.job == job.id else 0
@@ -32,7 +35,7 @@ class Member:
             host=self.identity.host,
             pid=self.identity.pid,
             device=self.beat.device or self.identity.device,
-            state="silent" if heartbeat_age_s > 3 * BEAT_S else "busy" if share.busy else "idle",
+            state="silent" if heartbeat_age_s > 4 * BEAT_S else "busy" if share.busy else "idle",
             share=share.rows,
             rows_per_s=share.rows_per_s,
             memory_bytes=self.beat.memory_bytes,
@@ -50,6 +53,11 @@ class Roster(dict[Ref[Any], Member]):
 
     def named(self, name: str) -> list[Ref[Any]]:
         return [ref for ref, member in self.items() if member.identity.name == name]
+
+    def beat(self, beat: m.Beat) -> None:
+        period_ticks = ticks_per_beat(len(self))
+        for ref, member in self.items():
+            member.pulse.tick(ref, period_ticks, functools.partial(ref.tell, beat))
 
     def fetch(self, is_lacking: Callable[[m.Offer], bool]) -> None:
         """Ask for the latest snapshot, or unknown job, that a worker offers. One at a time, since they may be large."""

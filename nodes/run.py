@@ -271,7 +271,8 @@ class Run(Actor[object]):
         if work.emits:
             self._need_client()
         self._work, self._next = work, None
-        self._brief = m.Brief(type(work).__name__, work, self._savepoint if self._terms.shared else None)
+        savepoint = self._savepoint if self._terms.shared else None
+        self._brief = m.Brief(type(work).__name__, work, savepoint, len(self.schedule.hands))
         self._bytes_before = self.ref.system.received_bytes
         self.schedule.begin(self._passes, self.now_s, task_blocks, new_kind=type(work) not in self._kinds)
         self._kinds.add(type(work))

@@ -13,8 +13,7 @@ from kmrt.actors.wire import LinkError, RefusedError
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes import messages as m
 from kmrt.nodes.liveness import BEAT_S, SILENCE_S, Failover, Liveness
-
-MAX_SKIPPED_BEATS = 3  # any message shows that a node lives, but only a beat tells how it fares
+from kmrt.nodes.pulse import Pulse
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +47,8 @@ class Uplink(Actor[object]):
         self.world, self.failover = world, Failover(masters)
         self.master: Ref[Any] | None = None  # once it has answered
         self._link: Ref[Any] | None = None
-        self._skipped_beats = MAX_SKIPPED_BEATS
+        self.ticks_per_beat = 1
+        self._pulse = Pulse(bears_news=True)
 
     def started(self) -> None:
         self._liveness: Liveness[Ref[Any]] = Liveness(self.now_s)
@@ -96,7 +96,7 @@ class Uplink(Actor[object]):
                 if self._liveness.suspects(self.now_s):
                     self._lose(LinkError(f"silent for {SILENCE_S:g} s"))
                 if self.master is not None:
-                    self._send_beat(self.master)
+                    self._pulse.tick(self.master, self.ticks_per_beat, lambda: self.send(self.beat()))
                 self.handle(message)
             case m.Welcome():
                 if self.master is None:
@@ -115,14 +115,6 @@ class Uplink(Actor[object]):
         if self.failover.shut_out:
             raise InputError(complaint)
         self.tell_user(events.Notice(complaint))
-
-    def _send_beat(self, master: Ref[Any]) -> None:
-        if master.told and self._skipped_beats < MAX_SKIPPED_BEATS:
-            self._skipped_beats += 1
-        else:
-            self._skipped_beats = 0
-            self.send(self.beat())
-        master.told = False
 
     def _dial(self) -> None:
         self._link = self.world.network.dial(self, self.failover.address, m.FromMaster)

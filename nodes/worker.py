@@ -11,6 +11,7 @@ from kmrt.nodes import messages as m
 from kmrt.nodes.blocks import Blocks
 from kmrt.nodes.execution import Advanced, Execution, Lacking, Mapped
 from kmrt.nodes.ledger import Endings
+from kmrt.nodes.pulse import ticks_per_beat
 from kmrt.nodes.store import Store
 from kmrt.nodes.uplink import Uplink, World
 from kmrt.rows import Rows
@@ -127,7 +128,7 @@ class Worker(Uplink):
 
     def _begin(self, task: m.Task, store: Store) -> None:
         self._abandon()
-        self._warm = task.owned
+        self._warm, self.ticks_per_beat = task.owned, ticks_per_beat(task.broadcast.n_workers)
         if (news := task.broadcast.savepoint) and (self._savepoint is None or news.step >= self._savepoint.step):
             self._savepoint = news
         threads, clock = self._equipment.identity.threads, self.ref.system.loop.time

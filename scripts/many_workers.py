@@ -194,7 +194,7 @@ def main() -> None:
                 rows = Path(name, "rows.npy")
                 np.save(rows, np.random.default_rng(0).random((n_workers * n_rows, options.columns), np.float32))
                 cost = measure_kmrt(program, rows, n_workers, Path(name))
-            bare_s = measure_bare(cost, n_workers, options.passes)
+            bare_s = measure_bare(cost, n_workers, 3 * options.passes)
             sizes = [f"{size / n_workers / 1e3:.0f} kB" for size in (cost.sent_bytes, cost.received_bytes)]
             times = [f"{1e3 * seconds:.1f} ms" for seconds in (cost.wall_s, cost.cpu_s, bare_s)]
             table.append([n_workers, n_rows, *sizes, *times, f"{cost.cpu_s / bare_s:.2f}", cost.memory_bytes >> 20])

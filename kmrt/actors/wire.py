@@ -86,10 +86,8 @@ def split(value: object) -> tuple[bytes, list[Array]]:
     def extend(item: Array | int) -> Any:
         if isinstance(item, int):
             return msgpack.ExtType(_BIG_INT, item.to_bytes(item.bit_length() // 8 + 1, "little", signed=True))
-        if item.dtype.kind not in _NUMBERS:
-            raise UnsendableError(f"an array of {item.dtype} cannot cross the wire")
         arrays.append(item)
-        return msgpack.ExtType(_ARRAY, msgpack.packb((item.dtype.str, item.shape)))
+        return _describe(item.dtype, item.shape)
 
     return msgpack.packb(plain(value), default=extend, unicode_errors="surrogatepass"), arrays
 
@@ -112,7 +110,7 @@ def from_frames(frames: Sequence[Frame], kind: Any) -> Any:
 
 
 def bytes_of(array: Array) -> memoryview:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return np.ascontiguousarray(array).data.cast("B") if array.size else memoryview(bytearray())
 
 
 class Encoder:
@@ -239,6 +237,13 @@ def _unpack(body: Frame, fetch: Callable[[bytes], Array]) -> Any:
         return int.from_bytes(data, "little", signed=True) if code == _BIG_INT else fetch(data)
 
     return msgpack.unpackb(body, ext_hook=extend, strict_map_key=False, unicode_errors="surrogatepass")
+
+
+@functools.lru_cache(maxsize=256)
+def _describe(dtype: np.dtype, shape: tuple[int, ...]) -> Any:
+    if dtype.kind not in _NUMBERS:
+        raise UnsendableError(f"an array of {dtype} cannot cross the wire")
+    return msgpack.ExtType(_ARRAY, msgpack.packb((dtype.str, shape)))
 
 
 def _allocate(description: bytes, room_bytes: int) -> Array:

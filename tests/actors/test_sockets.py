@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 
 import msgspec
 import numpy as np
@@ -112,7 +113,8 @@ async def test_a_socket_without_the_secret_gets_nothing_in(peer, server, mechani
             socket.curve_serverkey = server.sockets._server_keys[0]
         with socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
             socket.connect(server.address)
-            socket.send(wire.Encoder().frames(Note(1))[0])
+            with contextlib.suppress(zmq.Again):  # it has been refused already, and a send would wait for ever
+                socket.send(wire.Encoder().frames(Note(1))[0], zmq.DONTWAIT)
             assert monitor.poll(10_000)
             socket.disable_monitor()
     peer().dial(server.address).tell(Note(2))

@@ -1,8 +1,10 @@
 import pytest
 
+from kmrt.actors.system import Ref
 from kmrt.errors import KmrtError
 from kmrt.nodes.liveness import BEAT_S, REDIAL_S, SILENCE_S, Failover, Liveness
 from kmrt.nodes.messages import Abort, Trim
+from kmrt.nodes.pulse import Pulse
 from kmrt.nodes.schedule import MAX_STRIKES, Give, Moved, Schedule, Tell
 from scripts.simulate import check_schedule
 
@@ -164,6 +166,19 @@ def test_silence_is_suspected_by_a_deadline():
     liveness.heard("peer", 0.0)
     ticks = [tick * BEAT_S for tick in range(1, 20)]
     assert next(now_s for now_s in ticks if liveness.suspects(now_s)) == SILENCE_S + BEAT_S
+
+
+@pytest.mark.parametrize(
+    ("bears_news", "period_ticks", "traffic", "beats"),
+    [(False, 1, "..m.mm..", "BB-B--BB"), (False, 2, "....m...", "-B-B--B-"), (True, 1, "mmmmmm.m", "B---B-B-")],
+)
+def test_a_beat_goes_when_its_link_has_been_quiet_or_its_news_is_old(bears_news, period_ticks, traffic, beats):
+    link, pulse, sent = Ref(), Pulse(bears_news=bears_news), []
+    for tick in traffic:
+        link.told = tick == "m"
+        sent.append("-")
+        pulse.tick(link, period_ticks, lambda: sent.__setitem__(-1, "B"))
+    assert "".join(sent) == beats
 
 
 def test_a_node_does_not_blame_its_peers_for_its_own_pause():
