@@ -125,23 +125,21 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="default: %(default)s")
     parser.add_argument("--iterations", type=int, default=6, help="at least 2 (default: %(default)s)")
     parser.add_argument("--chunk-rows", type=int, default=250_000, help="at most (default: %(default)s)")
-    parser.add_argument("--solvers", nargs="*", choices=["row", "block"], default=["row", "block"], help="Spark's")
+    parser.add_argument("--solvers", nargs="*", choices=["row", "block"], default=["block", "row"], help="Spark's")
     options = parser.parse_args()
     if options.iterations < 2:
         parser.error("--iterations must be at least 2")
-    lines = []
+    header = "Workload", "Contender", "Iterations", "Whole fit, s", "An iteration, ms", "To kmrt's all", "To kmrt's few"
+    print(markdown(header, []))
     for name in options.workloads:
         rows_file, start_file = provide(name, options.folder)
         start = np.load(start_file)
         laps = list(on_dask(rows_file, start, options.iterations, WORKLOADS[name].iterations, options.chunk_rows))
-        if options.solvers:
-            laps += on_spark(rows_file, len(start), options.iterations, options.solvers)
-        for lap in laps:
+        later = on_spark(rows_file, len(start), options.iterations, options.solvers) if options.solvers else ()
+        for lap in itertools.chain(laps, later):
             ratios = [f"{lap.iteration_s / own.iteration_s:.0f}x" if lap not in laps[:2] else "" for own in laps[:2]]
             times = f"{lap.call_s:.2f}", f"{1000 * lap.iteration_s:,.1f}"
-            lines.append([name, lap.contender, len(lap.ends_s), *times, *ratios])
-    header = "Workload", "Contender", "Iterations", "Whole fit, s", "An iteration, ms", "To kmrt's all", "To kmrt's few"
-    print(markdown(header, lines))
+            print("|", " | ".join([name, lap.contender, str(len(lap.ends_s)), *times, *ratios]), "|", flush=True)
 
 
 if __name__ == "__main__":

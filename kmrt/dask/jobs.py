@@ -1,6 +1,7 @@
 """Running a program on a Dask array."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import TypeVar
 
 import dask.array as da
@@ -34,5 +35,5 @@ def run_on_chunks(
         return run_job(program, source, place(None), on_event=on_event)
     if client.asynchronous:
         raise InputError("kmrt waits for its jobs, so it needs a Dask client that is not asynchronous")
-    crew = DaskCrew(client, table, weights)
-    return run_job(program, crew.source, place(crew), on_event=on_event, fingerprint=crew.fingerprint(program))
+    with closing(DaskCrew(client, table, weights)) as crew:
+        return run_job(program, crew.source, place(crew), on_event=on_event, fingerprint=crew.fingerprint(program))
