@@ -121,3 +121,7 @@ def test_the_saved_history_is_small(tmp_path):
 )
 def test_numbers(value, written):
     assert words.number(value) == written
+
+
+def test_a_number_of_few_digits_needs_no_exponent():
+    assert words.number(690_755, 2) == "690k"
