@@ -180,14 +180,17 @@ def test_workers_that_cannot_reach_the_caller_say_so(client, monkeypatch):
 
 def test_an_interrupted_fit_leaves_nothing_behind_and_resumes(client, monkeypatch, tmp_path):
     def interrupt(text):
-        if text.startswith("Iteration 1,"):
+        if text.startswith("Iteration 2,"):  # by now the first has its snapshot
             raise KeyboardInterrupt
 
     monkeypatch.setattr(sys.stdout, "write", interrupt)
     with pytest.raises(KeyboardInterrupt):
         model(max_iter=300, tol=0, verbose=1, checkpoint_dir=tmp_path).fit(da.from_array(ROWS, (9000, 16)))
     until(lambda: not any(client.run(kmrt_threads).values()) and not any(client.processing().values()))
-    resumed = model(max_iter=300, tol=0, verbose=1, checkpoint_dir=tmp_path).fit(ROWS)  # would be interrupted again
+    lines = []
+    monkeypatch.setattr(sys.stdout, "write", lines.append)
+    resumed = model(max_iter=300, tol=0, verbose=1, checkpoint_dir=tmp_path).fit(ROWS)
+    assert "Iteration 1," not in "".join(lines)
     assert answer(resumed) == answer(model(max_iter=300, tol=0).fit(ROWS))
 
 

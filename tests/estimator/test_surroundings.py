@@ -116,7 +116,8 @@ def test_a_checkpoint_resumes_an_interrupted_fit(tmp_path, monkeypatch):
     lines = []
 
     def interrupt(text):
-        raise KeyboardInterrupt
+        if text.startswith("Iteration 2,"):  # by now the first has its snapshot
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr(sys.stdout, "write", interrupt)
