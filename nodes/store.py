@@ -15,11 +15,17 @@ from kmrt.rows import Array, Rows
 PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
 USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator's slack
 BLOCKS_IN_HAND = 4  # for each thread: as read, as converted, and on their way
+HUGE_PAGE_BYTES = 2 << 20
 
 
 def budget_for(memory_bytes: int, threads: int, block_cells: int) -> int:
     """What is left of a worker's memory for the rows and caches that it keeps."""
     return max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - BLOCKS_IN_HAND * threads * block_cells * 4)
+
+
+def _with_padding(cache_bytes: int) -> int:
+    """A large cache is made a huge page longer, to begin on one, and the allocator zeroes that page too."""
+    return cache_bytes + HUGE_PAGE_BYTES * (cache_bytes >= HUGE_PAGE_BYTES)
 
 
 class RowsElsewhereError(Exception):
@@ -104,7 +110,7 @@ class Store:
             return block
 
     def give_back(self, block: StoredBlock) -> None:
-        cache_bytes = sum([item.nbytes for item in block.cache.values()])
+        cache_bytes = sum([_with_padding(item.nbytes) for item in block.cache.values()])
         evicted = []
         with self._lock:
             block.in_hand = False

@@ -88,13 +88,14 @@ def host_workers(pipe: Connection, count: int, address: str, secret: bytes, prog
 
 
 def await_workers(cluster: LocalCluster, n_workers: int) -> None:
-    deadline = time.monotonic() + START_TIMEOUT_S
+    timeout_s = START_TIMEOUT_S * -(-n_workers // WORKERS_A_PROCESS)  # their processes may all start on one CPU
+    deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline:
         with contextlib.suppress(KmrtError):
             if len(status(cluster.addresses, cluster.key_file).workers) == n_workers:
                 return
         time.sleep(0.2)
-    sys.exit(f"{n_workers} workers did not join in {START_TIMEOUT_S} s")
+    sys.exit(f"{n_workers} workers did not join in {timeout_s} s")
 
 
 def measure_kmrt(program: Fit, rows: Path, n_workers: int, folder: Path) -> Cost:

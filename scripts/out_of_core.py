@@ -56,7 +56,7 @@ class Measured(NamedTuple):
         ]
 
 
-COLUMNS = ["Whole command", "An iteration", "Peak anonymous MiB", "GB not in the page cache"]
+COLUMNS = ["Whole command", "An iteration", "Peak anonymous MiB", "Read from the disk, GB"]
 
 
 def measure(arguments: Arguments, memory: str | None, iterations: int, out: Path) -> Measured:

@@ -7,7 +7,7 @@ from kmrt.data.arrays import ArraySource
 from kmrt.nodes.fingerprint import shape_of
 from kmrt.nodes.messages import Job
 from kmrt.nodes.resources import cgroup_limits
-from kmrt.nodes.store import Store
+from kmrt.nodes.store import HUGE_PAGE_BYTES, Store
 from tests.nodes.toys import table
 
 BLOCK_BYTES = 10 * 3 * 4
@@ -47,6 +47,10 @@ def scan(budget_bytes, cache_bytes):
 )
 def test_rows_give_way_to_caches_and_what_fits_stays(budget_bytes, reads, rebuilt):
     assert scan(budget_bytes, 20) == (reads, rebuilt)
+
+
+def test_a_large_cache_is_charged_for_its_padding():
+    assert scan(10 * HUGE_PAGE_BYTES, HUGE_PAGE_BYTES) == (10, 5)
 
 
 @pytest.mark.parametrize(
