@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import importlib
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -159,6 +160,7 @@ def serve(populate: Callable[[Guardian, Listener], Cell[Any]], on_event: Listene
         if on_event is not None and inbox.qsize() < MAX_UNTOLD_EVENTS:
             inbox.put(event)
 
+    gc.freeze()  # a full collection stops the heartbeats, and most of its time would go to the imported modules
     host = Host(lambda guardian: nodes.append(populate(guardian, publish)), inbox.put)
     with outside.sigterm_interrupts(), outside.kernel_notices(lambda notice: nodes[0].post(notice)):
         try:
