@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 ROW_TYPES = ("float64", "float32", "float16", "uint8", "int8")
+HUGE_PAGE_BYTES = 2 << 20
 
 
 class Rows(NamedTuple):

@@ -10,12 +10,11 @@ from kmrt.errors import KmrtError
 from kmrt.nodes.blocks import Blocks, each
 from kmrt.nodes.messages import Job
 from kmrt.nodes.spill import Spill
-from kmrt.rows import Array, Rows
+from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 
 PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
 USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator's slack
 BLOCKS_IN_HAND = 4  # for each thread: as read, as converted, and on their way
-HUGE_PAGE_BYTES = 2 << 20
 
 
 def budget_for(memory_bytes: int, threads: int, block_cells: int) -> int:

@@ -7,7 +7,8 @@ from kmrt.data.arrays import ArraySource
 from kmrt.nodes.fingerprint import shape_of
 from kmrt.nodes.messages import Job
 from kmrt.nodes.resources import cgroup_limits
-from kmrt.nodes.store import HUGE_PAGE_BYTES, Store
+from kmrt.nodes.store import Store
+from kmrt.rows import HUGE_PAGE_BYTES
 from tests.nodes.toys import table
 
 BLOCK_BYTES = 10 * 3 * 4
