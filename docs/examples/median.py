@@ -10,7 +10,7 @@ from kmrt.algorithms.program import Block, Pass, Program, Record, Report, Shape,
 from kmrt.algorithms.views import Selection
 from kmrt.events import Phase
 from kmrt.kernels.definition import lengths
-from kmrt.kernels.sums import exact_total, round_total
+from kmrt.kernels.totals import exact_total, round_total
 from kmrt.rows import Array
 
 UNIT = 2**30  # directions are added as whole multiples of 1 / UNIT

@@ -16,7 +16,7 @@ from kmrt.algorithms.views import LARGEST_VALUE, Selection
 from kmrt.errors import InputError
 from kmrt.events import Iteration, Phase, Picture
 from kmrt.kernels.margins import MAX_COLUMNS
-from kmrt.kernels.sums import round_total
+from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
 
 METRICS = ("euclidean", "cosine")
@@ -161,7 +161,9 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             centres = yield from seed(self.init, rules, shape, self.k, (self.seed, state.run), state.seeding)
             if centres is None or not len(centres):
                 raise InputError("the sample holds no valid row with a weight above zero; take a larger one")
-            centres = np.resize(centres, (self.k, shape.n_columns))  # repeats start empty, and are refilled
+            centres = np.resize(
+                centres.astype(np.float64), (self.k, shape.n_columns)
+            )  # repeats start empty, and are refilled
         else:
             centres = self.start.reshape(-1, self.k, shape.n_columns)[state.run].astype(np.float64, order="C")
         if rules.selection.cosine:

@@ -8,7 +8,7 @@ import numpy as np
 from kmrt.algorithms.processors import AnyLabeller, processor_for
 from kmrt.algorithms.program import Block, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
-from kmrt.kernels.sums import count_labels, exact_total
+from kmrt.kernels.totals import count_labels, exact_total
 from kmrt.rows import Array
 
 _SPARE_BYTES = 160e6  # bounds may take this, and half as much as the rows
@@ -92,8 +92,7 @@ class Measure(Pass[Measures], frozen=True):
         if self.check and trusting and not labelled.finite:
             view_of(block, self.selection, shape, check=True)
         labels = labelled.labels
-        sizes = np.zeros(len(self.centroids), np.int64)
-        count_labels(labels, sizes)
+        sizes = count_labels(labels, len(self.centroids))
         wanted = self.inertia or self.distances
         squares = labellers.distances(block, view, labeller.exact, labels) if wanted else np.empty(0)
         inertia = exact_total(squares, view.points.weights)

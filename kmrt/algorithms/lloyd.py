@@ -15,7 +15,8 @@ from kmrt.algorithms.tally import Assign, AssignWithoutCombiner, Tally, add_tall
 from kmrt.algorithms.views import SHORTEST_ROW, Selection, View
 from kmrt.kernels.arrays import readonly
 from kmrt.kernels.definition import as_points, lengths, squared_distances
-from kmrt.kernels.sums import Grid, divide_sums, round_total
+from kmrt.kernels.sums import Grid, divide_sums
+from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
 
 

@@ -101,7 +101,7 @@ class _ThreadSums:
             self._idle.put(sums)
 
     def take(self, clusters: Array) -> Array:
-        total = np.zeros((len(clusters), *self.shape[1:]), np.int64)
+        total = aligned_zeros((len(clusters), *self.shape[1:]), np.int64)
         for sums in self._all:
             take_clusters(sums, clusters, total)
         return total

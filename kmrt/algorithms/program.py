@@ -125,7 +125,7 @@ class State(msgspec.Struct):
 
 PROGRAMS: dict[str, type["Program[Any]"]] = {}
 
-BLOCK_BYTES = 4 << 20  # to twice this
+BLOCK_BYTES = 8 << 20  # to twice this
 BLOCK_OPERATIONS = 8_000_000
 BLOCKS_WANTED = 128
 

@@ -61,7 +61,7 @@ def _with_fewer(settled: Settled, k: int) -> Array:
 
 
 def repair(rows: Array, weights: Array, centres: Array, key: tuple[int, int], budget: int, finish: int) -> Array:
-    """As many centres, with a lower error on these float64 rows, for about `budget` operations at most.
+    """As many centres, with a lower error on these rows, for about `budget` operations at most.
 
     `finish` more may go on iterating until no row moves.
     """

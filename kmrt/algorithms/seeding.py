@@ -20,6 +20,7 @@ from kmrt.algorithms.summary import (
 from kmrt.algorithms.views import View
 from kmrt.kernels.greedy import greedy_centres
 from kmrt.kernels.keyed import uniform
+from kmrt.kernels.strips import narrowed
 from kmrt.rows import Array
 
 __all__ = ["INITS", "MAX_K", "SeedingState", "seed"]
@@ -81,18 +82,19 @@ def _sample_size(init: str, n_points: int, columns: int, k: int) -> int:
         return 2048
     if _is_tiny(n_points, columns, k):
         return n_points
-    wanted = max(2048, 96 * k, min(n_points // 8, 160_000 // (columns + 2)))
+    wanted = max(min(2048, 1_000_000 // columns), 96 * k, min(n_points // 8, 160_000 // (columns + 2)))
     return min(wanted, _SAMPLE_OPERATIONS // (k * (columns + 2)), _SAMPLE_CELLS // columns)
 
 
 def _summarise(
-    init: str, rules: Rules, columns: int, k: int, key: tuple[int, int], state: SeedingState
+    init: str, rules: Rules, shape: Shape, k: int, key: tuple[int, int], state: SeedingState
 ) -> Steps[Summary | None]:
+    columns = shape.n_columns
     size = _sample_size(init, rules.n_points, columns, k)
     is_small = init == "k-means++" and rules.n_points * (columns + 2) * k <= _SMALL_JOB
     if is_small or rules.n_points <= max(2 * size, ROUNDS * _per_round(k)):
         return (yield from every_row(rules))
-    sample = (yield from weighted_sample(rules, k, size, key, state)) if size >= 16 * k else None
+    sample = (yield from weighted_sample(rules, shape.dtype, k, size, key, state)) if size >= 16 * k else None
     return sample or (yield from cell_means(rules, _per_round(k), key, state))
 
 
@@ -105,16 +107,18 @@ def _repair_budget(n_points: int, summary: Summary, k: int) -> int:
 def seed(
     init: str, rules: Rules, shape: Shape, k: int, key: tuple[int, int], state: SeedingState
 ) -> Steps[Array | None]:
-    """Up to k float64 centres: fewer if the rows are too few or too alike. `key` is (seed, run)."""
+    """Up to k centres: fewer if the rows are too few or too alike. `key` is (seed, run)."""
     if init == "first":
         return (yield from choose(First(rules.selection, k), state.choosing))
     if init == "random":
         return (yield from choose(Draw(rules.selection, k, key), state.choosing))
     if init not in MAX_K and _trials(min(rules.n_points, ROUNDS * _per_round(k)), shape.n_columns, k) < 2:
         return (yield from oversample(rules.selection, _growing_counts(k), key, state))
-    summary = yield from _summarise(init, rules, shape.n_columns, k, key, state)
+    summary = yield from _summarise(init, rules, shape, k, key, state)
     if summary is None:
         return None
+    if init not in MAX_K:
+        summary = summary._replace(rows=narrowed(summary.rows, shape.dtype))
     centres = _greedy(summary, k, key)
     if init == "k-means++" or len(centres) < k:
         return centres

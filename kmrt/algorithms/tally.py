@@ -10,7 +10,8 @@ from kmrt.algorithms.program import Block, Mapper, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.arrays import aligned_zeros, readonly
 from kmrt.kernels.definition import as_points
-from kmrt.kernels.sums import Grid, add_clusters, exact_total, move_points
+from kmrt.kernels.sums import Grid, add_clusters, move_points
+from kmrt.kernels.totals import exact_total
 from kmrt.rows import Array
 
 NO_LABELS = readonly(np.empty(0, np.int32))

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from kmrt.rows import Array
 
-_HUGE_PAGE = 2 << 20
+_PAGE, _HUGE_PAGE = 4096, 2 << 20
 
 
 def readonly(array: Array) -> Array:
@@ -23,7 +23,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 64
     memory = np.zeros(size + alignment, np.uint8)
-    return np.ndarray(shape, dtype, memory, -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment
+    if size > 16 * _PAGE:  # a page that is read before it is written faults twice, and interrupts the other threads
+        memory[start : start + size : _PAGE] = 0
+    return np.ndarray(shape, dtype, memory, start)
 
 
 def round_up(count: int, multiple: int) -> int:

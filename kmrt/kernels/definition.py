@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
+from kmrt.kernels.arrays import aligned_zeros, readonly
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import add_in_order
-from kmrt.kernels.vectors import load_first, splat, store, to_float64
+from kmrt.kernels.vectors import Index, load_first, prefetch, splat, store, to_float64
 from kmrt.rows import Array
 
 _ABSENT = readonly(np.empty(0))
+_PREFETCH_BYTES = 4096
 
 
 class Points(NamedTuple):
@@ -38,7 +39,13 @@ def coordinates(points: Points, rows: Array | slice) -> Array:
 
 
 @inlined
-def squared_distance(points: Points, row: int, centroids: Array, centroid: int) -> float:
+def rows_ahead(points: Points) -> int:
+    """How far ahead to prefetch, so that a row has come from memory when its turn comes."""
+    return int(1 + _PREFETCH_BYTES // points.values.strides[0])
+
+
+@inlined
+def squared_distance(points: Points, row: Index, centroids: Array, centroid: Index) -> float:
     """Squared differences in float64, added from the first column to the last, with nothing fused."""
     total = 0.0
     for column in range(points.values.shape[1]):
@@ -67,11 +74,13 @@ def nearest(points: Points, row: int, centroids: Array) -> int:
 def _measure(points: Points, centroids: Array, labels: Array, distances: Array, lines: Array) -> None:
     """`squared_distance` for eight rows at a time, one to a lane. Padding adds zeros, which change no sum."""
     n_rows, columns = points.values.shape
-    for first in range(0, n_rows, 8):
+    whole, ahead = n_rows - n_rows % 8 if columns > 3 else 0, 8 + rows_ahead(points)
+    for first in range(0, whole, 8):
         totals = splat(0.0, 8)
         for column in range(0, columns, 8):
             for lane in range(8):
-                row, left = np.uint64(min(first + lane, n_rows - 1)), columns - column
+                row, left = np.uint64(first + lane), columns - column
+                prefetch(points.values, (first + lane + ahead, column))
                 values = to_float64(load_first(points.values, (row, column), left, 8))
                 if len(points.norms):
                     values = values / points.norms[row]
@@ -79,14 +88,15 @@ def _measure(points: Points, centroids: Array, labels: Array, distances: Array, 
                 store(lines, (lane, 0), differences * differences)
             totals = add_in_order(totals, lines)
         store(distances, first, totals)
+    for row in range(np.uint64(whole), np.uint64(n_rows)):
+        distances[row] = squared_distance(points, row, centroids, np.uint32(labels[row]))
 
 
 def squared_distances(points: Points, centroids: Array, labels: Array) -> Array:
     """From each point to the float64 centroid that its label names."""
-    n_rows = len(points.values)
-    distances = np.empty(round_up(n_rows, 8))
+    distances = np.empty(len(points.values))
     _measure(points, readonly(centroids), readonly(labels), distances, aligned_zeros((8, 8), np.float64))
-    return distances[:n_rows]
+    return distances
 
 
 def lengths(values: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from kmrt.kernels.arrays import aligned_zeros, readonly
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.strips import LANES, as_strips, squares_to
-from kmrt.kernels.vectors import load, minimum, splat, store
+from kmrt.kernels.vectors import load, minimum, splat, store, to_float64
 from kmrt.rows import Array
 
 
@@ -56,7 +56,7 @@ def _choose(
                 if centre:
                     total = minimum(total, load(closest, (held, first), LANES))
                 store(closest, (line, first), total)
-                store(costs, (line, 0), load(costs, (line, 0), LANES) + total * load(weights, first, LANES))
+                store(costs, (line, 0), load(costs, (line, 0), LANES) + to_float64(total) * load(weights, first, LANES))
         # Ties go to the earliest trial, and the lines other than `held` are the trials in order.
         best, least = -1, np.inf
         for line in range(lines):
@@ -70,11 +70,11 @@ def _choose(
 
 
 def greedy_centres(rows: Array, weights: Array, draws: Array) -> Array:
-    """Indexes of up to k of the float64 rows: fewer if fewer are distinct. `draws` is uniform (k, trials)."""
+    """Indexes of up to k of the rows: fewer if fewer are distinct. `draws` is uniform (k, trials)."""
     (k, trials), strips = draws.shape, as_strips(rows)
     padded_weights = np.zeros(len(strips) * LANES)
     padded_weights[: len(rows)] = weights
-    closest, costs = aligned_zeros((trials + 1, len(padded_weights)), np.float64), np.zeros((trials + 1, LANES))
+    closest, costs = aligned_zeros((trials + 1, len(padded_weights)), rows.dtype), np.zeros((trials + 1, LANES))
     closest[0], costs[0] = 1, np.cumsum(padded_weights.reshape(-1, LANES), axis=0)[-1]  # the first centre: by weight
     tried, chosen = np.empty(trials + 1, np.int64), np.empty(k, np.int64)
     return chosen[: _choose(readonly(rows), strips, padded_weights, draws, closest, costs, tried, chosen)]

@@ -8,8 +8,8 @@ from kmrt.kernels.arrays import aligned_zeros
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL
-from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least, squares_between
-from kmrt.kernels.screens import BATCH, SCORED_ROWS, Panels, Staging, screen
+from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least
+from kmrt.kernels.screens import BATCH, Panels, Scores, Staging, screen
 from kmrt.kernels.vectors import Lanes, lane_sum, load, maximum, multiply_add, splat, sqrt, store
 from kmrt.rows import Array
 
@@ -80,14 +80,15 @@ def group_neighbours(staged: Array, order: Array, size: int) -> Tree:
 
 
 @inlined
-def guess_groups(tree: Tree, staging: Staging, first: int, count: int, nodes: Array) -> None:
-    """Walk up to BATCH slots from `first` down the tree, leaving their groups in `nodes`."""
+def guess_groups(tree: Tree, staging: Staging, lines: Array, nodes: Array) -> None:
+    """Walk a batch of the staged `lines` down the tree, leaving their groups in `nodes`."""
+    count = len(lines)
     for number in range(count):
         nodes[number] = len(tree.cuts) - 1
     for _ in range(tree.depth):
         for number in range(count):
             store(
-                staging.partials, (number, 0), _products(staging.floats, first + number, tree.directions[nodes[number]])
+                staging.partials, (number, 0), _products(staging.floats, lines[number], tree.directions[nodes[number]])
             )
         store(staging.terms, (0, 0), line_sums(staging.partials, 16))
         for number in range(count):
@@ -96,20 +97,20 @@ def guess_groups(tree: Tree, staging: Staging, first: int, count: int, nodes: Ar
 
 @kernel
 def measure_gaps(
-    staging: Staging, rows: Array, slots: Array, panels: Panels, frame: Frame, scores: Array, gaps: Array
+    staging: Staging, rows: Array, slots: Array, panels: Panels, frame: Frame, table: Scores, gaps: Array
 ) -> None:
     """gaps[j, g] becomes at most (1 - error) D~ from centroid j to any other in group g.
 
     `staging` holds the centroids, `slots` their order, and `rows` their terms, which must be for float32.
     """
-    per_group = scores.shape[1] // PANEL
-    for first in range(0, len(gaps), SCORED_ROWS):
-        batch = slots[first : min(first + SCORED_ROWS, len(gaps))]
+    per_group = table.scores.shape[1] // PANEL
+    for first in range(0, len(gaps), table.span):
+        batch = slots[first : min(first + table.span, len(gaps))]
         for group in range(gaps.shape[1]):
             n_panels = min(per_group, len(panels.terms) - group * per_group)
-            store(staging.terms, (0, 0), screen(staging, rows, batch, panels, group * per_group, n_panels, scores))
+            screen(staging, rows, batch, panels, group * per_group, n_panels, table)
             for number in range(len(batch)):
-                root = sqrt(maximum(staging.terms[0, number] + rows[batch[number]].norm, ZERO))
+                root = sqrt(maximum(table.leasts[number], ZERO))
                 gaps[batch[number], group] = at_least(root, frame.floor, frame)
 
 
@@ -117,7 +118,11 @@ def measure_gaps(
 def _nearest_squares(staged: Array, sample: Array, squares: Array) -> None:
     for centroid in range(len(staged)):
         for number in range(len(sample)):
-            square = lane_sum(squares_between(staged, sample[number], staged, centroid))
+            total = splat(ZERO, 16)
+            for column in range(0, staged.shape[1], 16):
+                difference = load(staged, (sample[number], column), 16) - load(staged, (centroid, column), 16)
+                total = multiply_add(difference, difference, total)
+            square = lane_sum(total)
             squares[number] = min(squares[number], square if square > 0 else INFINITY)
 
 

@@ -16,7 +16,7 @@ from kmrt.kernels.layout import Filter, Layout, PanelLayout, choose_layout
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import Frame, choose_frame, measure_drift
 from kmrt.kernels.panels import ROW, STRIP, Bounds, Centroids, Drift, label_in_panels
-from kmrt.kernels.screens import BATCH, TERMS, Panels, fill_panels, new_staging, stage_centroids
+from kmrt.kernels.screens import BATCH, TERMS, Panels, fill_panels, new_scores, new_staging, stage_centroids
 from kmrt.rows import Array
 
 Made = TypeVar("Made")
@@ -111,8 +111,8 @@ class Labeller:
         )
 
     def _label_in_panels(self, points: Points, known: Labelled | None, layout: PanelLayout) -> tuple[Bounds, int]:
-        n_rows, int8, gaps = len(points.values), layout.int8_pays, _NO_GAPS
-        scratch, passing_lower = layout.scratch(n_rows)
+        n_rows, bits, gaps = len(points.values), layout.bits, _NO_GAPS
+        scratch, passing_lower = layout.scratch(n_rows, bits)
         if known is not None and layout.keeps_bounds and known.layout in (layout, layout.regrouped_from):
             bounds, before = known.bounds, known.centroids
             drift = self._once(id(before), lambda: (before, _by_group(self._drift_from(before), layout)))[1]
@@ -121,12 +121,12 @@ class Labeller:
         else:
             bounds, drift = _no_bounds(n_rows, layout.new_lower(n_rows if layout.keeps_bounds else 0)), _NO_DRIFT
             self._rows_unguided += n_rows
-            if layout.crowded and layout.n_groups > 2 and self._rows_unguided > 2 * len(self.exact):
+            if layout.guided and layout.n_groups > 2 and self._rows_unguided > 2 * len(self.exact):
                 gaps = self._once("gaps", lambda: self._gaps(layout))
         n_wild, *counts = label_in_panels(
             points,
             Centroids(self.exact, self._staged, layout.group, layout.group_size // PANEL),
-            self._once(("panels", int8), lambda: self._panels(layout, int8)),
+            self._panels(layout, bits),
             self._frame,
             drift,
             layout.tree,
@@ -134,8 +134,8 @@ class Labeller:
             bounds if layout.keeps_bounds else bounds._replace(lower=passing_lower),
             scratch,
         )
-        if int8:
-            layout.judge_int8(*counts)
+        if bits < 32:
+            layout.judge(bits, *counts)
         return bounds, n_wild
 
     def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
@@ -151,26 +151,30 @@ class Labeller:
         measure_drift(before, self.exact, self._frame.scale, drift)
         return drift
 
-    def _panels(self, layout: PanelLayout, int8: bool) -> Panels:
-        count = len(layout.members) // PANEL
-        panels = Panels(
-            members=layout.members,
-            terms=aligned_zeros((count, len(TERMS), PANEL), np.float32),
-            floats=aligned_zeros((0 if int8 else count, 1 + layout.columns, PANEL), np.float32),
-            words=aligned_zeros((count if int8 else 0, 1 + -(-layout.columns // 4), PANEL), np.int32),
-        )
-        fill_panels(new_staging(self._staged), layout.order, self._frame, panels)
-        return panels
+    def _panels(self, layout: PanelLayout, bits: int) -> Panels:
+        def make() -> Panels:
+            count, lines = len(layout.members) // PANEL, 1 + -(-layout.columns * bits // 32)
+            panels = Panels(
+                bits=bits,
+                members=layout.members,
+                terms=aligned_zeros((count, len(TERMS), PANEL), np.float32),
+                floats=aligned_zeros((count if bits == 32 else 0, lines, PANEL), np.float32),
+                words=aligned_zeros((count if bits < 32 else 0, lines, PANEL), np.int32),
+            )
+            fill_panels(new_staging(self._staged, len(self._staged), bits), layout.order, self._frame, panels)
+            return panels
+
+        return self._once(("panels", bits), make)
 
     def _gaps(self, layout: PanelLayout) -> Array:
         if not self._all_near:  # a row might find no centroid within reach in its likeliest group
             return _NO_GAPS
-        k, panels = len(self.exact), self._once(("panels", False), lambda: self._panels(layout, False))
+        k, panels = len(self.exact), self._panels(layout, 32)
         rows, gaps = np.zeros(k, ROW), np.empty((k, layout.n_groups), np.float32)
         rows["norm"][layout.order], rows["label"] = panels.terms[:, 0].ravel()[:k], np.arange(k)
         slots = np.arange(k + BATCH, dtype=np.uint32) % np.uint32(k)
-        scores = aligned_zeros((BATCH, layout.group_size), np.float32)
-        measure_gaps(new_staging(self._staged), rows, slots, panels, self._frame, scores, gaps)
+        scores = new_scores(layout.group_size)
+        measure_gaps(new_staging(self._staged, k, 32), rows, slots, panels, self._frame, scores, gaps)
         gaps[np.arange(k), layout.group] = np.inf  # a guided row has already met its own group
         return gaps
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmrt.kernels.compiling import inlined, kernel
-from kmrt.kernels.definition import Points, nearest
+from kmrt.kernels.definition import Points, nearest, rows_ahead
 from kmrt.kernels.lines import transpose
 from kmrt.kernels.machine import ROW_LANES
 from kmrt.kernels.margins import FAR, GROW, INFINITY, SHRINK, ZERO, Frame, at_least, at_most, blur_of, staging_factor
@@ -34,11 +34,12 @@ from kmrt.kernels.vectors import (
 from kmrt.rows import Array
 
 CHUNK = 4096
+_AHEAD = 512  # rows whose bounds are on their way from memory
 
 
 class LaneScratch(NamedTuple):
     listed: Array  # uint32 (CHUNK + 2 * ROW_LANES,): rows to score
-    lines: Array  # float32 (ROW_LANES, 8): eight columns of each row
+    lines: Array  # float32 (16, 8): eight columns of each row
     staged: Array  # float32 (d padded to 8, ROW_LANES)
     labels: Array  # int32 (ROW_LANES,)
     slack: Array  # float32 (ROW_LANES,)
@@ -50,17 +51,18 @@ def _rank(squares: Lanes, centroid: int, best: Lanes, second: Lanes, labels: Lan
 
 
 @inlined
-def _score(points: Points, first: int, staged_centroids: Array, frame: Frame, scratch: LaneScratch) -> None:
-    """Find the labels and slack of ROW_LANES listed rows."""
-    columns, staged = points.values.shape[1], scratch.staged
-    for column in range(0, columns, 8):
-        for lane in range(ROW_LANES):
-            row = scratch.listed[np.uint64(first + lane)]
-            raw = to_float(load_first(points.values, (row, column), columns - column, 8))
-            moved = multiply_add(raw, staging_factor(points, row, frame), load(frame.offset, column, 8))
-            store(scratch.lines, (lane, 0), to_float32(moved))
-        for lane in range(0, ROW_LANES, 16):
-            transpose(scratch.lines, staged, column, lane)
+def _score(points: Points, first: int, last: int, staged_centroids: Array, frame: Frame, scratch: LaneScratch) -> None:
+    """Find the labels and slack of ROW_LANES listed rows. Those after them, up to `last`, are prefetched."""
+    columns, staged, ahead = points.values.shape[1], scratch.staged, 16 + min(rows_ahead(points), 48)
+    for top in range(0, ROW_LANES, 16):
+        rows, upcoming = scratch.listed[first + top :], scratch.listed[min(first + top + ahead, last) :]
+        for column in range(0, columns, 8):
+            for lane in range(16):
+                prefetch(points.values, (upcoming[lane], column))
+                raw = to_float(load_first(points.values, (rows[lane], column), columns - column, 8))
+                moved = multiply_add(raw, staging_factor(points, rows[lane], frame), load(frame.offset, column, 8))
+                store(scratch.lines, (lane, 0), to_float32(moved))
+            transpose(scratch.lines, staged, column, top)
 
     squared_length = splat(ZERO, ROW_LANES)
     for column in range(columns):
@@ -115,6 +117,9 @@ def label_in_lanes(
     n_rows, listed = len(points.values), scratch.listed
     count = n_wild = 0
     for start in range(0, n_rows, 64):
+        for row in range(start + _AHEAD, start + _AHEAD + 64, 16):
+            prefetch(slack, row)
+            prefetch(labels, row)
         for row in range(start, start + 64):
             slack[np.uint64(row)] -= loss[np.uint32(labels[np.uint64(row)])]
         left = load(slack, start, 64) * SHRINK
@@ -123,8 +128,7 @@ def label_in_lanes(
         if n_rows - start < 64:
             spent &= (1 << (n_rows - start)) - 1
         while spent:
-            listed[np.uint64(count)] = row = start + lowest_bit(spent)
-            prefetch(points.values, (row, 0))
+            listed[np.uint64(count)] = start + lowest_bit(spent)
             count += 1
             spent &= spent - 1
         if count < CHUNK and start + 64 < n_rows:
@@ -133,7 +137,7 @@ def label_in_lanes(
         for lane in range(ROW_LANES):
             listed[count + lane] = 0  # any row will do to fill the last vector
         for first in range(0, count, ROW_LANES):
-            _score(points, first, staged_centroids, frame, scratch)
+            _score(points, first, count, staged_centroids, frame, scratch)
             lanes = min(ROW_LANES, count - first)
             for lane in range(lanes):
                 row = listed[np.uint64(first + lane)]

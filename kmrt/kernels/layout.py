@@ -10,14 +10,16 @@ from kmrt.kernels import lanes, panels
 from kmrt.kernels.arrays import aligned_zeros, round_up
 from kmrt.kernels.guides import crowding, group_neighbours
 from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, ROW_LANES
-from kmrt.kernels.screens import BATCH, MAX_INT8_COLUMNS, new_staging
+from kmrt.kernels.screens import BATCH, MAX_INTEGER_COLUMNS, new_scores, new_staging
 from kmrt.rows import Array
 
-Filter = Literal["lanes", "float32", "int8"]
+Filter = Literal["lanes", "float32", "int16", "int8"]
 
 _STAGED_BYTES = 300_000  # a chunk of staged rows stays in the second-level cache
 _SMALLEST_GROUP, _UNPRUNED_GROUP, _LARGEST_GROUP = 32, 256, 1024
-_CROWDED = 8  # from here on, the int8 margin would hide the differences between neighbours
+_GUIDED = 3  # from this crowding on, most groups are so far from a row's centroid that the row need not meet them
+_CROWDED = 8  # from this on, the int8 margin would hide the differences between neighbours
+_PATIENCE = 2e6  # cycles that an integer screen may lose, or have in credit
 
 
 class Layout:
@@ -27,48 +29,57 @@ class Layout:
         self.columns, self.scale = columns, scale
         self._scratch = threading.local()
 
-    def scratch(self, n_rows: int) -> Any:
+    def scratch(self, n_rows: int, bits: int = 32) -> Any:
         """This thread's."""
-        if getattr(self._scratch, "n_rows", -1) < n_rows:
-            self._scratch.n_rows, self._scratch.arrays = n_rows, self._new_scratch(n_rows)
-        return self._scratch.arrays
+        mine = self._scratch
+        if getattr(mine, "n_rows", -1) < n_rows or mine.bits != bits:
+            mine.n_rows, mine.bits, mine.arrays = n_rows, bits, self._new_scratch(n_rows, bits)
+        return mine.arrays
 
-    def _new_scratch(self, n_rows: int) -> Any:
+    def _new_scratch(self, n_rows: int, bits: int) -> Any:
         raise NotImplementedError
 
 
 class LaneLayout(Layout):
-    def _new_scratch(self, n_rows: int) -> lanes.LaneScratch:
+    def _new_scratch(self, n_rows: int, bits: int) -> lanes.LaneScratch:
         return lanes.LaneScratch(
             listed=np.empty(lanes.CHUNK + 128, np.uint32),
-            lines=aligned_zeros((ROW_LANES, 8), np.float32),
+            lines=aligned_zeros((16, 8), np.float32),
             staged=aligned_zeros((round_up(self.columns, 8), ROW_LANES), np.float32),
             labels=np.empty(ROW_LANES, np.int32),
             slack=np.empty(ROW_LANES, np.float32),
         )
 
 
+def _wider(bits: int) -> int:
+    return 16 if bits == 8 and HAS_VNNI else 32  # without VNNI, int16 is hardly faster than float32
+
+
 class PanelLayout(Layout):
     def __init__(self, staged: Array, columns: int, scale: float, bytes_per_row: float, only: Filter | None) -> None:
         super().__init__(columns, scale)
         k = len(staged)
-        self._only = only
-        self.crowded = only == "float32" if only else crowding(staged) > _CROWDED
-        self.int8_pays = only == "int8" if only else HAS_INT8 and 32 <= columns <= MAX_INT8_COLUMNS
-        self.int8_pays &= not self.crowded
+        self._only, self._credit = only, _PATIENCE
+        crowd = crowding(staged)
+        self.guided = only != "int8" if only else crowd > _GUIDED
+        self.bits = 32  # of a coordinate in the screen
+        if only:
+            self.bits = {"float32": 32, "int16": 16, "int8": 8}[only]
+        elif HAS_INT8 and 32 <= columns <= MAX_INTEGER_COLUMNS:
+            self.bits = _wider(8) if crowd > _CROWDED else 8
 
         most_groups = int(bytes_per_row) // 4 - 2
         group_size = max(_SMALLEST_GROUP, round_up(-(-k // max(most_groups, 1)), PANEL))
         self.keeps_bounds = most_groups > 0 and group_size <= _LARGEST_GROUP
         if not self.keeps_bounds:
             group_size = (
-                min(round_up(k // 64 + 1, _SMALLEST_GROUP), _UNPRUNED_GROUP) if self.crowded else _UNPRUNED_GROUP
+                min(round_up(k // 64 + 1, _SMALLEST_GROUP), _UNPRUNED_GROUP) if self.guided else _UNPRUNED_GROUP
             )
         self.group_size, self.n_groups = group_size, -(-k // group_size)
         self.regrouped_from: PanelLayout | None = None
-        self.settled = self.crowded or not self.keeps_bounds
+        self.settled = crowd > _CROWDED or not self.keeps_bounds
         order = np.arange(k, dtype=np.uint32)
-        self.tree = group_neighbours(staged, order, group_size if self.crowded or self.keeps_bounds else k)
+        self.tree = group_neighbours(staged, order, group_size if self.guided or self.keeps_bounds else k)
         self._arrange(order)
 
     def _arrange(self, order: Array) -> None:
@@ -91,28 +102,34 @@ class PanelLayout(Layout):
         regrouped._arrange(order)
         return regrouped
 
-    def judge_int8(self, n_staged: int, n_scored: int, n_contests: int) -> None:
-        """Give int8 up when its contests cost more than its products save. The costs are rough cycles."""
-        saved = n_scored * self.columns * PANEL / (2 * REGISTER_LANES) * (0.75 if HAS_VNNI else 0.4)
-        spent = n_staged * self.columns / 8 + (n_contests - n_staged * self.n_groups.bit_length()) * (
-            80 + self.columns / 4
-        )
-        if spent > saved and not self._only:
-            self.int8_pays = False
+    def judge(self, bits: int, n_staged: int, n_scored: int, n_contests: int) -> None:
+        """Widen an integer screen when its contests cost more than its products save. The costs are rough cycles."""
+        share_saved = 0.4 if not HAS_VNNI else 0.25 if bits == 8 else 0.5
+        saved = n_scored * self.columns * PANEL / (2 * REGISTER_LANES) * share_saved
+        spent = (n_contests - n_staged * self.n_groups.bit_length()) * (80 + self.columns / 4)
+        if bits == self.bits and not self._only:
+            self._credit = min(self._credit + saved - spent, _PATIENCE)
+            if self._credit < 0:
+                self.bits, self._credit = _wider(bits), _PATIENCE
 
-    def _new_scratch(self, n_rows: int) -> tuple[panels.PanelScratch, Array]:
+    def _new_scratch(self, n_rows: int, bits: int) -> tuple[panels.PanelScratch, Array]:
         """With room for one chunk's lower bounds, if blocks keep none."""
         width = round_up(self.columns, 16)
-        chunk = round_up(min(max(_STAGED_BYTES // (4 * width), 192), 2048, max(n_rows, 1)), panels.STRIP)
+        fewest = min(len(self.order) // 4, 512)  # many panels are fetched from afar, once for each chunk
+        chunk = round_up(max(min(max(_STAGED_BYTES // (4 * width), fewest), 2048, n_rows), 1), panels.STRIP)
+        floats = aligned_zeros((chunk if bits == 32 else BATCH, width), np.float32)
+        table = new_scores(self.group_size)
         scratch = panels.PanelScratch(
             rows=aligned_zeros((chunk,), panels.ROW),
-            staging=new_staging(aligned_zeros((chunk, width), np.float32)),
+            staging=new_staging(floats, chunk, bits),
             doubtful=np.empty(chunk, np.uint16),
             listed=np.zeros(self.n_groups * (chunk + BATCH), np.uint16),
             ends=np.empty(self.n_groups, np.int64),
-            scores=aligned_zeros((BATCH, self.group_size), np.float32),
+            table=table,
+            contests=np.zeros(table.span, panels.CONTEST),
             lines=aligned_zeros((BATCH, 16), np.float32),
             nodes=np.empty(BATCH, np.uint32),
+            counting=np.arange(BATCH, dtype=np.uint16),
         )
         return scratch, self.new_lower(0 if self.keeps_bounds else chunk)
 
@@ -122,7 +139,7 @@ class PanelLayout(Layout):
 
 def choose_layout(staged: Array, columns: int, scale: float, bytes_per_row: float, only: Filter | None) -> Layout:
     k = len(staged)
-    suits_lanes = (columns <= 64 and k <= 12) or (columns <= 24 and k * (columns + 2) <= 2400)
+    suits_lanes = k <= 12 or k * (columns + 2) <= (3000 if bytes_per_row else 7000)  # panels gain most by bounds
     if only == "lanes" if only else suits_lanes:
         return LaneLayout(columns, scale)
     return PanelLayout(staged, columns, scale, bytes_per_row, only)

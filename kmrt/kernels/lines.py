@@ -38,10 +38,10 @@ def add_in_order(_: Any, totals: Any, lines: Any) -> Any:
 
 @intrinsic
 def transpose(_: Any, lines: Any, columns: Any, first_column: Any, first_line: Any) -> Any:
-    """columns[first_column + j, first_line + i] = lines[first_line + i, j], for 16 lines that are 8 wide."""
+    """columns[first_column + j, first_line + i] = lines[i, j], for 16 lines that are 8 wide."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        start = address(context, builder, lines, values[0], [values[3], I64(0)])
+        start = address(context, builder, lines, values[0], [I64(0), I64(0)])
         vector = context.get_value_type(Vector(lines.dtype, 16))
         for number, column in enumerate(_columns_of(builder, start, vector)):
             indexes = [builder.add(values[2], I64(number)), values[3]]

@@ -28,7 +28,19 @@ import numpy as np
 from kmrt.kernels.arrays import round_up
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points
-from kmrt.kernels.vectors import Index, Lanes, lane_sum, load, load_first, multiply_add, splat, sqrt, where
+from kmrt.kernels.vectors import (
+    Index,
+    Lanes,
+    lane_sum,
+    load,
+    load_first,
+    multiply_add,
+    splat,
+    sqrt,
+    to_float,
+    to_float32,
+    where,
+)
 from kmrt.rows import Array
 
 MAX_COLUMNS = 1 << 20
@@ -83,6 +95,13 @@ def staging_factor(points: Points, row: Index, frame: Frame) -> float:
 
 
 @inlined
+def stage(points: Points, row: Index, column: int, factor: float, frame: Frame) -> Lanes:
+    """16 columns of a row, padded with zeros."""
+    raw = to_float(load_first(points.values, (row, column), points.values.shape[1] - column, 16))
+    return to_float32(multiply_add(raw, factor, load(frame.offset, column, 16)))
+
+
+@inlined
 def blur_of(squared_length: Lanes, frame: Frame) -> Lanes:
     """Infinite for a row that the filters must not judge."""
     length = sqrt(squared_length)
@@ -97,16 +116,6 @@ def at_most(estimate: Lanes, blur: Lanes, frame: Frame) -> Lanes:
 @inlined
 def at_least(estimate: Lanes, blur: Lanes, frame: Frame) -> Lanes:
     return estimate - estimate * frame.error - blur
-
-
-@inlined
-def squares_between(staged: Array, slot: int, others: Array, other: int) -> Lanes:
-    """Lanes that add up to E^2."""
-    total = splat(ZERO, 16)
-    for column in range(0, staged.shape[1], 16):
-        difference = load(staged, (slot, column), 16) - load(others, (other, column), 16)
-        total = multiply_add(difference, difference, total)
-    return total
 
 
 @kernel

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmrt.kernels.compiling import inlined, kernel
-from kmrt.kernels.definition import Points, nearest, squared_distance
+from kmrt.kernels.definition import Points, nearest, rows_ahead, squared_distance
 from kmrt.kernels.guides import Tree, guess_groups
 from kmrt.kernels.lines import line_sums
-from kmrt.kernels.machine import PANEL
+from kmrt.kernels.machine import PANEL, TILE_ROWS
 from kmrt.kernels.margins import (
     FAR,
     GROW,
@@ -30,16 +30,14 @@ from kmrt.kernels.margins import (
     at_least,
     at_most,
     blur_of,
-    squares_between,
+    stage,
     staging_factor,
 )
 from kmrt.kernels.screens import (
     BATCH,
-    ROW_BIAS,
-    ROW_LEVELS,
     ROW_TERMS,
-    SCORED_ROWS,
     Panels,
+    Scores,
     Staging,
     find_terms,
     note_terms,
@@ -51,7 +49,6 @@ from kmrt.kernels.vectors import (
     lane_min,
     lane_sum,
     load,
-    load_first,
     lowest_bit,
     maximum,
     minimum,
@@ -60,8 +57,6 @@ from kmrt.kernels.vectors import (
     splat,
     sqrt,
     store,
-    to_float,
-    to_float32,
     where,
 )
 from kmrt.rows import Array
@@ -70,10 +65,11 @@ STRIP = 64  # rows whose bounds for one group lie side by side
 
 # `estimate` is E to the row's own centroid. A lower bound on D~^2 above `threshold` proves that a centroid is farther.
 ROW = np.dtype([*ROW_TERMS, ("blur", "f4"), ("estimate", "f4"), ("threshold", "f4")])
+CONTEST = np.dtype([("line", "u4"), ("slot", "u4"), ("challenger", "i4"), ("estimate", "f4")])
 
 _UNLABELLED = np.float32(2.0**50)  # above the distance to the nearest centroid, and its square is below FAR
 _NONE = np.int32(-1)
-_PREFETCH_BYTES = 2048
+_STREAM_BYTES = 400_000  # of the next chunk: what the second-level cache has room for
 
 
 class Centroids(NamedTuple):
@@ -106,9 +102,11 @@ class PanelScratch(NamedTuple):
     doubtful: Array  # uint16 (chunk,): slots whose loosened bounds overlap
     listed: Array  # uint16 (groups * (chunk + BATCH),): a list of slots for each group
     ends: Array  # int64 (groups,): where each list ends
-    scores: Array  # float32 (BATCH, centroids in a group)
+    table: Scores
+    contests: Array  # CONTEST (span,)
     lines: Array  # float32 (BATCH, 16)
     nodes: Array  # uint32 (BATCH,)
+    counting: Array  # uint16 (BATCH,): 0, 1, 2...
 
 
 @inlined
@@ -155,6 +153,8 @@ def _loosen(bounds: Bounds, drift: Drift, n_rows: int, unknown: np.float32, doub
             least = splat(INFINITY, STRIP)
             for group in range(len(drift.of_group)):
                 at = (first // STRIP, group, 0)
+                for lane in range(0, STRIP, 16):
+                    prefetch(bounds.lower, (first // STRIP, group + 12, lane))
                 lower = maximum((load(bounds.lower, at, STRIP) - drift.of_group[group]) * SHRINK, ZERO)
                 store(bounds.lower, at, lower)
                 least = minimum(least, lower)
@@ -175,25 +175,25 @@ def _tighten(
     frame: Frame,
     bounds: Bounds,
     labelled: bool,
-    levels: int,
+    bits: int,
+    tree: Tree,
+    guided: bool,
     scratch: PanelScratch,
 ) -> None:
-    """Stage the doubtful rows, and measure the distance to their own centroids."""
-    values, staging = points.values, scratch.staging
-    columns = values.shape[1]
-    ahead = 1 + _PREFETCH_BYTES // values.strides[0]
+    """Stage the doubtful rows, and measure the distance to their own centroids. Guided, open their likeliest groups."""
+    values, staging, ahead = points.values, scratch.staging, rows_ahead(points)
     for first in range(0, len(doubtful), BATCH):
         slots = doubtful[first : first + BATCH]
+        lines = slots if bits == 32 else scratch.counting[: len(slots)]  # floats that no screen reads are not kept
         for number in range(len(slots)):
-            slot = slots[number]
+            row, line, label = np.uint64(start + slots[number]), lines[number], bounds.labels[slots[number]]
             upcoming = start + doubtful[np.uint64(min(first + number + ahead, len(doubtful) - 1))]
-            factor, label = staging_factor(points, np.uint64(start + slot), frame), bounds.labels[slot]
+            factor = staging_factor(points, row, frame)
             squares = apart = splat(ZERO, 16)
-            for column in range(0, columns, 16):
+            for column in range(0, values.shape[1], 16):
                 prefetch(values, (upcoming, column))
-                raw = to_float(load_first(values, (start + slot, column), columns - column, 16))
-                staged = to_float32(multiply_add(raw, factor, load(frame.offset, column, 16)))
-                store(staging.floats, (slot, column), staged)
+                staged = stage(points, row, column, factor, frame)
+                store(staging.floats, (line, column), staged)
                 squares = multiply_add(staged, staged, squares)
                 difference = staged - load(centroids.staged, (label, column), 16)
                 apart = multiply_add(difference, difference, apart)
@@ -202,7 +202,11 @@ def _tighten(
         squared_lengths = line_sums(staging.partials, 16)
         store(scratch.lines, (0, 0), sqrt(line_sums(scratch.lines, 16)))
         store(scratch.lines, (1, 0), blur_of(squared_lengths, frame))
-        find_terms(staging, slots, squared_lengths, levels, ROW_BIAS, frame)
+        if guided:
+            guess_groups(tree, staging, lines, scratch.nodes)
+            for number in range(len(slots)):
+                _lower_to(bounds.lower, slots[number], scratch.nodes[number], ZERO)
+        find_terms(staging, lines, slots, squared_lengths, bits, True, frame)
         for number in range(len(slots)):
             slot = slots[number]
             row = scratch.rows[slot]
@@ -219,15 +223,6 @@ def _tighten(
 
 
 @inlined
-def _open_likeliest_group(tree: Tree, lower: Array, n_rows: int, scratch: PanelScratch) -> None:
-    for first in range(0, n_rows, BATCH):
-        count = min(BATCH, n_rows - first)
-        guess_groups(tree, scratch.staging, first, count, scratch.nodes)
-        for number in range(count):
-            _lower_to(lower, first + number, scratch.nodes[number], ZERO)
-
-
-@inlined
 def _bound_by_gaps(gaps: Array, bounds: Bounds, n_rows: int, rows: Array) -> None:
     """By the triangle inequality, D~ to another centroid is at least the gap less D~ to the row's own."""
     for slot in range(n_rows):
@@ -238,8 +233,9 @@ def _bound_by_gaps(gaps: Array, bounds: Bounds, n_rows: int, rows: Array) -> Non
 
 
 @inlined
-def _list_rows(bounds: Bounds, n_rows: int, scratch: PanelScratch) -> None:
-    """The lower bound of a listed row is cleared, to be rebuilt from the group's scores."""
+def _list_rows(bounds: Bounds, n_rows: int, scratch: PanelScratch) -> int:
+    """The lower bound of a listed row is cleared, to be rebuilt from the group's scores. Returns the lists' total."""
+    total = 0
     for group in range(len(scratch.ends)):
         scratch.ends[group] = group * (len(scratch.rows) + BATCH)
     for first in range(0, n_rows, STRIP):
@@ -250,38 +246,51 @@ def _list_rows(bounds: Bounds, n_rows: int, scratch: PanelScratch) -> None:
             mask = ~bits(lower > upper) & real
             if mask:
                 store(bounds.lower, at, where(lower > upper, lower, INFINITY))
-                scratch.ends[group] = _append(scratch.listed, scratch.ends[group], first, mask)
+                end = _append(scratch.listed, scratch.ends[group], first, mask)
+                total, scratch.ends[group] = total + end - scratch.ends[group], end
+    return total
 
 
 @inlined
-def _take_least(scores: Array, number: int, members: Array, least: np.float32) -> tuple[int, np.float32]:
-    """The member that has the least score, which is struck out, and the least score left."""
+def _aim_stream(upcoming: Array, n_scorings: int, bits: int, stream: Array) -> None:
+    """Have the tiles fetch the upcoming rows as they go, at most a cache line a step."""
+    steps = 1 + n_scorings * upcoming.shape[1] * bits // 32 // TILE_ROWS
+    stream[0], stream[1] = upcoming.ctypes.data, min(min(upcoming.nbytes, _STREAM_BYTES) // steps, 64)
+
+
+@inlined
+def _take_least(table: Scores, line: Index, members: Array) -> int:
+    """The member that has the least score in a line, which is struck out."""
     place = 0
     for lane in range(0, len(members), PANEL):
-        mask = bits(load(scores, (number, lane), PANEL) == least)
+        mask = bits(load(table.scores, (line, lane), PANEL) == table.leasts[line])
         place = lane + lowest_bit(mask) if mask else place
-    member, rest = members[np.uint64(place)], splat(FAR, PANEL)
+    member: int = members[np.uint64(place)]
+    rest = splat(FAR, PANEL)
     for lane in range(0, len(members), PANEL):
-        left = where(load(members, lane, PANEL) == member, FAR, load(scores, (number, lane), PANEL))
-        store(scores, (number, lane), left)
+        left = where(load(members, lane, PANEL) == member, FAR, load(table.scores, (line, lane), PANEL))
+        store(table.scores, (line, lane), left)
         rest = minimum(rest, left)
-    return member, lane_min(rest)
+    table.leasts[line] = lane_min(rest)
+    return member
 
 
 @inlined
-def _contest(
-    points: Points,
-    start: int,
-    slot: int,
-    challenger: int,
-    centroids: Centroids,
-    frame: Frame,
-    bounds: Bounds,
-    scratch: PanelScratch,
+def _estimate(points: Points, row: Index, staged_centroids: Array, centroid: Index, frame: Frame) -> np.float32:
+    factor, squares = staging_factor(points, row, frame), splat(ZERO, 16)
+    for column in range(0, points.values.shape[1], 16):
+        difference = stage(points, row, column, factor, frame) - load(staged_centroids, (centroid, column), 16)
+        squares = multiply_add(difference, difference, squares)
+    estimate: np.float32 = sqrt(lane_sum(squares))
+    return estimate
+
+
+@inlined
+def _decide(
+    points: Points, start: int, contest: Any, centroids: Centroids, frame: Frame, bounds: Bounds, rows: Array
 ) -> None:
-    row = scratch.rows[slot]
-    estimate = sqrt(lane_sum(squares_between(scratch.staging.floats, slot, centroids.staged, challenger)))
-    loser, losing_estimate = challenger, estimate
+    slot, challenger, estimate = contest.slot, contest.challenger, contest.estimate
+    row, loser, losing_estimate = rows[slot], challenger, estimate
     if at_least(estimate, row.blur, frame) <= bounds.upper[slot]:
         if row.label < 0 or at_most(estimate, row.blur, frame) < at_least(row.estimate, row.blur, frame):
             wins = True
@@ -293,7 +302,50 @@ def _contest(
             loser, losing_estimate = row.label, row.estimate
             bounds.upper[slot] = _adopt(row, challenger, estimate, frame)
     if loser >= 0:
-        _lower_to(bounds.lower, slot, centroids.group[loser], at_least(losing_estimate, row.blur, frame))
+        _lower_to(bounds.lower, slot, centroids.group[np.uint32(loser)], at_least(losing_estimate, row.blur, frame))
+
+
+@inlined
+def _hold_contests(
+    points: Points,
+    start: int,
+    slots: Array,
+    members: Array,
+    centroids: Centroids,
+    frame: Frame,
+    bounds: Bounds,
+    scratch: PanelScratch,
+) -> int:
+    """In rounds, until the screen rules out all that is left in each line. Returns how many there were.
+
+    Each step is a loop of its own, so that a branch that is hard to predict holds up no arithmetic.
+    """
+    table, contests, rows = scratch.table, scratch.contests, scratch.rows
+    count = total = 0
+    for line in range(len(slots)):
+        contests[np.uint64(count)].line = line
+        count += table.leasts[line] <= rows[slots[line]].threshold
+    while count:
+        current, total, count = contests[:count], total + count, 0
+        for contest in current:
+            contest.slot, contest.challenger = slots[contest.line], _take_least(table, contest.line, members)
+        for contest in current:
+            row = np.uint64(start + contest.slot)
+            contest.estimate = _estimate(points, row, centroids.staged, contest.challenger, frame)
+        for contest in current:
+            _decide(points, start, contest, centroids, frame, bounds, rows)
+            contests[np.uint64(count)].line = contest.line
+            count += table.leasts[contest.line] <= rows[contest.slot].threshold
+    return total
+
+
+@inlined
+def _note_leasts(slots: Array, group: int, frame: Frame, lower: Array, scratch: PanelScratch) -> None:
+    leasts = scratch.table.leasts
+    for first in range(0, len(slots), BATCH):
+        store(leasts, first, at_least(sqrt(maximum(load(leasts, first, BATCH), ZERO)), ZERO, frame))
+    for line in range(len(slots)):
+        _lower_to(lower, slots[line], group, leasts[line] - scratch.rows[slots[line]].blur)
 
 
 @kernel
@@ -313,44 +365,33 @@ def label_in_panels(
     Returns counts: of rows out of the filters' range, of rows staged, of rows scored against a panel, and of contests.
     """
     chunk, rows, per_group = len(scratch.rows), scratch.rows, centroids.panels_per_group
-    guided, levels = len(gaps) > 0, ROW_LEVELS if len(panels.words) else 0
+    guided, labelled = len(gaps) > 0, len(drift.of_group) > 0
     n_wild = n_staged = n_scored = n_contests = 0
     for start in range(0, len(points.values), chunk):
         n_rows = min(chunk, len(points.values) - start)
         strip = start // STRIP if len(all_bounds.lower) * STRIP > chunk else 0
         bounds = Bounds(all_bounds.labels[start:], all_bounds.upper[start:], all_bounds.lower[strip:])
         doubtful = scratch.doubtful[: _loosen(bounds, drift, n_rows, INFINITY if guided else ZERO, scratch.doubtful)]
-        _tighten(points, start, doubtful, centroids, frame, bounds, len(drift.of_group) > 0, levels, scratch)
+        _tighten(points, start, doubtful, centroids, frame, bounds, labelled, panels.bits, tree, guided, scratch)
         n_staged += len(doubtful)
+        wanted = chunk if 2 * len(doubtful) > n_rows else 0  # the next chunk is likely to be like this one
 
         for attempt in range(1 + guided):
             if attempt:
                 _bound_by_gaps(gaps, bounds, n_rows, rows)
-            elif guided:
-                _open_likeliest_group(tree, bounds.lower, n_rows, scratch)
-            _list_rows(bounds, n_rows, scratch)
+            n_listed = _list_rows(bounds, n_rows, scratch)
+            n_scored += n_listed * per_group
+            upcoming = points.values[start + n_rows : start + n_rows + wanted * (attempt == guided)]
+            _aim_stream(upcoming, n_listed * per_group, panels.bits, scratch.staging.stream)
             for group in range(len(scratch.ends)):
                 first_panel, end = group * per_group, scratch.ends[group]
                 n_panels = min(per_group, len(panels.terms) - first_panel)
                 members = panels.members[first_panel * PANEL : (first_panel + n_panels) * PANEL]
-                for first in range(group * (chunk + BATCH), end, SCORED_ROWS):
-                    slots = scratch.listed[first : min(first + SCORED_ROWS, end)]
-                    n_scored += len(slots) * n_panels
-                    store(
-                        scratch.lines,
-                        (0, 0),
-                        screen(scratch.staging, rows, slots, panels, first_panel, n_panels, scratch.scores),
-                    )
-                    for number in range(len(slots)):
-                        slot, least = slots[number], scratch.lines[0, number]
-                        row = rows[slot]
-                        while least + row.norm <= row.threshold:
-                            challenger, least = _take_least(scratch.scores, number, members, least)
-                            _contest(points, start, slot, challenger, centroids, frame, bounds, scratch)
-                            n_contests += 1
-                        _lower_to(
-                            bounds.lower, slot, group, at_least(sqrt(maximum(least + row.norm, ZERO)), row.blur, frame)
-                        )
+                for first in range(group * (chunk + BATCH), end, scratch.table.span):
+                    slots = scratch.listed[first : min(first + scratch.table.span, end)]
+                    screen(scratch.staging, rows, slots, panels, first_panel, n_panels, scratch.table)
+                    n_contests += _hold_contests(points, start, slots, members, centroids, frame, bounds, scratch)
+                    _note_leasts(slots, group, frame, bounds.lower, scratch)
 
         for slot in doubtful:
             bounds.labels[slot], bounds.upper[slot] = rows[slot].label, abs(bounds.upper[slot])

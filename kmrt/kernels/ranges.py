@@ -6,7 +6,7 @@ import numpy as np
 
 from kmrt.kernels.compiling import kernel
 from kmrt.kernels.definition import as_points
-from kmrt.kernels.vectors import absolute, load, load_first, maximum, minimum, store, to_float, where
+from kmrt.kernels.vectors import absolute, load, load_first, maximum, minimum, prefetch, store, to_float, where
 from kmrt.rows import Array
 
 
@@ -15,6 +15,7 @@ def _scan(cells: Array, largest: Array, smallest: Array) -> None:
     """Cell i falls in place i % len(largest), which is a whole number of rows and of vectors."""
     place = 0
     for cell in range(0, len(cells), 16):
+        prefetch(cells, cell + 1024)
         size = absolute(to_float(load_first(cells, cell, len(cells) - cell, 16)))
         size = where(size == size, size, np.inf)
         store(largest, place, maximum(size, load(largest, place, 16)))

@@ -1,4 +1,4 @@
-"""Screens: lower bounds on squared distances from dot products, in float32 or in int8.
+"""Screens: lower bounds on squared distances from dot products, in float32, int16 or int8.
 
 In the terms of margins.py, D~^2 = |x~|^2 + |c~|^2 - 2 x~ . c~.
 
@@ -6,10 +6,13 @@ float32: the dot product is within 1.07 d u |x~| |c~| of the truth, and 2 |x~| |
 length, summed in 16 lanes, is within (d / 16 + 6) u of its own, and putting the terms together rounds a few times. So
 taking 1.25 * error of each squared length off it leaves a lower bound. Underflow is within the frame's floor.
 
-int8: write x~ = x' + e and c~ = c' + f, where x' and c' are whole multiples of a unit of their own. The product
+Integers: write x~ = x' + e and c~ = c' + f, where x' and c' are whole multiples of a unit of their own. The product
 x' . c' is exact in int32, and by Cauchy-Schwarz x~ . c~ - x' . c' = e . c~ + x' . f is at most
 |e| |c~| + (|x~| + |e|) |f|. The residuals |e| and |f| are measured and rounded up. The float32 margin stays, and
 covers the roundings in scaling the product.
+
+In int8, the unit brings the largest coordinate to the top level. In int16 it brings the length to SHORT_LEVELS, so
+that no coordinate overflows and, with |x'| at most SHORT_LEVELS + sqrt(d) / 2 units, nor does the product.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +24,7 @@ from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import line_maxes, line_mins, line_sums
 from kmrt.kernels.machine import CENTROID_LEVELS, PANEL, TILE_ROWS
 from kmrt.kernels.margins import CENTROID_LIMIT, FAR, UNIT, ZERO, Frame, at_most
-from kmrt.kernels.tiles import dot_tile
+from kmrt.kernels.tiles import dot_tile, for_each_line
 from kmrt.kernels.vectors import (
     Lanes,
     absolute,
@@ -31,6 +34,7 @@ from kmrt.kernels.vectors import (
     load,
     load_first,
     low_bytes,
+    low_shorts,
     maximum,
     minimum,
     multiply_add,
@@ -43,8 +47,9 @@ from kmrt.kernels.vectors import (
 )
 from kmrt.rows import Array
 
-MAX_INT8_COLUMNS = 1 << 16  # 255 * 127 * d must fit int32
+MAX_INTEGER_COLUMNS = 1 << 16  # 255 * 127 * d must fit int32
 ROW_LEVELS, ROW_BIAS = 127, 128  # rows are stored as unsigned bytes
+SHORT_LEVELS = 32_700
 
 _ROUNDER = np.float32(1.5 * 2**23)  # adding it rounds to a whole number, which is then in the low bits
 _SMALLEST_PEAK = np.float32(2.0**-40)
@@ -56,57 +61,81 @@ _NORM, _UNIT, _LENGTH, _RESIDUAL = TERMS = range(4)
 ROW_TERMS = [("norm", "f4"), ("unit", "f4"), ("residual", "f4"), ("reach", "f4"), ("label", "i4")]
 
 BATCH = 16  # points whose terms are worked out together, one to a lane
-SCORED_ROWS = BATCH // TILE_ROWS * TILE_ROWS
 
 
 class Panels(NamedTuple):
     """Centroids in panels of PANEL neighbours, laid out for `dot_tile`. Only one of `floats` and `words` is filled."""
 
+    bits: int  # of a coordinate: 32 in `floats`, 16 or 8 in `words`
     members: Array  # int32 (panels * PANEL,): the centroid in each lane, or -1
     terms: Array  # float32 (panels, 4, PANEL), in the order of TERMS
     floats: Array  # float32 (panels, 1 + d, PANEL)
-    words: Array  # int32 (panels, 1 + ceil(d / 4), PANEL); the first line undoes ROW_BIAS
+    words: Array  # int32 (panels, 1 + ceil(d * bits / 32), PANEL); the first line undoes ROW_BIAS
 
 
 class Staging(NamedTuple):
-    """Staged points, and room to work on a batch of them. A point's *slot* is its line in the first two."""
+    """Staged points, and room to work on a batch of them. A point's *slot* is its line in what the screen reads."""
 
-    floats: Array  # float32 (slots, d padded to 16)
-    words: Array  # int32 (slots, d padded to 16 / 4): the same in bytes
+    floats: Array  # float32 (lines, d padded to 16)
+    words: Array  # int32 (slots, that width * bits / 32): the same in integers
     partials: Array  # float32 (BATCH, PANEL): for each point, a vector that is waiting to be reduced
     terms: Array  # float32 (4, BATCH)
+    stream: Array  # int64 (2,): for `dot_tile`
 
 
-def new_staging(floats: Array) -> Staging:
-    words = aligned_zeros((len(floats), floats.shape[1] // 4), np.int32)
-    return Staging(floats, words, aligned_zeros((BATCH, PANEL), np.float32), aligned_zeros((4, BATCH), np.float32))
+class Scores(NamedTuple):
+    """Lower bounds on D~^2 from some rows to a group's centroids. A row's own centroid scores FAR."""
+
+    span: int  # how many rows: the more, the more their long chains of steps overlap
+    scores: Array  # float32 (span padded to BATCH, centroids in a group)
+    leasts: Array  # float32: the least in each line
+
+
+def new_scores(group_size: int) -> Scores:
+    lines = BATCH * min(max(128 // group_size * 2, 1), 4)
+    scores, leasts = aligned_zeros((lines, group_size), np.float32), aligned_zeros((lines,), np.float32)
+    return Scores(lines // TILE_ROWS * TILE_ROWS, scores, leasts)
+
+
+def new_staging(floats: Array, slots: int, bits: int) -> Staging:
+    words = aligned_zeros((slots if bits < 32 else 0, floats.shape[1] * bits // 32), np.int32)
+    partials, terms = aligned_zeros((BATCH, PANEL), np.float32), aligned_zeros((4, BATCH), np.float32)
+    return Staging(floats, words, partials, terms, np.array([floats.ctypes.data, 0], np.int64))
 
 
 @inlined
-def find_terms(staging: Staging, slots: Array, squared_lengths: Lanes, levels: int, bias: int, frame: Frame) -> None:
-    """For a batch of slots. If `levels` is not zero, they are quantised too."""
+def find_terms(
+    staging: Staging, lines: Array, slots: Array, squared_lengths: Lanes, bits: int, are_rows: bool, frame: Frame
+) -> None:
+    """For a batch of `lines` of the floats. Below 32 bits they are quantised too, into `slots` of the words."""
     floats, terms = staging.floats, staging.terms
     lengths = at_most(sqrt(squared_lengths), frame.floor, frame)
     store(terms, (_NORM, 0), squared_lengths - squared_lengths * frame.error * _MARGIN)
     store(terms, (_LENGTH, 0), lengths)
-    units, residuals = splat(_ONE, BATCH), splat(ZERO, BATCH)
-    if levels:
-        for number in range(len(slots)):
+    units, residuals, rounder = splat(_ONE, BATCH), splat(ZERO, BATCH), _ROUNDER
+    if bits == 8:
+        for number in range(len(lines)):
             peaks = splat(_SMALLEST_PEAK, 16)
             for column in range(0, floats.shape[1], 16):
-                peaks = maximum(peaks, absolute(load(floats, (slots[number], column), 16)))
+                peaks = maximum(peaks, absolute(load(floats, (lines[number], column), 16)))
             store(staging.partials, (number, 0), peaks)
-        units = line_maxes(staging.partials, 16) / levels
+        units = line_maxes(staging.partials, 16) / (ROW_LEVELS if are_rows else CENTROID_LEVELS)
+        rounder += np.float32(ROW_BIAS * are_rows)
+    elif bits == 16:
+        units = maximum(lengths, _SMALLEST_PEAK) / SHORT_LEVELS
+    if bits < 32:
         store(terms, (_UNIT, 0), units)
         store(terms, (_RESIDUAL, 0), _ONE / units)
-        rounder = _ROUNDER + np.float32(bias)
-        for number in range(len(slots)):
-            slot, unit, per_unit = slots[number], terms[_UNIT, number], terms[_RESIDUAL, number]
+        for number in range(len(lines)):
+            line, slot, unit, per_unit = lines[number], slots[number], terms[_UNIT, number], terms[_RESIDUAL, number]
             squares = splat(ZERO, 16)
             for column in range(0, floats.shape[1], 16):
-                values = load(floats, (slot, column), 16)
+                values = load(floats, (line, column), 16)
                 rounded = multiply_add(values, per_unit, rounder)
-                store(staging.words, (slot, column >> 2), low_bytes(float_bits(rounded)))
+                if bits == 8:
+                    store(staging.words, (slot, column >> 2), low_bytes(float_bits(rounded)))
+                else:
+                    store(staging.words, (slot, column >> 1), low_shorts(float_bits(rounded)))
                 lost = multiply_add(rounded - rounder, -unit, values)
                 squares = multiply_add(lost, lost, squares)
             store(staging.partials, (number, 0), squares)
@@ -125,37 +154,56 @@ def note_terms(row: Any, staging: Staging, number: int) -> None:
 
 
 @inlined
-def screen(
-    staging: Staging, rows: Array, slots: Array, panels: Panels, first_panel: int, n_panels: int, scores: Array
-) -> Lanes:
-    """Score up to SCORED_ROWS slots against some panels, and return each one's least score.
+def _score_floats(number: int, dots: Lanes, rows: Array, slots: Array, terms: Any, scores: Array, corner: Any) -> None:
+    (members, norms), line = terms, np.uint64(corner[0] + number)
+    row = rows[slots[line]]
+    store(scores, (line, corner[1]), where(members == row.label, FAR, multiply_add(dots, -_TWO, norms + row.norm)))
 
-    A score plus the row's norm is a lower bound on D~^2. The row's own centroid scores FAR. The memory after `slots`
-    must hold valid slots too, since whole tiles are computed.
-    """
-    int8, terms = len(panels.words) > 0, panels.terms
-    for offset in range(n_panels):
+
+@inlined
+def _score_words(number: int, dots: Lanes, rows: Array, slots: Array, terms: Any, scores: Array, corner: Any) -> None:
+    (units, lengths, residuals), row = terms[2:], rows[slots[np.uint64(corner[0] + number)]]
+    most = multiply_add(dots * units, row.unit, multiply_add(lengths, row.residual, residuals * row.reach))
+    _score_floats(number, most, rows, slots, terms[:2], scores, corner)
+
+
+@inlined
+def screen(
+    staging: Staging, rows: Array, slots: Array, panels: Panels, first_panel: int, n_panels: int, table: Scores
+) -> None:
+    """Score up to `table.span` slots against some panels. The memory after `slots` must hold a tile of valid slots."""
+    scores = table.scores
+    terms, stream = panels.terms, staging.stream
+    for panel in range(first_panel, first_panel + n_panels):
         for top in range(0, len(slots), TILE_ROWS):
-            if int8:
-                dot_tile(staging.words, slots, top, panels.words, first_panel + offset, scores, (top, offset * PANEL))
+            corner = top, (panel - first_panel) * PANEL
+            if panels.bits == 32:
+                tile = dot_tile(staging.floats, slots, top, panels.floats, panel, stream, 32)
+                plain = load(panels.members, panel * PANEL, PANEL), load(terms, (panel, _NORM, 0), PANEL)
+                for_each_line(tile, _score_floats, (rows, slots, plain, scores, corner))
+                continue
+            if panels.bits == 16:
+                tile = dot_tile(staging.words, slots, top, panels.words, panel, stream, 16)
             else:
-                dot_tile(staging.floats, slots, top, panels.floats, first_panel + offset, scores, (top, offset * PANEL))
-    for offset in range(n_panels):
-        panel = first_panel + offset
-        members, norms = load(panels.members, panel * PANEL, PANEL), load(terms, (panel, _NORM, 0), PANEL)
-        units, lengths = load(terms, (panel, _UNIT, 0), PANEL), load(terms, (panel, _LENGTH, 0), PANEL)
-        residuals = load(terms, (panel, _RESIDUAL, 0), PANEL)
-        for number in range(len(slots)):
-            row, at = rows[slots[number]], (number, offset * PANEL)
-            dots = load(scores, at, PANEL)
-            if int8:
-                dots = multiply_add(residuals, row.reach, multiply_add(lengths, row.residual, dots * units * row.unit))
-            scored = where(members == row.label, FAR, multiply_add(dots, -_TWO, norms))
-            store(scores, at, scored)
-            if offset:
-                scored = minimum(scored, load(staging.partials, (number, 0), PANEL))
-            store(staging.partials, (number, 0), scored)
-    return line_mins(staging.partials, PANEL)
+                tile = dot_tile(staging.words, slots, top, panels.words, panel, stream, 8)
+            scaled = (
+                load(panels.members, panel * PANEL, PANEL),
+                load(terms, (panel, _NORM, 0), PANEL),
+                load(terms, (panel, _UNIT, 0), PANEL),
+                load(terms, (panel, _LENGTH, 0), PANEL),
+                load(terms, (panel, _RESIDUAL, 0), PANEL),
+            )
+            for_each_line(tile, _score_words, (rows, slots, scaled, scores, corner))
+    for first in range(0, len(slots), BATCH):
+        lines = scores[first:]
+        if n_panels > 1:
+            for number in range(BATCH):
+                least = load(lines, (number, 0), PANEL)
+                for lane in range(PANEL, n_panels * PANEL, PANEL):
+                    least = minimum(least, load(lines, (number, lane), PANEL))
+                store(staging.partials, (number, 0), least)
+            lines = staging.partials
+        store(table.leasts, first, line_mins(lines, PANEL))
 
 
 @kernel
@@ -175,7 +223,7 @@ def stage_centroids(centroids: Array, frame: Frame, staged: Array) -> float:
 @kernel
 def fill_panels(staging: Staging, order: Array, frame: Frame, panels: Panels) -> None:
     """Lay the staged centroids out in `order`, which `panels.members` already has. The rest arrives zeroed."""
-    floats, words, levels = staging.floats, panels.words, CENTROID_LEVELS if len(panels.words) else 0
+    floats, words = staging.floats, panels.words
     for first in range(0, len(panels.members), BATCH):
         slots, panel, first_lane = order[first : first + BATCH], first // PANEL, first % PANEL
         for number in range(len(slots)):
@@ -184,19 +232,19 @@ def fill_panels(staging: Staging, order: Array, frame: Frame, panels: Panels) ->
                 values = load(floats, (slots[number], column), 16)
                 squares = multiply_add(values, values, squares)
             store(staging.partials, (number, 0), squares)
-        find_terms(staging, slots, line_sums(staging.partials, 16), levels, 0, frame)
+        find_terms(staging, slots, slots, line_sums(staging.partials, 16), panels.bits, False, frame)
         for term in range(len(staging.terms)):
             padding = FAR if term == _NORM else ZERO
             values = where(first_lanes(len(slots), BATCH), load(staging.terms, (term, 0), BATCH), padding)
             store(panels.terms, (panel, term, first_lane), values)
         for number in range(len(slots)):
             slot, lane, total = slots[number], first_lane + number, 0
-            if levels:
+            if panels.bits < 32:
                 for line in range(1, words.shape[1]):
                     word = staging.words[slot, np.uint64(line - 1)]
                     store(words, (panel, line, lane), word)
                     total += np.int8(word) + np.int8(word >> 8) + np.int8(word >> 16) + (word >> 24)
-                words[panel, 0, lane] = -ROW_BIAS * total
+                words[panel, 0, lane] = -ROW_BIAS * total if panels.bits == 8 else 0
             else:
                 for line in range(1, panels.floats.shape[1]):
                     store(panels.floats, (panel, line, lane), floats[slot, np.uint64(line - 1)])

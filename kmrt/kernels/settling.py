@@ -39,7 +39,7 @@ CLUSTER = np.dtype(
 class Grouped(NamedTuple):
     """Rows in strips of neighbours. A *place* is a lane of a strip."""
 
-    rows: Array  # float64 (n, d), in their first order
+    rows: Array  # float32 or float64 (n, d), in their first order
     order: Array  # (places,): the row in each
     weights: Array  # (places,): zero where a row is there only to fill its strip
     strips: Array
@@ -68,7 +68,9 @@ def group_rows(rows: Array, weights: Array, groups: Array) -> Grouped:
     while (half := total.shape[2] // 2) > 0:  # a sum in one fixed order
         total = total[:, :, :half] + total[:, :, half:]
     middles = total[:, :, 0] / LANES
-    squares = squared_distances(as_points(placed), middles, np.arange(len(order), dtype=np.int32) // LANES)
+    squares = squared_distances(
+        as_points(placed), middles.astype(np.float64), np.arange(len(order), dtype=np.int32) // LANES
+    )
     radii = np.sqrt(squares.reshape(-1, LANES).max(axis=1))
     return Grouped(readonly(rows), order, placed_weights, strips, middles, radii)
 
@@ -86,21 +88,22 @@ class _Scratch(NamedTuple):
 @inlined
 def _list_centres(points: Grouped, strip: int, runners_up: bool, scratch: _Scratch) -> int:
     """A row's nearest centre is no farther from the middle than the middle's nearest is, plus two radii."""
-    apart, lows = scratch.apart, splat(np.inf, LANES)
+    apart = scratch.apart
+    lows = infinite = splat(apart.dtype.type(np.inf), LANES)
     for first in range(0, len(apart), LANES):
         squares = squares_to(scratch.centre_strips, first // LANES, points.middles, strip)
         store(apart, first, squares)
         lows = minimum(squares, lows)
     least = lane_min(lows)
     if runners_up:
-        lows = splat(np.inf, LANES)
+        lows = infinite
         for first in range(0, len(apart), LANES):
             squares = load(apart, first, LANES)
             lows = minimum(where(squares > least, squares, np.inf), lows)
         least = lane_min(lows)
     reach, count = (sqrt(least) + 2 * points.radii[strip]) * 1.000001, 0
     for first in range(0, len(apart), LANES):
-        within = bits(load(apart, first, LANES) < reach * reach + 1e-300)
+        within = bits(load(apart, first, LANES) < reach * reach + np.finfo(apart.dtype).tiny)
         while within:
             scratch.listed[np.uint64(count)] = first + lowest_bit(within)
             count += 1
@@ -110,7 +113,7 @@ def _list_centres(points: Grouped, strip: int, runners_up: bool, scratch: _Scrat
 
 @inlined
 def _score(points: Grouped, strip: int, centres: Array, count: int, scratch: _Scratch) -> None:
-    best = second = splat(np.inf, LANES)
+    best = second = splat(centres.dtype.type(np.inf), LANES)
     label = runner_up = splat(np.int32(0), LANES)
     for position in range(count):
         centre = scratch.listed[np.uint64(position)]
@@ -229,11 +232,11 @@ def settle(points: Grouped, centres: Array, least_gain: float, budget: int, luck
     centre_strips[k // LANES :, :, k % LANES :] = np.inf
     scratch = _Scratch(
         centre_strips=centre_strips,
-        apart=aligned_zeros((round_up(k, LANES),), np.float64),
+        apart=aligned_zeros((round_up(k, LANES),), centres.dtype),
         listed=np.empty(k, np.uint32),
         signatures=np.zeros(len(points.strips), np.int64),
         sums=np.zeros(centres.shape),
-        squares=np.empty((2, LANES)),
+        squares=np.empty((2, LANES), centres.dtype),
         nearest=np.empty((2, LANES), np.int32),
     )
     return Settled(

@@ -13,10 +13,19 @@ from kmrt.rows import Array
 LANES = 32
 
 
+def narrowed(rows: Array, row_type: str) -> Array:
+    """The float64 rows in float32, which is twice as fast, if the input was no wider and squares stay in range."""
+    if row_type == "float64":
+        return rows
+    narrow = rows.astype(np.float32)
+    peaks = np.abs(narrow).max(axis=1)
+    return narrow if peaks.max() <= 2.0**50 and not ((peaks > 0) & (peaks < 2.0**-40)).any() else rows
+
+
 def as_strips(rows: Array) -> Array:
-    """float64 (strips, columns, LANES). The last strip is padded with zeros."""
+    """(strips, columns, LANES). The last strip is padded with zeros."""
     (whole, rest), columns = divmod(len(rows), LANES), rows.shape[1]
-    strips = aligned_zeros((whole + (rest > 0), columns, LANES), np.float64)
+    strips = aligned_zeros((whole + (rest > 0), columns, LANES), rows.dtype)
     strips[:whole] = rows[: whole * LANES].reshape(whole, LANES, columns).transpose(0, 2, 1)
     strips[whole:, :, :rest] = rows[whole * LANES :].T
     return strips
@@ -25,7 +34,7 @@ def as_strips(rows: Array) -> Array:
 @inlined
 def squares_to(strips: Array, strip: int, targets: Array, target: int) -> Lanes:
     """The squared distances from a strip's rows to one target."""
-    total = splat(0.0, LANES)
+    total = splat(strips.dtype.type(0), LANES)
     for column in range(strips.shape[1]):
         difference = load(strips, (strip, column, 0), LANES) - targets[np.uint64(target), np.uint64(column)]
         total = total + difference * difference

@@ -3,7 +3,6 @@
 A cluster's sums are int64 (limbs, width). Column d holds its weight; those after it are padding.
 """
 
-from fractions import Fraction
 from operator import mul
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from kmrt.kernels.arrays import readonly, round_up
 from kmrt.kernels.compiling import inlined, kernel
-from kmrt.kernels.definition import Points
+from kmrt.kernels.definition import Points, rows_ahead
 from kmrt.kernels.vectors import (
     Lanes,
     absolute,
@@ -33,7 +32,6 @@ MAX_LIMBS = 8
 _LANES = 8
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which is then in the low bits
 _SPLITTER = 2.0**27 + 1
-_TOTAL_LIMBS = 68  # of 32 bits: the whole range of float64, and room to carry
 
 
 class Grid(NamedTuple):
@@ -64,7 +62,7 @@ def split_limb(rest: Lanes, grid: Grid) -> tuple[Lanes, Lanes]:
 @kernel
 def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, touched: Array, listed: Array) -> int:
     n_rows, columns = points.values.shape
-    n_moved = count = 0
+    n_moved, count, ahead = 0, 0, rows_ahead(points)
     for first in range(0, n_rows, 64):
         left = n_rows - first
         moved = bits(first_lanes(min(left, 64), 64))
@@ -78,13 +76,15 @@ def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, 
         if count + 64 <= len(listed) and left > 64:
             continue
 
-        for row in listed[:count]:
+        for number in range(count):
+            row, upcoming = listed[np.uint64(number)], listed[np.uint64(min(number + ahead, count - 1))]
             weight = points.weights[row] if len(points.weights) else 1.0
             n_moved += weight > 0
             target, source = np.uint32(after[row]), np.uint32(before[row] if len(before) else after[row])
             if not (touched[target] and touched[source]):  # threads share this line of memory
                 touched[target] = touched[source] = True
             for column in range(0, sums.shape[2], _LANES):
+                prefetch(points.values, (upcoming, column))
                 terms = to_float64(load_first(points.values, (row, column), columns - column, _LANES))
                 if len(points.norms):
                     terms = terms / points.norms[row]
@@ -185,37 +185,3 @@ def divide_sums(sums: Array, clusters: Array, grid: Grid, means: Array, weights:
             store(scratch, column, mean * grid.scales[columns] / load(grid.scales, column, _LANES))
         for column in range(columns):
             means[cluster, column] = scratch[column]
-
-
-@kernel
-def _add_exactly(terms: Array, weights: Array, total: Array) -> None:
-    for row in range(len(terms)):
-        word = float_bits(terms[row] * weights[row] if len(weights) else terms[row])
-        exponent = (word >> 52) & 0x7FF
-        mantissa = (word & (2**52 - 1)) | (np.int64(exponent > 0) << 52)
-        position = max(exponent, 1)
-        limb, shift = position >> 5, position & 31
-        upper = mantissa >> (32 - shift)
-        total[limb] += (mantissa << shift) & 0xFFFFFFFF
-        total[limb + 1] += upper & 0xFFFFFFFF
-        total[limb + 2] += upper >> 32
-    for limb in range(len(total) - 1):
-        total[limb + 1] += total[limb] >> 32
-        total[limb] &= 0xFFFFFFFF
-
-
-def exact_total(terms: Array, weights: Array) -> Array:
-    """Of fewer than 2^31 finite products, none negative, as limbs that add. `weights` is empty when all are 1."""
-    total = np.zeros(_TOTAL_LIMBS, np.int64)
-    _add_exactly(terms, weights, total)
-    return total
-
-
-def round_total(total: Array) -> float:
-    return float(Fraction(sum(limb << (32 * place) for place, limb in enumerate(total.tolist()) if limb), 1 << 1075))
-
-
-@kernel
-def count_labels(labels: Array, sizes: Array) -> None:
-    for label in labels:
-        sizes[np.uint32(label)] += 1

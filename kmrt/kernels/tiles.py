@@ -7,10 +7,12 @@ from numba import types
 from numba.core import cgutils
 
 from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, TILE_ROWS
-from kmrt.kernels.vectors import I32, I64, address, call, intrinsic, load_at, overloaded, spread, store_at
+from kmrt.kernels.vectors import I32, I64, Vector, address, call, intrinsic, load_at, overloaded, prefetch_at, spread
 
 _BYTES = ir.VectorType(ir.IntType(8), 4 * REGISTER_LANES)
 _SHORTS = ir.VectorType(ir.IntType(16), 2 * REGISTER_LANES)
+_ONES = _SHORTS([1] * _SHORTS.count)
+_WORDS = ir.VectorType(I32, REGISTER_LANES)
 _FLOATS = ir.VectorType(ir.FloatType(), REGISTER_LANES)
 
 
@@ -18,41 +20,63 @@ def _add_float_products(builder: Any, row: Any, centroids: Any, total: Any) -> A
     return call(builder, overloaded("llvm.fmuladd", _FLOATS), _FLOATS, row, centroids, total)
 
 
+def _paired_products(builder: Any, left: Any, right: Any) -> Any:
+    """Each lane is the sum of two products of signed shorts."""
+    name = "llvm.x86.avx512.pmaddw.d.512" if REGISTER_LANES == 16 else "llvm.x86.avx2.pmadd.wd"
+    return call(builder, name, _WORDS, builder.bitcast(left, _SHORTS), builder.bitcast(right, _SHORTS))
+
+
+def _add_products_slowly(builder: Any, row: Any, centroids: Any, total: Any, bits: int) -> Any:
+    """Too slow to be chosen, but it keeps the screens correct on every CPU."""
+    down, extend_row = _WORDS([32 - bits] * REGISTER_LANES), builder.lshr if bits == 8 else builder.ashr
+    for shift in range(0, 32, bits):
+        up = _WORDS([shift] * REGISTER_LANES)
+        factors = extend_row(builder.shl(row, up), down), builder.ashr(builder.shl(centroids, up), down)
+        total = builder.add(total, builder.mul(*factors))
+    return total
+
+
+def _add_short_products(builder: Any, row: Any, centroids: Any, total: Any) -> Any:
+    if HAS_INT8:  # with VNNI, LLVM makes one instruction of the two
+        return builder.add(total, _paired_products(builder, row, centroids))
+    return _add_products_slowly(builder, row, centroids, total, 16)
+
+
 def _add_byte_products(builder: Any, row: Any, centroids: Any, total: Any) -> Any:
     """Each lane gains four products of the row's unsigned bytes and a centroid's signed ones."""
     as_bytes = builder.bitcast(row, _BYTES), builder.bitcast(centroids, _BYTES)
     if HAS_VNNI:
         operands = as_bytes if binding.llvm_version_info[0] >= 22 else (row, centroids)
-        return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}", total.type, total, *operands)
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}", _WORDS, total, *operands)
     if HAS_INT8:
-        name = "llvm.x86.avx512.{}.512" if REGISTER_LANES == 16 else "llvm.x86.avx2.{}"
-        by_bytes, by_shorts = ("pmaddubs.w", "pmaddw.d") if REGISTER_LANES == 16 else ("pmadd.ub.sw", "pmadd.wd")
-        pairs = call(builder, name.format(by_bytes), _SHORTS, *as_bytes)
-        return builder.add(
-            total, call(builder, name.format(by_shorts), total.type, pairs, _SHORTS([1] * _SHORTS.count))
-        )
-    # Too slow to be chosen, but it keeps the screen correct on every CPU.
-    for shift in range(0, 32, 8):
-        left, right = total.type([24 - shift] * REGISTER_LANES), total.type([24] * REGISTER_LANES)
-        product = builder.mul(
-            builder.lshr(builder.shl(row, left), right), builder.ashr(builder.shl(centroids, left), right)
-        )
-        total = builder.add(total, product)
-    return total
+        name = "llvm.x86.avx512.pmaddubs.w.512" if REGISTER_LANES == 16 else "llvm.x86.avx2.pmadd.ub.sw"
+        return _add_short_products(builder, call(builder, name, _SHORTS, *as_bytes), _ONES, total)
+    return _add_products_slowly(builder, row, centroids, total, 8)
+
+
+def _joined(builder: Any, registers: list[Any]) -> Any:
+    while len(registers) > 1:
+        lanes = list(range(2 * registers[0].type.count))
+        pairs = zip(registers[::2], registers[1::2], strict=True)
+        registers = [builder.shuffle_vector(*pair, ir.VectorType(I32, len(lanes))(lanes)) for pair in pairs]
+    return registers[0]
 
 
 @intrinsic
-def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any, dots: Any, corner: Any) -> Any:
-    """Line r of the tile is panels[panel, 0] + the sum over t of rows[listed[first + r], t] * panels[panel, 1 + t].
+def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any, stream: Any, bits: Any) -> Any:
+    """Float32 vector r is panels[panel, 0] + the sum over t of rows[listed[first + r], t] * panels[panel, 1 + t].
 
-    Rows and panels are float32, or int32 words of four bytes each. The tile goes into float32 `dots`, at `corner`.
+    Rows and panels are float32, or int32 words that hold numbers of `bits` each. The memory is idle meanwhile, so each
+    t prefetches the address stream[0], and adds stream[1] to it.
     """
+    if not isinstance(bits, types.IntegerLiteral):
+        return None
+    add_products = {32: _add_float_products, 16: _add_short_products, 8: _add_byte_products}[bits.literal_value]
     is_float = rows.dtype == types.float32
-    add_products = _add_float_products if is_float else _add_byte_products
-    register = _FLOATS if is_float else ir.VectorType(I32, REGISTER_LANES)
+    register, tile = _FLOATS if is_float else _WORDS, types.UniTuple(Vector(types.float32, PANEL), TILE_ROWS)
     lanes = [I64(lane) for lane in range(0, PANEL, REGISTER_LANES)]
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         def at(argument: int, *indexes: Any) -> Any:
             return address(context, builder, signature.args[argument], values[argument], list(indexes))
 
@@ -60,22 +84,39 @@ def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any
             start = builder.gep(panel_start, [builder.mul(line, I64(PANEL))])
             return [load_at(builder, builder.gep(start, [lane]), register) for lane in lanes]
 
+        def as_floats(total: Any) -> Any:
+            return builder.load(total) if is_float else builder.sitofp(builder.load(total), _FLOATS)
+
         panel_start = at(3, values[4], I64(0), I64(0))
         slots = [builder.load(at(1, builder.add(values[2], I64(row)))) for row in range(TILE_ROWS)]
         row_starts = [at(0, builder.zext(slot, I64), I64(0)) for slot in slots]
         totals = [[cgutils.alloca_once_value(builder, start) for start in panel_line(I64(0))] for _ in row_starts]
         lines = builder.extract_value(context.make_array(panels)(context, builder, values[3]).shape, 1)
-        with cgutils.for_range(builder, builder.sub(lines, I64(1))) as loop:
+        count, cursor, step = builder.sub(lines, I64(1)), builder.load(at(5, I64(0))), builder.load(at(5, I64(1)))
+        builder.store(builder.add(cursor, builder.mul(count, step)), at(5, I64(0)))
+        with cgutils.for_range(builder, count) as loop:
+            upcoming = builder.inttoptr(builder.add(cursor, builder.mul(loop.index, step)), cgutils.voidptr_t)
+            prefetch_at(builder, upcoming, level=2)
             centroids = panel_line(builder.add(loop.index, I64(1)))
             for row_start, row_totals in zip(row_starts, totals, strict=True):
                 row = spread(builder, builder.load(builder.gep(row_start, [loop.index])), REGISTER_LANES)
                 for part, total in zip(centroids, row_totals, strict=True):
                     builder.store(add_products(builder, row, part, builder.load(total)), total)
-        top, left = cgutils.unpack_tuple(builder, values[6])
-        for number, row_totals in enumerate(totals):
-            for lane, total in zip(lanes, row_totals, strict=True):
-                value = builder.load(total)
-                place = at(5, builder.add(top, I64(number)), builder.add(left, lane))
-                store_at(builder, place, value if is_float else builder.sitofp(value, _FLOATS))
+        return context.make_tuple(builder, tile, [_joined(builder, list(map(as_floats, row))) for row in totals])
 
-    return types.void(rows, listed, types.intp, panels, types.intp, dots, types.UniTuple(types.intp, 2)), emit
+    return tile(rows, listed, types.intp, panels, types.intp, stream, bits), emit
+
+
+@intrinsic
+def for_each_line(typing: Any, tile: Any, function: Any, arguments: Any) -> Any:
+    """function(r, tile[r], *arguments) for each r. It is no loop, so that the tile stays in registers."""
+    called = typing.resolve_function_type(function, (types.intp, tile.dtype, *arguments), {})
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        rest = cgutils.unpack_tuple(builder, values[2])
+        for number, line in enumerate(cgutils.unpack_tuple(builder, values[0])):
+            implementation = context.get_function(function, called)
+            implementation(builder, [I64(number), line, *rest])
+            context.add_linking_libs(getattr(implementation, "libs", ()))
+
+    return types.void(tile, function, arguments), emit

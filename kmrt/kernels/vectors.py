@@ -192,12 +192,16 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, vector), emit
 
 
+def prefetch_at(builder: Any, pointer: Any, level: int = 1) -> None:
+    """Into the first or the second level of cache. Any address will do, even one outside the process."""
+    for_reading, locality, data = I32(0), I32(4 - level), I32(1)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, locality, data)
+
+
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer = builder.bitcast(_pointer(context, builder, signature, values), cgutils.voidptr_t)
-        for_reading, every_level, data = I32(0), I32(3), I32(1)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, every_level, data)
+        prefetch_at(builder, builder.bitcast(_pointer(context, builder, signature, values), cgutils.voidptr_t))
 
     return types.void(array, index), emit
 
@@ -353,7 +357,16 @@ def float_bits(_: Any, value: Any) -> Any:
     return result(value), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
 
 
-@intrinsic
-def low_bytes(_: Any, vector: Any) -> Any:
-    result = Vector(types.uint8, vector.lanes)
-    return result(vector), lambda context, builder, _, values: builder.trunc(values[0], context.get_value_type(result))
+def _narrower(dtype: Any) -> Callable[..., Any]:
+    def narrow(_: Any, vector: Any) -> Any:
+        result = Vector(dtype, vector.lanes)
+
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return builder.trunc(values[0], context.get_value_type(result))
+
+        return result(vector), emit
+
+    return intrinsic(narrow)
+
+
+low_bytes, low_shorts = _narrower(types.uint8), _narrower(types.uint16)

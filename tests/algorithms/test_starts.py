@@ -99,7 +99,7 @@ def test_one_start_from_any_blocks_caches_and_snapshot(sampling, kind, options):
 def test_a_weighted_sample_stands_for_all_rows():
     rng = np.random.default_rng(0)
     rows, weights = rng.standard_t(3, size=(100_000, 2)), rng.exponential(size=100_000)
-    steps = weighted_sample(Rules(Selection(), None, len(rows), 1), 10, 4000, (0, 0), SeedingState())
+    steps = weighted_sample(Rules(Selection(), None, len(rows), 1), "float32", 10, 4000, (0, 0), SeedingState())
     sample = run_here(steps, [HeldBlock(Rows(rows, weights))], Workspace(Shape(*rows.shape, "float64", True)))
     assert 3000 < len(sample.rows) < 8000
     assert sample.weights.sum() == pytest.approx(weights.sum(), rel=0.05)

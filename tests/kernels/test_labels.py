@@ -8,7 +8,7 @@ from kmrt.kernels.labelling import Labeller
 from kmrt.kernels.machine import PANEL, TILE_ROWS
 from tests.kernels.hard_rows import KINDS, defined_labels, hard_rows, wandering
 
-FILTERS = ["lanes", "float32", "int8"]
+FILTERS = ["lanes", "float32", "int16", "int8"]
 
 
 def check_walk(rows, centroids, rng, only, steps=4, cosine=False, bytes_per_row=1000):

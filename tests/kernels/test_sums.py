@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kmrt.algorithms.kmeans import Fit
 from kmrt.kernels.ranges import column_ranges
-from kmrt.kernels.sums import exact_total, round_total
+from kmrt.kernels.totals import exact_total, round_total
 from tests.algorithms.running import run
 from tests.kernels.hard_rows import KINDS, hard_rows
 
