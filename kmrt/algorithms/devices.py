@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 # Estimates for each CPU thread that a GPU would replace, as no GPU has been timed. The first pays for importing,
 # compiling and the self-check; the second for the calls that each block costs.
 JOB_OPERATIONS = 2_000_000_000_000
-BLOCK_OPERATIONS = 100_000_000
+BLOCK_OPERATIONS = 200_000_000
 _TYPICAL_ITERATIONS = 20
 
 _REQUEST = re.compile(r"cpu|(auto|cuda)(?::([0-9]{1,3}))?")

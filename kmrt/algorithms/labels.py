@@ -22,7 +22,7 @@ class Labellers:
         self.processor = processor_for(workspace, selection)
         self._key = f"labels of {selection.cache_key} on the {self.processor.name}"
         self._recent: list[tuple[Array, AnyLabeller]] = []
-        self._lock = threading.Lock()
+        self._lock, self._spare = threading.Lock(), threading.local()
 
     @staticmethod
     def of(workspace: Workspace, selection: Selection) -> "Labellers":
@@ -55,6 +55,14 @@ class Labellers:
         """Valid until the block is next labelled."""
         labels: Array = self.labelled(block, view, labeller, keep).labels
         return labels
+
+    def set_aside(self, labels: Array) -> Array:
+        """A copy, valid until this thread's next. A new array each time would cost its page faults again."""
+        if len(getattr(self._spare, "labels", ())) <= len(labels):
+            self._spare.labels = np.empty(len(labels) + 1, np.int32)
+        copied: Array = self._spare.labels[: len(labels)]
+        copied[:] = labels
+        return copied
 
     def labelled(self, block: Block, view: View, labeller: AnyLabeller, keep: bool) -> Any:
         known = block.cache.pop(self._key, None)  # so that a failure leaves no half-updated bounds behind

@@ -122,7 +122,7 @@ class Assign(SummingPass, frozen=True):
         labellers = Labellers.of(workspace, self.selection)
         before = NO_LABELS
         if self.previous is not None:
-            before = labellers.label(block, view, labellers.get(self.previous)).copy()
+            before = labellers.set_aside(labellers.label(block, view, labellers.get(self.previous)))
         labeller = labellers.get(self.centroids, afresh=self.previous is None)
         after = labellers.label(block, view, labeller)
         if self.inertia:

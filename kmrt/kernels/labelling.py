@@ -9,13 +9,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
+from kmrt.kernels.bounds import ROW, STRIP, Bounds, Drift
+from kmrt.kernels.contests import Centroids
 from kmrt.kernels.definition import Points
 from kmrt.kernels.guides import measure_gaps
 from kmrt.kernels.lanes import add_fastest_other, label_in_lanes
 from kmrt.kernels.layout import Filter, Layout, PanelLayout, choose_layout
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import Frame, choose_frame, measure_drift
-from kmrt.kernels.panels import ROW, STRIP, Bounds, Centroids, Drift, label_in_panels
+from kmrt.kernels.panels import label_in_panels
 from kmrt.kernels.screens import BATCH, TERMS, Panels, fill_panels, new_scores, new_staging, stage_centroids
 from kmrt.rows import Array
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from kmrt.kernels import lanes, panels
 from kmrt.kernels.arrays import aligned_zeros, round_up
+from kmrt.kernels.bounds import ROW, STRIP
+from kmrt.kernels.contests import CONTEST
 from kmrt.kernels.guides import crowding, group_neighbours
 from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, ROW_LANES
 from kmrt.kernels.screens import BATCH, MAX_INTEGER_COLUMNS, new_scores, new_staging
@@ -116,17 +118,17 @@ class PanelLayout(Layout):
         """With room for one chunk's lower bounds, if blocks keep none."""
         width = round_up(self.columns, 16)
         fewest = min(len(self.order) // 4, 512)  # many panels are fetched from afar, once for each chunk
-        chunk = round_up(max(min(max(_STAGED_BYTES // (4 * width), fewest), 2048, n_rows), 1), panels.STRIP)
+        chunk = round_up(max(min(max(_STAGED_BYTES // (4 * width), fewest), 2048, n_rows), 1), STRIP)
         floats = aligned_zeros((chunk if bits == 32 else BATCH, width), np.float32)
         table = new_scores(self.group_size)
         scratch = panels.PanelScratch(
-            rows=aligned_zeros((chunk,), panels.ROW),
+            rows=aligned_zeros((chunk,), ROW),
             staging=new_staging(floats, chunk, bits),
             doubtful=np.empty(chunk, np.uint16),
             listed=np.zeros(self.n_groups * (chunk + BATCH), np.uint16),
             ends=np.empty(self.n_groups, np.int64),
             table=table,
-            contests=np.zeros(table.span, panels.CONTEST),
+            contests=np.zeros(table.span, CONTEST),
             lines=aligned_zeros((BATCH, 16), np.float32),
             nodes=np.empty(BATCH, np.uint32),
             counting=np.arange(BATCH, dtype=np.uint16),
@@ -134,7 +136,7 @@ class PanelLayout(Layout):
         return scratch, self.new_lower(0 if self.keeps_bounds else chunk)
 
     def new_lower(self, n_rows: int) -> Array:
-        return aligned_zeros((-(-n_rows // panels.STRIP), self.n_groups, panels.STRIP), np.float32)
+        return aligned_zeros((-(-n_rows // STRIP), self.n_groups, STRIP), np.float32)
 
 
 def choose_layout(staged: Array, columns: int, scale: float, bytes_per_row: float, only: Filter | None) -> Layout:

@@ -1,0 +1,132 @@
+"""A centroid that a screen cannot rule out contests the label: in float32, and if that is close, by definition."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmrt.kernels.bounds import (
+    Bounds,
+    adopt,
+    lower_to,
+)
+from kmrt.kernels.compiling import inlined
+from kmrt.kernels.definition import Points, squared_distance
+from kmrt.kernels.machine import PANEL
+from kmrt.kernels.margins import (
+    FAR,
+    ZERO,
+    Frame,
+    at_least,
+    at_most,
+    stage,
+    staging_factor,
+)
+from kmrt.kernels.screens import (
+    Scores,
+)
+from kmrt.kernels.vectors import (
+    Index,
+    bits,
+    lane_min,
+    lane_sum,
+    load,
+    lowest_bit,
+    minimum,
+    multiply_add,
+    splat,
+    sqrt,
+    store,
+    where,
+)
+from kmrt.rows import Array
+
+CONTEST = np.dtype([("line", "u4"), ("slot", "u4"), ("challenger", "i4"), ("estimate", "f4")])
+
+
+class Centroids(NamedTuple):
+    exact: Array  # float64 (k, d)
+    staged: Array  # float32 (k, d padded to 16)
+    group: Array  # uint32 (k,)
+    panels_per_group: int
+
+
+@inlined
+def _take_least(table: Scores, line: Index, members: Array) -> int:
+    """The member that has the least score in a line, which is struck out."""
+    place = 0
+    for lane in range(0, len(members), PANEL):
+        mask = bits(load(table.scores, (line, lane), PANEL) == table.leasts[line])
+        place = lane + lowest_bit(mask) if mask else place
+    member: int = members[np.uint64(place)]
+    rest = splat(FAR, PANEL)
+    for lane in range(0, len(members), PANEL):
+        left = where(load(members, lane, PANEL) == member, FAR, load(table.scores, (line, lane), PANEL))
+        store(table.scores, (line, lane), left)
+        rest = minimum(rest, left)
+    table.leasts[line] = lane_min(rest)
+    return member
+
+
+@inlined
+def _estimate(points: Points, row: Index, staged_centroids: Array, centroid: Index, frame: Frame) -> np.float32:
+    factor, squares = staging_factor(points, row, frame), splat(ZERO, 16)
+    for column in range(0, points.values.shape[1], 16):
+        difference = stage(points, row, column, factor, frame) - load(staged_centroids, (centroid, column), 16)
+        squares = multiply_add(difference, difference, squares)
+    estimate: np.float32 = sqrt(lane_sum(squares))
+    return estimate
+
+
+@inlined
+def _decide(
+    points: Points, start: int, contest: Any, centroids: Centroids, frame: Frame, bounds: Bounds, rows: Array
+) -> None:
+    slot, challenger, estimate = contest.slot, contest.challenger, contest.estimate
+    row, loser, losing_estimate = rows[slot], challenger, estimate
+    if at_least(estimate, row.blur, frame) <= bounds.upper[slot]:
+        if row.label < 0 or at_most(estimate, row.blur, frame) < at_least(row.estimate, row.blur, frame):
+            wins = True
+        else:
+            held = squared_distance(points, start + slot, centroids.exact, row.label)
+            offered = squared_distance(points, start + slot, centroids.exact, challenger)
+            wins = offered < held or (offered == held and challenger < row.label)
+        if wins:
+            loser, losing_estimate = row.label, row.estimate
+            bounds.upper[slot] = adopt(row, challenger, estimate, frame)
+    if loser >= 0:
+        lower_to(bounds.lower, slot, centroids.group[np.uint32(loser)], at_least(losing_estimate, row.blur, frame))
+
+
+@inlined
+def hold_contests(
+    points: Points,
+    start: int,
+    slots: Array,
+    members: Array,
+    centroids: Centroids,
+    frame: Frame,
+    bounds: Bounds,
+    rows: Array,
+    table: Scores,
+    contests: Array,
+) -> int:
+    """In rounds, until the screen rules out all that is left in each line. Returns how many there were.
+
+    Each step is a loop of its own, so that a branch that is hard to predict holds up no arithmetic.
+    """
+    count = total = 0
+    for line in range(len(slots)):
+        contests[np.uint64(count)].line = line
+        count += table.leasts[line] <= rows[slots[line]].threshold
+    while count:
+        current, total, count = contests[:count], total + count, 0
+        for contest in current:
+            contest.slot, contest.challenger = slots[contest.line], _take_least(table, contest.line, members)
+        for contest in current:
+            row = np.uint64(start + contest.slot)
+            contest.estimate = _estimate(points, row, centroids.staged, contest.challenger, frame)
+        for contest in current:
+            _decide(points, start, contest, centroids, frame, bounds, rows)
+            contests[np.uint64(count)].line = contest.line
+            count += table.leasts[contest.line] <= rows[contest.slot].threshold
+    return total
