@@ -88,8 +88,8 @@ def _measure(points: Points, centroids: Array, labels: Array, distances: Array, 
                 store(lines, (lane, 0), differences * differences)
             totals = add_in_order(totals, lines)
         store(distances, first, totals)
-    for row in range(np.uint64(whole), np.uint64(n_rows)):
-        distances[row] = squared_distance(points, row, centroids, np.uint32(labels[row]))
+    for rest in range(np.uint64(whole), np.uint64(n_rows)):  # too few rows, or too few columns, for vectors
+        distances[rest] = squared_distance(points, rest, centroids, np.uint32(labels[rest]))
 
 
 def squared_distances(points: Points, centroids: Array, labels: Array) -> Array:

@@ -91,7 +91,7 @@ def choose_frame(centroids: Array, row_type: np.dtype, cosine: bool, kept_scale:
 
 @inlined
 def staging_factor(points: Points, row: Index, frame: Frame) -> float:
-    return frame.scale / points.norms[row] if len(points.norms) else frame.scale
+    return frame.scale / float(points.norms[row]) if len(points.norms) else frame.scale
 
 
 @inlined
