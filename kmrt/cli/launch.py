@@ -20,7 +20,7 @@ from kmrt.errors import InputError
 if TYPE_CHECKING:
     from kmrt.nodes.jobs import Crew, Placement
 
-EXAMPLES = {
+EXAMPLES: dict[Callable[..., None], str] = {
     jobs.fit: "mpirun -n 4 --bind-to none kmrt launch -- fit rows.npy -k 100 --out result",
     jobs.predict: "srun kmrt launch --interface ib0 -- predict result new.npy --out labelled",
     moving.moving: "srun kmrt launch -- moving input.txt --out output.txt",
@@ -72,7 +72,7 @@ def _on_ranks(command: Callable[..., None]) -> Callable[..., None]:
         if rank.index:
             raise typer.Exit(launch.follow(rank, path, threads, device, memory))
         leader = launch.Leader(rank, path, context.obj)
-        own = _OnRanks(**vars(running) | {"threads": threads, "memory": memory, "device": device, "crew": leader})
+        own = dataclasses.replace(_OnRanks(**vars(running), crew=leader), threads=threads, memory=memory, device=device)
         raise typer.Exit(leader.lead(lambda: exit_status(lambda: command(running=own, **values)), INTERRUPTED))
 
     asked = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY, annotation=typer.Context)
