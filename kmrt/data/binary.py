@@ -14,11 +14,10 @@ from kmrt.data.files import BIN_TYPES, KINDS, VECS_TYPES, InputFile
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.data.table import SCAN_BYTES, Shard, Table, overlaps
 from kmrt.errors import InputError
-from kmrt.rows import Array, Rows
+from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 
 LENGTH_BYTES = 4  # before each row of a vecs file
 MOST_COLUMNS = 1 << 20
-HUGE_PAGE_BYTES = 2 << 20
 
 
 class Layout(NamedTuple):

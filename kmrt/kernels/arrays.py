@@ -6,9 +6,9 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmrt.rows import Array
+from kmrt.rows import HUGE_PAGE_BYTES, Array
 
-_PAGE, _HUGE_PAGE = 4096, 2 << 20
+_PAGE_BYTES = 4096
 
 
 def readonly(array: Array) -> Array:
@@ -21,11 +21,11 @@ def readonly(array: Array) -> Array:
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """On a cache line, so that no vector straddles two. A large one is on a huge page, which faults 512 times less."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    alignment = _HUGE_PAGE if size >= _HUGE_PAGE else 64
+    alignment = HUGE_PAGE_BYTES if size >= HUGE_PAGE_BYTES else 64
     memory = np.zeros(size + alignment, np.uint8)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment
-    if size > 16 * _PAGE:  # a page that is read before it is written faults twice, and interrupts the other threads
-        memory[start : start + size : _PAGE] = 0
+    if size > 16 * _PAGE_BYTES:  # a page that is read before it is written faults twice, and interrupts the other threads
+        memory[start : start + size : _PAGE_BYTES] = 0
     return np.ndarray(shape, dtype, memory, start)
 
 

@@ -44,7 +44,7 @@ def _digest(text: str) -> str:
 @functools.cache
 def _source_digest(module: str) -> str:
     """Of a module and all that it imports from kmrt."""
-    source = inspect.getsource(sys.modules[module])
+    source = Path(inspect.getfile(sys.modules[module])).read_text(encoding="utf-8")
     return _digest(source + "".join(map(_source_digest, re.findall(r"^from (kmrt\S+) import", source, re.MULTILINE))))
 
 
@@ -55,10 +55,11 @@ def _announce() -> None:
 
 class _KernelCache(caching.NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._module, self._name = function.__module__, function.__name__
+        # Now, and not at the first call: by then an upgrade may have replaced the source of a running process.
+        self._source, self._name = _source_digest(function.__module__), function.__name__
 
     def _path(self, signature: Any) -> Path:
-        return _folder() / f"{self._name}-{_digest(_source_digest(self._module) + str(signature))}"
+        return _folder() / f"{self._name}-{_digest(self._source + str(signature))}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         with contextlib.suppress(OSError):

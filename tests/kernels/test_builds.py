@@ -49,3 +49,12 @@ def test_the_cache_is_reused_but_never_when_stale_or_damaged(tmp_path):
     stored.write_bytes(stored.read_bytes()[:-1])
     assert call(1) == (2, True)
     assert call(7) == (8, True)
+
+
+def test_a_process_that_outlives_its_source_does_not_cache_old_code_as_new(tmp_path):
+    old, new = (KERNEL.format(step).replace("print(add(1))", "") for step in (1, 7))
+    (tmp_path / "adding.py").write_text(old)
+    upgrade = f"open('adding.py', 'w').write({new!r})"
+    for between, expected in (upgrade, 2), ("pass", 8):
+        script = f"import adding; {between}; print(adding.add(1))"
+        assert int(python("-B", "-c", script, cwd=tmp_path, KMRT_CACHE_DIR=str(tmp_path / "cache")).stdout) == expected
