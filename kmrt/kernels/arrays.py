@@ -24,7 +24,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     alignment = HUGE_PAGE_BYTES if size >= HUGE_PAGE_BYTES else 64
     memory = np.zeros(size + alignment, np.uint8)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % alignment
-    if size > 16 * _PAGE_BYTES:  # a page that is read before it is written faults twice, and interrupts the other threads
+    if size > 16 * _PAGE_BYTES:  # a page that is read first faults twice, and interrupts the other threads
         memory[start : start + size : _PAGE_BYTES] = 0
     return np.ndarray(shape, dtype, memory, start)
 
