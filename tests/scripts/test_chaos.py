@@ -7,7 +7,7 @@ import pytest
 
 
 def test_a_cluster_gives_the_same_bytes_through_faults(script, tmp_path):
-    printed = script("chaos.py", "--runs", 3, "--workers", 2)
+    printed = script("chaos.py", "--runs", 3, "--workers", 2, "--pace", 0.01)
     assert printed.count("the same bytes") == 3
     assert {"KILL", "FREEZE", "RESTART"} <= set(printed.split())
     assert re.search(r"Faults by phase: .*iterating [1-9]", printed)
