@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Set kmrt up in .venv, with nothing but Python, then try it or test it.
 
-    python3 scripts/bootstrap.py sample           cluster a small table with two worker processes
-    python3 scripts/bootstrap.py test [ARGS...]   run the tests; ARGS go to pytest
-    python3 scripts/bootstrap.py install EXTRAS   only install, with extras such as test,lint
+python3 scripts/bootstrap.py sample           cluster a small table with two worker processes
+python3 scripts/bootstrap.py test [ARGS...]   run the tests; ARGS go to pytest
+python3 scripts/bootstrap.py install EXTRAS   only install, with extras such as test,lint
 """
 
 import os

@@ -101,7 +101,8 @@ class Farthest(Choose, frozen=True):
         labellers = Labellers.of(workspace, self.selection)
         labels = labellers.label(block, view, labellers.get(self.labelled_by))
         squares = labellers.distances(block, view, self.centroids, labels)
-        squares[(squares <= self.rounding[labels]) | (view.weights == 0)] = 0
+        if self.selection.cosine or workspace.shape.weighted:  # else the mean of equal rows is exactly that row
+            squares[(squares <= self.rounding[labels]) | (view.weights == 0)] = 0
         return squares
 
 

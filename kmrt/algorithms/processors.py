@@ -12,6 +12,7 @@ from kmrt.algorithms.views import Selection, View
 from kmrt.kernels.arrays import aligned_zeros
 from kmrt.kernels.definition import Points, squared_distances
 from kmrt.kernels.labelling import Labeller
+from kmrt.kernels.repeats import WithoutRepeats, firsts_of_repeats
 from kmrt.kernels.sums import Grid, move_points, take_clusters
 from kmrt.rows import Array
 
@@ -68,7 +69,13 @@ class OnCpu:
     def points(self, block: Block, view: View) -> Points:
         return view.points
 
-    def labeller(self, centroids: Array, bytes_per_row: float, earlier: Labeller | None) -> Labeller:
+    def labeller(self, centroids: Array, bytes_per_row: float, earlier: AnyLabeller | None) -> AnyLabeller:
+        if not isinstance(earlier, Labeller):
+            earlier = None
+            if (firsts := firsts_of_repeats(centroids)) is not None:
+                return WithoutRepeats(
+                    centroids, firsts, Labeller(centroids[firsts], self._row_type, cosine=self._cosine)
+                )
         return Labeller(centroids, self._row_type, cosine=self._cosine, bytes_per_row=bytes_per_row, earlier=earlier)
 
     def distances(self, points: Points, centroids: Array, labels: Array) -> Array:

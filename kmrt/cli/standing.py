@@ -32,7 +32,9 @@ CANCEL_EXAMPLES = ["kmrt cancel tcp://node1:5555 JOB"]
 
 
 def master(
-    bind: Annotated[str, option(RUNNING, "ADDR", "Where to listen, as tcp://HOST:PORT. The host 0.0.0.0 is every network.")],
+    bind: Annotated[
+        str, option(RUNNING, "ADDR", "Where to listen, as tcp://HOST:PORT. The host 0.0.0.0 is every network.")
+    ],
     state: Annotated[Path, option(RUNNING, "DIR", "The folder for this master's journal.")],
     masters: Annotated[str | None, option(RUNNING, "ADDR,ADDR", "All masters, this one too, in rank order.")] = None,
     key_file: KeyFile = None,

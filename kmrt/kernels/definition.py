@@ -8,7 +8,7 @@ import numpy as np
 from kmrt.kernels.arrays import aligned_zeros, readonly
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import add_in_order
-from kmrt.kernels.vectors import Index, load_first, prefetch, splat, store, to_float64
+from kmrt.kernels.vectors import Index, Lanes, load_first, prefetch, splat, store, to_float64
 from kmrt.rows import Array
 
 _ABSENT = readonly(np.empty(0))
@@ -41,7 +41,7 @@ def coordinates(points: Points, rows: Array | slice) -> Array:
 @inlined
 def rows_ahead(points: Points) -> int:
     """How far ahead to prefetch, so that a row has come from memory when its turn comes."""
-    return int(1 + _PREFETCH_BYTES // points.values.strides[0])
+    return int(1 + _PREFETCH_BYTES // (points.values.shape[1] * points.values.itemsize))
 
 
 @inlined
@@ -70,24 +70,43 @@ def nearest(points: Points, row: int, centroids: Array) -> int:
     return label
 
 
+@inlined
+def _eight_distances(points: Points, first: int, step: int, centroids: Array, labels: Array, lines: Array) -> Lanes:
+    """Lane i is `squared_distance` from row first + i * step to centroid labels[i]. Padding adds only zeros."""
+    columns, ahead, totals = points.values.shape[1], step * (8 + rows_ahead(points)), splat(0.0, 8)
+    for column in range(0, columns, 8):
+        for lane in range(8):
+            row, left = first + lane * step, columns - column
+            prefetch(points.values, (row + ahead, column))
+            values = to_float64(load_first(points.values, (row, column), left, 8))
+            if len(points.norms):
+                values = values / points.norms[np.uint64(row)]
+            differences = values - load_first(centroids, (labels[lane], column), left, 8)
+            store(lines, (lane, 0), differences * differences)
+        totals = add_in_order(totals, lines)
+    return totals
+
+
+@inlined
+def nearest_by_eights(points: Points, row: int, centroids: Array, eight: Array, lines: Array) -> int:
+    """`nearest`, for wide rows. `eight` is int32 (8,) and `lines` float64 (8, 8)."""
+    label, least = 0, np.inf
+    for first in range(0, len(centroids), 8):
+        for lane in range(8):
+            eight[lane] = min(first + lane, len(centroids) - 1)
+        store(lines, (0, 0), _eight_distances(points, row, 0, centroids, eight, lines))
+        for lane in range(8):
+            if lines[0, lane] < least:
+                label, least = eight[lane], lines[0, lane]
+    return label
+
+
 @kernel
 def _measure(points: Points, centroids: Array, labels: Array, distances: Array, lines: Array) -> None:
-    """`squared_distance` for eight rows at a time, one to a lane. Padding adds zeros, which change no sum."""
     n_rows, columns = points.values.shape
-    whole, ahead = n_rows - n_rows % 8 if columns > 3 else 0, 8 + rows_ahead(points)
+    whole = n_rows - n_rows % 8 if columns > 3 else 0
     for first in range(0, whole, 8):
-        totals = splat(0.0, 8)
-        for column in range(0, columns, 8):
-            for lane in range(8):
-                row, left = np.uint64(first + lane), columns - column
-                prefetch(points.values, (first + lane + ahead, column))
-                values = to_float64(load_first(points.values, (row, column), left, 8))
-                if len(points.norms):
-                    values = values / points.norms[row]
-                differences = values - load_first(centroids, (labels[row], column), left, 8)
-                store(lines, (lane, 0), differences * differences)
-            totals = add_in_order(totals, lines)
-        store(distances, first, totals)
+        store(distances, first, _eight_distances(points, first, 1, centroids, labels[first:], lines))
     for rest in range(np.uint64(whole), np.uint64(n_rows)):  # too few rows, or too few columns, for vectors
         distances[rest] = squared_distance(points, rest, centroids, np.uint32(labels[rest]))
 

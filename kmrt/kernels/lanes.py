@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmrt.kernels.compiling import inlined, kernel
-from kmrt.kernels.definition import Points, nearest, rows_ahead
+from kmrt.kernels.definition import Points, nearest_by_eights, rows_ahead
 from kmrt.kernels.lines import transpose
 from kmrt.kernels.machine import ROW_LANES
 from kmrt.kernels.margins import FAR, GROW, INFINITY, SHRINK, ZERO, Frame, at_least, at_most, blur_of, staging_factor
@@ -38,11 +38,12 @@ _AHEAD = 512  # rows whose bounds are on their way from memory
 
 
 class LaneScratch(NamedTuple):
-    listed: Array  # uint32 (CHUNK + 2 * ROW_LANES,): rows to score
+    listed: Array  # uint32 (CHUNK + 128,): rows to score
     lines: Array  # float32 (16, 8): eight columns of each row
     staged: Array  # float32 (d padded to 8, ROW_LANES)
     labels: Array  # int32 (ROW_LANES,)
     slack: Array  # float32 (ROW_LANES,)
+    squares: Array  # float64 (8, 8)
 
 
 @inlined
@@ -56,18 +57,15 @@ def _score(points: Points, first: int, last: int, staged_centroids: Array, frame
     columns, staged, ahead = points.values.shape[1], scratch.staged, 16 + min(rows_ahead(points), 48)
     for top in range(0, ROW_LANES, 16):
         rows, upcoming = scratch.listed[first + top :], scratch.listed[min(first + top + ahead, last) :]
+        squared_lengths = splat(ZERO, 16)
         for column in range(0, columns, 8):
             for lane in range(16):
                 prefetch(points.values, (upcoming[lane], column))
                 raw = to_float(load_first(points.values, (rows[lane], column), columns - column, 8))
                 moved = multiply_add(raw, staging_factor(points, rows[lane], frame), load(frame.offset, column, 8))
                 store(scratch.lines, (lane, 0), to_float32(moved))
-            transpose(scratch.lines, staged, column, top)
-
-    squared_length = splat(ZERO, ROW_LANES)
-    for column in range(columns):
-        values = load(staged, (column, 0), ROW_LANES)
-        squared_length = multiply_add(values, values, squared_length)
+            squared_lengths = squared_lengths + transpose(scratch.lines, staged, column, top)
+        store(scratch.slack, top, squared_lengths)
 
     best = second = splat(FAR, ROW_LANES)
     labels = splat(np.int32(0), ROW_LANES)
@@ -84,7 +82,7 @@ def _score(points: Points, first: int, last: int, staged_centroids: Array, frame
         if partner > centroid:
             best, second, labels = _rank(other, partner, best, second, labels)
 
-    blur = blur_of(squared_length, frame)
+    blur = blur_of(load(scratch.slack, 0, ROW_LANES), frame)
     store(scratch.labels, 0, labels)
     store(scratch.slack, 0, (at_least(sqrt(second), blur, frame) - at_most(sqrt(best), blur, frame)) * SHRINK)
 
@@ -145,7 +143,7 @@ def label_in_lanes(
             close = ~bits(load(scratch.slack, 0, ROW_LANES) > ZERO) & bits(first_lanes(lanes, ROW_LANES))
             while close:
                 row = listed[first + lowest_bit(close)]
-                labels[row] = nearest(points, row, centroids)
+                labels[row] = nearest_by_eights(points, row, centroids, scratch.labels, scratch.squares)
                 n_wild += not slack[row] > -INFINITY
                 close &= close - 1
         count = 0

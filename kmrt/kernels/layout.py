@@ -50,6 +50,7 @@ class LaneLayout(Layout):
             staged=aligned_zeros((round_up(self.columns, 8), ROW_LANES), np.float32),
             labels=np.empty(ROW_LANES, np.int32),
             slack=np.empty(ROW_LANES, np.float32),
+            squares=aligned_zeros((8, 8), np.float64),
         )
 
 

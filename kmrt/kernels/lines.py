@@ -38,16 +38,21 @@ def add_in_order(_: Any, totals: Any, lines: Any) -> Any:
 
 @intrinsic
 def transpose(_: Any, lines: Any, columns: Any, first_column: Any, first_line: Any) -> Any:
-    """columns[first_column + j, first_line + i] = lines[i, j], for 16 lines that are 8 wide."""
+    """columns[first_column + j, first_line + i] = lines[i, j], for 16 lines that are 8 wide.
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+    Returns each line's sum of squares.
+    """
+    vector = Vector(lines.dtype, 16)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         start = address(context, builder, lines, values[0], [I64(0), I64(0)])
-        vector = context.get_value_type(Vector(lines.dtype, 16))
-        for number, column in enumerate(_columns_of(builder, start, vector)):
+        found = _columns_of(builder, start, context.get_value_type(vector))
+        for number, column in enumerate(found):
             indexes = [builder.add(values[2], I64(number)), values[3]]
             store_at(builder, address(context, builder, columns, values[1], indexes), column)
+        return functools.reduce(builder.fadd, [builder.fmul(column, column) for column in found])
 
-    return types.void(lines, columns, types.intp, types.intp), emit
+    return vector(lines, columns, types.intp, types.intp), emit
 
 
 def _line_reducer(join: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:

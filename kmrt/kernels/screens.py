@@ -70,7 +70,7 @@ class Panels(NamedTuple):
     members: Array  # int32 (panels * PANEL,): the centroid in each lane, or -1
     terms: Array  # float32 (panels, 4, PANEL), in the order of TERMS
     floats: Array  # float32 (panels, 1 + d, PANEL)
-    words: Array  # int32 (panels, 1 + ceil(d * bits / 32), PANEL); the first line undoes ROW_BIAS
+    words: Array  # int32 (panels, 1 + ceil(d * bits / 32), PANEL); in int8 the first line undoes ROW_BIAS
 
 
 class Staging(NamedTuple):

@@ -18,8 +18,8 @@ def narrowed(rows: Array, row_type: str) -> Array:
     if row_type == "float64":
         return rows
     narrow = rows.astype(np.float32)
-    peaks = np.abs(narrow).max(axis=1)
-    return narrow if peaks.max() <= 2.0**50 and not ((peaks > 0) & (peaks < 2.0**-40)).any() else rows
+    sizes = np.abs(narrow)
+    return narrow if sizes.max() <= 2.0**50 and not ((sizes > 0) & (sizes < 2.0**-40)).any() else rows
 
 
 def as_strips(rows: Array) -> Array:

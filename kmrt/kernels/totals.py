@@ -37,7 +37,7 @@ def _add_exactly(terms: Array, weights: Array, total: Array, rests: Array) -> No
             if len(weights):
                 rest = rest * load_first(weights, first + at, count - at, _LANES)
             store(rests, at, rest)
-            lows = minimum(0.0 - rest, lows)
+            lows = minimum(0.0 - absolute(rest), lows)
         while bits(lows < 0.0):
             ceiling = lane_min(lows) * (-4.0 * _RUN)
             parts = lows = splat(0.0, _LANES)
@@ -53,7 +53,7 @@ def _add_exactly(terms: Array, weights: Array, total: Array, rests: Array) -> No
 
 
 def exact_total(terms: Array, weights: Array) -> Array:
-    """Of fewer than 2^31 products from 0 to 1e300, as limbs that add. `weights` is empty when all are 1."""
+    """Of fewer than 2^31 products up to 1e300 in size, as limbs that add. `weights` is empty when all are 1."""
     total = np.zeros(_LIMBS, np.int64)
     _add_exactly(terms, weights, total, np.empty(_RUN))
     return total

@@ -2,7 +2,7 @@
 
 Arithmetic and comparisons work lane by lane, and a scalar operand is first cast to the lanes' type. Indexes are not
 checked and do not wrap. No operation is reordered or fused, apart from `multiply_add` and `lane_sum`, which are
-therefore for filters alone.
+therefore only for filters, or for sums that cannot round.
 """
 
 import operator

@@ -127,3 +127,22 @@ def test_a_bad_row_is_named_or_skipped(value, weight, metric, column, cause):
 def test_bad_options_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         run(Fit(**options), blobs(10, 3))
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_loud_constant_column_hides_no_cluster(given):
+    groups = np.arange(500) % 5
+    rows = np.column_stack([np.ones(500), (groups + np.arange(500) / 1e5) * 1e-25]).astype(np.float32)
+    result = run(Fit(k=5, start=rows[[0, 1, 2, 3, 3]] if given else None), rows).result
+    assert result.n_distinct is None
+    assert result.labelling.sizes.tolist() == [100] * 5
+
+
+def test_of_repeated_centroids_the_first_is_the_label():
+    rows = np.random.default_rng(0).integers(0, 6, (2000, 2)).astype(np.float32)
+    centroids = rows[:300] + np.float32(0.5)
+    labels = run(Predict(centroids=centroids), rows, block_rows=700).labels
+    np.testing.assert_array_equal(labels, oracle.nearest(rows, centroids)[0])
+    fitted = run(Fit(k=300, start=centroids), rows, block_rows=700)
+    np.testing.assert_array_equal(fitted.labels, oracle.nearest(rows, fitted.result.centroids)[0])
+    assert (fitted.result.n_distinct, fitted.result.labelling.inertia) == (36, 0)

@@ -1,0 +1,36 @@
+"""Centroids that repeat. Only the first of equals can be a label, and each other would tie with it for every row."""
+
+import numpy as np
+
+from kmrt.kernels.arrays import readonly
+from kmrt.kernels.definition import Points
+from kmrt.kernels.labelling import Labelled, Labeller
+from kmrt.rows import Array
+
+_FEWEST = 64  # centroids for which ties can cost much
+
+
+def firsts_of_repeats(centroids: Array) -> Array | None:
+    """The first of each value, in order; or None unless a good many centroids repeat."""
+    k, columns = centroids.shape
+    if k < _FEWEST:
+        return None
+    digests = np.einsum("ij,j->i", centroids, np.sqrt(np.arange(2, 2 + columns, dtype=centroids.dtype)))
+    if len(np.unique(digests)) > 0.75 * k:
+        return None
+    return np.sort(np.unique(centroids, axis=0, return_index=True)[1]).astype(np.int32)
+
+
+class WithoutRepeats:
+    """Labels by `inner`, which has the `firsts` of the centroids. No bounds carry over, as repeats may part."""
+
+    def __init__(self, centroids: Array, firsts: Array, inner: Labeller) -> None:
+        self.exact = readonly(np.ascontiguousarray(centroids, np.float64))
+        self._firsts, self._inner = firsts, inner
+
+    def label(self, points: Points, known: Labelled | None = None) -> Labelled:
+        if known is not None and known.centroids is self.exact:
+            return known
+        labelled = self._inner.label(points)
+        labelled.labels[:], labelled.centroids = self._firsts[labelled.labels], self.exact
+        return labelled
