@@ -138,8 +138,38 @@ def report(outcomes: list[Outcome]) -> str:
     return "\n\n".join(parts)
 
 
+def draw_chart(outcomes: list[Outcome], file: Path) -> None:
+    """The fits, with each workload's bars in units of kmrt's time."""
+    from matplotlib.figure import Figure
+
+    fits = (one for one in outcomes if one.trial.mode == "fit" and not one.trial.avx2)
+    races = {
+        workload: grouped(some, lambda outcome: outcome.trial.contender)
+        for workload, some in grouped(fits, lambda outcome: outcome.trial.workload).items()
+    }
+    races = {workload: race for workload, race in races.items() if speed_up(race)}
+    figure = Figure(figsize=(8, 0.55 * len(races) + 0.9), layout="constrained")
+    axes = figure.subplots()
+    for place, race in enumerate(races.values()):
+        peers = (name for name in race if name != "kmrt")
+        fastest = min(peers, key=lambda name: (seconds(race[name]), at_least(race[name])))
+        theirs = axes.barh(place + 0.2, speed_up(race), 0.38, color="#b8bec6")
+        axes.bar_label(theirs, [f"{fastest} {seconds(race[fastest]):.1f} s ({speed_up(race):.1f}x)"], padding=4)
+        ours = axes.barh(place - 0.2, 1, 0.38, color="#1668c7")
+        axes.bar_label(ours, [f"kmrt {seconds(race['kmrt']):.2f} s"], padding=4, fontweight="bold")
+    axes.set(yticks=range(len(races)), yticklabels=list(races), xticks=[], title="A fit, beside the fastest peer's")
+    axes.set_xlim(0, 1.45 * max(map(speed_up, races.values())))
+    axes.invert_yaxis()
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(file, dpi=110)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    decoder = msgspec.json.Decoder(Outcome)
-    print(report([found for file in parser.parse_args().files for found in decoder.decode_lines(file.read_bytes())]))
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the fits, as a PNG or SVG")
+    options, decoder = parser.parse_args(), msgspec.json.Decoder(Outcome)
+    recorded = [found for file in options.files for found in decoder.decode_lines(file.read_bytes())]
+    print(report(recorded))
+    if options.chart:
+        draw_chart(recorded, options.chart)

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """kmrt against its peers on a seeded sweep of shapes, types and kinds of data, worst ratio first.
 
-Each contender lives in a process of its own, and they take each case in turn. A call that takes under a second is
-repeated and its best time kept, so that no contender pays for loading or compiling.
+Each contender lives in a process of its own, and they take each case in turn. A call that takes under half a second
+is repeated and its best time kept, so that no contender pays for loading or compiling.
 """
 
 import argparse
@@ -33,6 +33,12 @@ start = numpy.load(sys.argv[2])
 model = sklearn.cluster.KMeans(len(start), init=start, max_iter=int(sys.argv[3]), tol=0).fit(numpy.load(sys.argv[1]))
 numpy.save(sys.argv[4], model.labels_)
 """
+CSV_SCRIPT = """
+import sys, pandas, sklearn.cluster
+table = pandas.read_csv(sys.argv[1])
+model = sklearn.cluster.KMeans(int(sys.argv[2]), random_state=0).fit(table)
+pandas.DataFrame({"label": model.labels_}).to_csv(sys.argv[3])
+"""
 
 
 class Case(NamedTuple):
@@ -41,7 +47,9 @@ class Case(NamedTuple):
     k: int
     dtype: str = "float32"
     kind: str = "blobs"
-    call: str = "fit"  # fit, weighted, cosine, default (its own start and stop), predict, transform, workers, command
+    # fit, weighted, cosine, default (its own start and stop), predict, transform or workers in the estimator;
+    # or a whole process: command (a fit of a .npy file), or csv (a default fit of a table)
+    call: str = "fit"
     iterations: int = 10
 
 
@@ -53,6 +61,7 @@ CORNERS = [
     Case(140_000, 4, 65_536, iterations=1),
     Case(200_000, 64, 100, call="transform"),
     Case(1_000_000, 32, 64, call="command"),
+    Case(10_000, 8, 10, "float64", call="csv"),
     Case(400_000, 128, 1024, call="workers"),
 ]
 
@@ -128,30 +137,37 @@ def faiss_call(case: Case, rows: np.ndarray, start: np.ndarray, weights: np.ndar
     return (lambda: index.search(rows, 1)) if case.call == "predict" else fit
 
 
-def command_call(contender: str, case: Case, folder: Path):
-    files, iterations = (folder / "rows.npy", folder / "start.npy"), str(case.iterations)
-    command = ["-c", SCRIPT, *files, iterations, folder / "labels.npy"]
-    if contender == "kmrt":
-        command = ["-m", "kmrt", "fit", files[0], "-k", str(case.k), "--init", files[1], "--max-iter", iterations]
-        command += ["--tol", "0", "--out", folder / "out", "--overwrite"]
-    return lambda: subprocess.run([sys.executable, *command], check=True, capture_output=True)
+def command_call(contender: str, case: Case, rows: np.ndarray, folder: Path):
+    fit = ["-m", "kmrt", "fit", "-k", str(case.k), "--out", folder / "out", "--overwrite"]
+    if case.call == "csv":
+        table, names = folder / "rows.csv", ",".join(f"x{column}" for column in range(case.d))
+        np.savetxt(table, rows, "%.5f", ",", header=names, comments="")
+        ours, theirs = [*fit, table], ["-c", CSV_SCRIPT, table, str(case.k), folder / "labels.csv"]
+    else:
+        files, iterations = (folder / "rows.npy", folder / "start.npy"), str(case.iterations)
+        ours = [*fit, files[0], "--init", files[1], "--max-iter", iterations, "--tol", "0"]
+        theirs = ["-c", SCRIPT, *files, iterations, folder / "labels.npy"]
+    command = [sys.executable, *(ours if contender == "kmrt" else theirs)]
+    return lambda: subprocess.run(command, check=True, capture_output=True)
 
 
 def measure(contender: str, case: Case, folder: Path) -> float:
     """Infinite if the contender has no such call."""
-    if contender in {"default": ["faiss"], "transform": PEERS[1:], "command": PEERS[1:]}.get(case.call, ()):
+    only_scikit_learn = case.call in ("transform", "command", "csv")
+    if contender in (PEERS[1:] if only_scikit_learn else ["faiss"] * (case.call == "default")):
         return math.inf
     rows, start = np.load(folder / "rows.npy"), np.load(folder / "start.npy")
     weights = np.linspace(0.5, 2, case.n, dtype=start.dtype) if case.call == "weighted" else None
-    if case.call == "command":
-        call = command_call(contender, case, folder)
+    if case.call in ("command", "csv"):
+        call = command_call(contender, case, rows, folder)
     elif contender == "faiss":
         call = faiss_call(case, rows, start, weights)
     else:
         call = estimator_call(contender, case, rows, start, weights)
     times_s: list[float] = []
-    # kmrt's first call may have compiled, so it always gets a second.
-    while len(times_s) < 1 + (contender == "kmrt") or (len(times_s) < 5 and sum(times_s) < 0.5):
+    # kmrt's first call may have compiled, so it always gets a second. So does a process, whose files may be cold.
+    least_calls = 2 if contender == "kmrt" or case.call in ("command", "csv") else 1
+    while len(times_s) < least_calls or (len(times_s) < 5 and sum(times_s) < 0.5):
         began = time.perf_counter()
         try:
             call()

@@ -24,13 +24,18 @@ from tests.nodes.toys import Churn, at_iteration, expected, interrupt, of_kind, 
 PACED = {"pace_s": 0.02}
 
 
+def worker_processes():
+    """Dask's and joblib's tests leave their resource trackers in this process for good."""
+    return [child for child in psutil.Process().children() if "resource_tracker" not in " ".join(child.cmdline())]
+
+
 @pytest.mark.parametrize("settings", [{"threads": 1}, {"threads": 3}, {"memory_bytes": 1}, {"workers": 3}])
 def test_every_placement_gives_the_plain_result(settings):
     seen = run_and_check(Churn(), Placement(**settings))
     assert [event.iteration for event in of_kind(events.Iteration, seen)] == [1, 2, 3, 4, 5]
     assert len(of_kind(events.WorkerJoined, seen)) == settings.get("workers", 1)
     assert seen[-1].outcome == "done"
-    assert not psutil.Process().children()
+    assert not worker_processes()
 
 
 async def test_jobs_run_inside_a_loop_and_from_several_threads_and_leave_no_thread():
@@ -99,7 +104,7 @@ def test_a_task_that_fails_once_is_done_again(tmp_path):
 def test_rows_that_defeat_every_try_end_the_job_with_the_cause(trap, workers, cause):
     with pytest.raises(KmrtError, match=f"lost in 5 tasks.*{cause}"):
         run_job(Churn(trap=trap), ArraySource(table()), Placement(workers=workers))
-    assert not psutil.Process().children()
+    assert not worker_processes()
 
 
 def test_a_killed_worker_is_replaced():
@@ -117,14 +122,14 @@ def test_a_worker_that_stays_frozen_is_replaced(monkeypatch):
     freeze = at_iteration(2, lambda seen: os.kill(of_kind(events.WorkerJoined, seen)[0].pid, signal.SIGSTOP))
     seen = run_and_check(Churn(rounds=10), Placement(workers=1, **PACED), react=freeze)
     assert len({event.pid for event in of_kind(events.WorkerJoined, seen)}) == 2
-    assert not psutil.Process().children()
+    assert not worker_processes()
 
 
 def test_a_frozen_workers_rows_move_before_it_is_suspected():
     freeze = at_iteration(2, lambda seen: os.kill(of_kind(events.WorkerJoined, seen)[0].pid, signal.SIGSTOP))
     seen = run_and_check(Churn(rounds=10), Placement(workers=2, **PACED), react=freeze)
     assert of_kind(events.WorkerJoined, seen)[0].worker in [one.worker for one in of_kind(events.Reassigned, seen)]
-    assert not psutil.Process().children()
+    assert not worker_processes()
 
 
 def test_a_slow_worker_hands_over_the_rest_of_its_task(tmp_path):
