@@ -379,7 +379,7 @@ def _source(rows: Array, sample_weight: ArrayLike | None) -> ArraySource:
 
 
 def _start(centroids: Any) -> Array:
-    return as_rows(check_array(centroids, input_name="init"), np.float64)
+    return as_rows(check_array(centroids, dtype=(np.float64, np.float32), input_name="init"))
 
 
 def _seed(random_state: Any) -> int:

@@ -37,8 +37,9 @@ class Labellers:
                 if known is centroids:
                     return labeller
             equal = [labeller for known, labeller in self._recent if np.array_equal(known, centroids)]
+            del self._recent[1:]  # before another takes as much room
             labeller = equal[0] if equal else self._make(centroids, afresh, again)
-            self._recent = [(centroids, labeller), *self._recent[:1]]
+            self._recent = [(centroids, labeller), *self._recent]
             return labeller
 
     def _make(self, centroids: Array, afresh: bool, again: bool) -> AnyLabeller:

@@ -71,6 +71,9 @@ class Labeller:
         k, columns = centroids.shape
         if earlier and earlier.centroids.shape != centroids.shape:
             earlier = None
+        if earlier:
+            with earlier._lock:  # only a block that has lost its bounds would need these again
+                earlier._made.clear()
         self._staged = aligned_zeros((k, round_up(columns, 16)), np.float32)
         self._generation: int = earlier._generation + 1 if earlier else 0
         # The earlier frame serves while no centroid strays far in it, but is renewed now and then to stay centred.
