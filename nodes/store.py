@@ -9,6 +9,7 @@ from kmrt.data.source import Source
 from kmrt.errors import KmrtError
 from kmrt.nodes.blocks import Blocks, each
 from kmrt.nodes.messages import Job
+from kmrt.nodes.resources import return_freed_memory
 from kmrt.nodes.spill import Spill
 from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 
@@ -22,9 +23,9 @@ def budget_for(memory_bytes: int, threads: int, block_cells: int) -> int:
     return max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - BLOCKS_IN_HAND * threads * block_cells * 4)
 
 
-def _with_padding(cache_bytes: int) -> int:
-    """A large cache is made a huge page longer, to begin on one, and the allocator zeroes that page too."""
-    return cache_bytes + HUGE_PAGE_BYTES * (cache_bytes >= HUGE_PAGE_BYTES)
+def _with_padding(size_bytes: int) -> int:
+    """A large array is made a huge page longer, to begin on one, and that page may come to be resident too."""
+    return size_bytes + HUGE_PAGE_BYTES * (size_bytes >= HUGE_PAGE_BYTES)
 
 
 class RowsElsewhereError(Exception):
@@ -71,6 +72,7 @@ class Store:
         block_cells = min(job.block_rows, job.shape.n_rows) * job.shape.n_columns
         self.budget_bytes = budget_for(memory_bytes, threads, block_cells)
         self.used_bytes = 0
+        self._freed_bytes = 0  # of what had been kept for a while, and so left holes in the heap
         self.source: Source | None = None
         self._spill = Spill(job, say)
         self._opened = False
@@ -114,9 +116,10 @@ class Store:
         with self._lock:
             block.in_hand = False
             self.used_bytes += cache_bytes - block.cache_bytes
+            self._freed_bytes += max(0, block.cache_bytes - cache_bytes)
             block.cache_bytes = cache_bytes
             if block.rows is not None and not block.row_bytes and not (self.source and self.source.resident):
-                block.row_bytes = sum(array.nbytes for array in block.rows if array is not None)
+                block.row_bytes = sum(_with_padding(array.nbytes) for array in block.rows if array is not None)
                 self.used_bytes += block.row_bytes
                 self._with_rows[block.index] = block
             while self.used_bytes > self.budget_bytes:
@@ -125,7 +128,12 @@ class Store:
                     self._drop_cache(block)
                     break
                 evicted.append((newest.index, newest.rows))
+                self._freed_bytes += 0 if newest is block else newest.row_bytes
                 self._drop_rows(newest)
+            if trim := self._freed_bytes > self.budget_bytes / 16 and self.used_bytes > self.budget_bytes / 2:
+                self._freed_bytes = 0
+        if trim:
+            return_freed_memory()
         for index, rows in evicted:
             if self.source is None and rows is not None:
                 self._spill.put(index, rows)
