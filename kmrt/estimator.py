@@ -207,9 +207,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if not reset and not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.size > 0
-        unnamed = plain and not reset and not hasattr(self, "feature_names_in_")
-        if unnamed and (rows := np.asarray(X)).shape[1] == self.cluster_centers_.shape[1]:
-            return rows  # scikit-learn's checks would take longer than labelling a row
+        if plain and not hasattr(self, "feature_names_in_"):  # scikit-learn's checks would take longer than a small job
+            rows = np.asarray(X)
+            if reset:
+                self.n_features_in_ = rows.shape[1]
+            if reset or rows.shape[1] == self.cluster_centers_.shape[1]:
+                return rows
         if _is_dask(X):
             from kmrt.dask.arrays import as_table
 

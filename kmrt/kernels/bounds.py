@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmrt.kernels.compiling import inlined
+from kmrt.kernels.lists import append_rows, rows_before
 from kmrt.kernels.margins import (
     GROW,
     INFINITY,
@@ -22,7 +23,6 @@ from kmrt.kernels.vectors import (
     Index,
     bits,
     load,
-    lowest_bit,
     maximum,
     minimum,
     prefetch,
@@ -55,20 +55,6 @@ class Bounds(NamedTuple):
 
 
 @inlined
-def _append(slots: Array, end: int, first: int, mask: int) -> int:
-    while mask:
-        store(slots, end, np.uint16(first + lowest_bit(mask)))
-        end += 1
-        mask &= mask - 1
-    return end
-
-
-@inlined
-def _rows_before(stop: int, first: int) -> int:
-    return -1 if stop - first >= STRIP else (1 << (stop - first)) - 1
-
-
-@inlined
 def lower_to(lower: Array, slot: int, group: int, bound: np.float32) -> None:
     at = (np.uint32(slot // STRIP), np.uint32(group), np.uint32(slot % STRIP))
     lower[at] = minimum(lower[at], bound)
@@ -89,7 +75,7 @@ def loosen(bounds: Bounds, drift: Drift, n_rows: int, unknown: np.float32, doubt
     """With no drift, every row is doubtful and every lower bound becomes `unknown`."""
     count = 0
     for first in range(0, n_rows, STRIP):
-        doubts = _rows_before(n_rows, first)
+        doubts = rows_before(n_rows, first)
         if len(drift.of_group):
             for slot in range(first, first + STRIP):
                 bounds.upper[np.uint64(slot)] += drift.of_centroid[np.uint32(bounds.labels[np.uint64(slot)])]
@@ -107,7 +93,7 @@ def loosen(bounds: Bounds, drift: Drift, n_rows: int, unknown: np.float32, doubt
         else:
             for group in range(bounds.lower.shape[1]):
                 store(bounds.lower, (first // STRIP, group, 0), splat(unknown, STRIP))
-        count = _append(doubtful, count, first, doubts)
+        count = append_rows(doubtful, count, first, doubts)
     return count
 
 
@@ -128,14 +114,14 @@ def list_rows(bounds: Bounds, n_rows: int, listed: Array, ends: Array) -> int:
     for group in range(len(ends)):
         ends[group] = group * (len(listed) // len(ends))
     for first in range(0, n_rows, STRIP):
-        upper, real = load(bounds.upper, first, STRIP), _rows_before(n_rows, first)
+        upper, real = load(bounds.upper, first, STRIP), rows_before(n_rows, first)
         for group in range(len(ends)):
             at = (first // STRIP, group, 0)
             lower = load(bounds.lower, at, STRIP)
             mask = ~bits(lower > upper) & real
             if mask:
                 store(bounds.lower, at, where(lower > upper, lower, INFINITY))
-                end = _append(listed, ends[group], first, mask)
+                end = append_rows(listed, ends[group], first, mask)
                 total, ends[group] = total + end - ends[group], end
     return total
 

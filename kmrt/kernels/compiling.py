@@ -21,6 +21,7 @@ import llvmlite
 import numba
 import platformdirs
 import xxhash
+from llvmlite import binding
 from numba.core import caching, compiler, serialize
 
 from kmrt.kernels.machine import CPU_FEATURES, CPU_NAME
@@ -53,6 +54,13 @@ def _announce() -> None:
     logging.getLogger("kmrt.compile").info("Compiling kernels for this CPU and type of data; later runs reuse them")
 
 
+def _without_bitcode(compiled: Any) -> tuple[Any, ...]:
+    """Numba keeps bitcode for other kernels to inline. None does, and parsing it would be most of the time to load."""
+    (name, kind, (machine_code, _)), *rest = compiled._reduce()
+    entry = binding.parse_assembly(f'define void @"{compiled.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}')
+    return (name, kind, (machine_code, entry.as_bitcode())), *rest
+
+
 class _KernelCache(caching.NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         # Now, and not at the first call: by then an upgrade may have replaced the source of a running process.
@@ -71,7 +79,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload = serialize.dumps(compiled._reduce())
+        payload = serialize.dumps(_without_bitcode(compiled))
         with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
             _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
             draft = _folder() / f".{uuid.uuid4().hex}"
@@ -80,9 +88,10 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
 
 
 def kernel(function: Function) -> Function:
-    """A serial function that Python calls. It releases the GIL and cannot allocate."""
+    """A serial function that Python alone calls. It releases the GIL and cannot allocate."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     dispatcher._cache = _KernelCache(function)
+    dispatcher._compilation_chain_init_hook = lambda: None  # it would import every package that extends numba
     return cast(Function, dispatcher)
 
 

@@ -44,7 +44,7 @@ CONTEST = np.dtype([("line", "u4"), ("slot", "u4"), ("challenger", "i4"), ("esti
 
 
 class Centroids(NamedTuple):
-    exact: Array  # float64 (k, d)
+    exact: Array  # (k, d)
     staged: Array  # float32 (k, d padded to 16)
     group: Array  # uint32 (k,)
     panels_per_group: int

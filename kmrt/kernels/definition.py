@@ -4,6 +4,7 @@ from operator import mul
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kmrt.kernels.arrays import aligned_zeros, readonly
 from kmrt.kernels.compiling import inlined, kernel
@@ -29,6 +30,12 @@ def as_points(values: Array, weights: Array | None = None, norms: Array | None =
         _ABSENT if weights is None else readonly(weights),
         _ABSENT if norms is None else readonly(norms),
     )
+
+
+def as_centroids(centroids: Array, row_type: DTypeLike) -> Array:
+    """Kernels widen what they load, so those in the rows' usual type of centroid need no copy."""
+    narrow = centroids.dtype == np.float32 and np.dtype(row_type) in (np.float32, np.float16)
+    return readonly(np.require(centroids, np.float32 if narrow else np.float64, "CA"))
 
 
 def coordinates(points: Points, rows: Array | slice) -> Array:
@@ -81,7 +88,7 @@ def _eight_distances(points: Points, first: int, step: int, centroids: Array, la
             values = to_float64(load_first(points.values, (row, column), left, 8))
             if len(points.norms):
                 values = values / points.norms[np.uint64(row)]
-            differences = values - load_first(centroids, (labels[lane], column), left, 8)
+            differences = values - to_float64(load_first(centroids, (labels[lane], column), left, 8))
             store(lines, (lane, 0), differences * differences)
         totals = add_in_order(totals, lines)
     return totals
@@ -112,13 +119,13 @@ def _measure(points: Points, centroids: Array, labels: Array, distances: Array, 
 
 
 def squared_distances(points: Points, centroids: Array, labels: Array) -> Array:
-    """From each point to the float64 centroid that its label names."""
+    """From each point to the centroid that its label names."""
     distances = np.empty(len(points.values))
     _measure(points, readonly(centroids), readonly(labels), distances, aligned_zeros((8, 8), np.float64))
     return distances
 
 
 def lengths(values: Array) -> Array:
-    origin = np.zeros((1, values.shape[1]))
+    origin = as_centroids(np.zeros((1, values.shape[1]), np.float32), values.dtype)
     squares = squared_distances(as_points(values), origin, np.zeros(len(values), np.int32))
     return np.sqrt(squares, out=squares)

@@ -8,17 +8,26 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
+from kmrt.kernels.arrays import aligned_zeros, round_up
 from kmrt.kernels.bounds import ROW, STRIP, Bounds, Drift
 from kmrt.kernels.contests import Centroids
-from kmrt.kernels.definition import Points
+from kmrt.kernels.definition import Points, as_centroids
 from kmrt.kernels.guides import measure_gaps
 from kmrt.kernels.lanes import add_fastest_other, label_in_lanes
 from kmrt.kernels.layout import Filter, Layout, PanelLayout, choose_layout
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import Frame, choose_frame, measure_drift
 from kmrt.kernels.panels import label_in_panels
-from kmrt.kernels.screens import BATCH, TERMS, Panels, fill_panels, new_scores, new_staging, stage_centroids
+from kmrt.kernels.screens import (
+    BATCH,
+    TERMS,
+    Panels,
+    fill_panels,
+    new_scores,
+    new_staging,
+    panel_lines,
+    stage_centroids,
+)
 from kmrt.rows import Array
 
 Made = TypeVar("Made")
@@ -65,7 +74,7 @@ class Labeller:
     ) -> None:
         """Bounds from `earlier`, and from those before it, carry over. They take up to `bytes_per_row`, or 8."""
         self.centroids = centroids
-        self.exact = readonly(np.ascontiguousarray(centroids, np.float64))
+        self.exact = as_centroids(centroids, row_type)
         self._lock, self._made = threading.RLock(), dict[Hashable, Any]()
         self._rows_unguided = 0
         k, columns = centroids.shape
@@ -88,7 +97,7 @@ class Labeller:
             self._all_near = stage_centroids(self.exact, self._frame, self._staged) < _NEAR
         self._layout: Layout
         if earlier is None or earlier._frame.scale != self._frame.scale:
-            self._layout = choose_layout(self._staged, columns, self._frame.scale, bytes_per_row, only)
+            self._layout = choose_layout(self._staged, columns, self._frame, bytes_per_row, only)
         elif isinstance(earlier._layout, PanelLayout) and not earlier._layout.settled:
             self._layout = earlier._layout.after_first_step(self._staged, (earlier.exact == self.exact).all(axis=1))
         else:
@@ -158,7 +167,7 @@ class Labeller:
 
     def _panels(self, layout: PanelLayout, bits: int) -> Panels:
         def make() -> Panels:
-            count, lines = len(layout.members) // PANEL, 1 + -(-layout.columns * bits // 32)
+            count, lines = len(layout.members) // PANEL, panel_lines(layout.columns, bits)
             panels = Panels(
                 bits=bits,
                 members=layout.members,

@@ -10,15 +10,16 @@ import numpy as np
 
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points, nearest_by_eights, rows_ahead
-from kmrt.kernels.lines import transpose
+from kmrt.kernels.lines import four_columns
+from kmrt.kernels.lists import append_rows, rows_before
 from kmrt.kernels.machine import ROW_LANES
 from kmrt.kernels.margins import FAR, GROW, INFINITY, SHRINK, ZERO, Frame, at_least, at_most, blur_of, staging_factor
 from kmrt.kernels.vectors import (
     Lanes,
     bits,
-    first_lanes,
+    float_bits,
+    float_from_bits,
     load,
-    load_first,
     lowest_bit,
     maximum,
     minimum,
@@ -29,7 +30,6 @@ from kmrt.kernels.vectors import (
     store,
     to_float,
     to_float32,
-    where,
 )
 from kmrt.rows import Array
 
@@ -39,36 +39,50 @@ _AHEAD = 512  # rows whose bounds are on their way from memory
 
 class LaneScratch(NamedTuple):
     listed: Array  # uint32 (CHUNK + 128,): rows to score
-    lines: Array  # float32 (16, 8): eight columns of each row
-    staged: Array  # float32 (d padded to 8, ROW_LANES)
+    factors: Array  # (16,), of the type of the frame's offset: each row's `staging_factor`
+    staged: Array  # float32 (d padded to 4, ROW_LANES)
     labels: Array  # int32 (ROW_LANES,)
     slack: Array  # float32 (ROW_LANES,)
     squares: Array  # float64 (8, 8)
+    label_mask: np.int32  # as many low bits as a label needs
 
 
 @inlined
-def _rank(squares: Lanes, centroid: int, best: Lanes, second: Lanes, labels: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    return minimum(best, squares), minimum(second, maximum(best, squares)), where(squares < best, centroid, labels)
-
-
-@inlined
-def _score(points: Points, first: int, last: int, staged_centroids: Array, frame: Frame, scratch: LaneScratch) -> None:
-    """Find the labels and slack of ROW_LANES listed rows. Those after them, up to `last`, are prefetched."""
-    columns, staged, ahead = points.values.shape[1], scratch.staged, 16 + min(rows_ahead(points), 48)
-    for top in range(0, ROW_LANES, 16):
-        rows, upcoming = scratch.listed[first + top :], scratch.listed[min(first + top + ahead, last) :]
-        squared_lengths = splat(ZERO, 16)
-        for column in range(0, columns, 8):
+def _stage(points: Points, first: int, last: int, top: int, frame: Frame, scratch: LaneScratch) -> None:
+    """Put 16 listed rows in the lanes from `top`. Those after them, up to `last`, are prefetched."""
+    values, listed, factors = points.values, scratch.listed, scratch.factors
+    columns, line_columns = values.shape[1], 64 // values.itemsize
+    rows, upcoming = listed[first:], listed[min(first + 16 + min(rows_ahead(points), 48), last) :]
+    for lane in range(16):
+        factors[lane] = staging_factor(points, rows[lane], frame)
+    if (len(values) - listed[min(first + 15, last - 1)]) * columns < (columns + 3) & ~3:
+        for lane in range(16):  # too near the end to read in fours
+            for column in range(columns):
+                moved = multiply_add(to_float(values[rows[lane], column]), factors[lane], frame.offset[column])
+                scratch.staged[column, top + lane] = moved
+        return
+    for column in range(0, columns, 4):
+        if not column & (line_columns - 1):
             for lane in range(16):
-                prefetch(points.values, (upcoming[lane], column))
-                raw = to_float(load_first(points.values, (rows[lane], column), columns - column, 8))
-                moved = multiply_add(raw, staging_factor(points, rows[lane], frame), load(frame.offset, column, 8))
-                store(scratch.lines, (lane, 0), to_float32(moved))
-            squared_lengths = squared_lengths + transpose(scratch.lines, staged, column, top)
-        store(scratch.slack, top, squared_lengths)
+                prefetch(values, (upcoming[lane], column))
+        raw = four_columns(values, rows, column)
+        for step in range(4):
+            moved = multiply_add(to_float(raw[step]), load(factors, 0, 16), frame.offset[np.uint64(column + step)])
+            store(scratch.staged, (column + step, top), to_float32(moved))
 
-    best = second = splat(FAR, ROW_LANES)
-    labels = splat(np.int32(0), ROW_LANES)
+
+@inlined
+def _rank(squares: Lanes, centroid: int, label_mask: int, best: Lanes, second: Lanes) -> tuple[Lanes, Lanes]:
+    """A square's bits sort as it does, and integers compare faster. The label takes the place of its lowest bits."""
+    key = (float_bits(squares) & ~label_mask) | centroid
+    return minimum(best, key), minimum(second, maximum(best, key))
+
+
+@inlined
+def _score(columns: int, staged_centroids: Array, frame: Frame, scratch: LaneScratch) -> None:
+    """Find the labels and slack of the staged rows."""
+    staged, label_mask = scratch.staged, scratch.label_mask
+    best = second = float_bits(splat(FAR, ROW_LANES))
     for centroid in range(0, len(staged_centroids), 2):  # two at a time share the loads of the rows
         partner = min(centroid + 1, len(staged_centroids) - 1)
         one = other = splat(ZERO, ROW_LANES)
@@ -78,13 +92,18 @@ def _score(points: Points, first: int, last: int, staged_centroids: Array, frame
             one = multiply_add(difference, difference, one)
             difference = values - staged_centroids[np.uint64(partner), column]
             other = multiply_add(difference, difference, other)
-        best, second, labels = _rank(one, centroid, best, second, labels)
+        best, second = _rank(one, centroid, label_mask, best, second)
         if partner > centroid:
-            best, second, labels = _rank(other, partner, best, second, labels)
+            best, second = _rank(other, partner, label_mask, best, second)
 
-    blur = blur_of(load(scratch.slack, 0, ROW_LANES), frame)
-    store(scratch.labels, 0, labels)
-    store(scratch.slack, 0, (at_least(sqrt(second), blur, frame) - at_most(sqrt(best), blur, frame)) * SHRINK)
+    squared_lengths = splat(ZERO, ROW_LANES)
+    for column in range(columns):
+        values = load(staged, (column, 0), ROW_LANES)
+        squared_lengths = multiply_add(values, values, squared_lengths)
+    blur = blur_of(squared_lengths, frame)
+    own, others = sqrt(float_from_bits(best | label_mask)), sqrt(float_from_bits(second & ~label_mask))
+    store(scratch.labels, 0, best & label_mask)
+    store(scratch.slack, 0, (at_least(others, blur, frame) - at_most(own, blur, frame)) * SHRINK)
 
 
 @kernel
@@ -122,25 +141,21 @@ def label_in_lanes(
             slack[np.uint64(row)] -= loss[np.uint32(labels[np.uint64(row)])]
         left = load(slack, start, 64) * SHRINK
         store(slack, start, left)
-        spent = ~bits(left > ZERO)
-        if n_rows - start < 64:
-            spent &= (1 << (n_rows - start)) - 1
-        while spent:
-            listed[np.uint64(count)] = start + lowest_bit(spent)
-            count += 1
-            spent &= spent - 1
+        count = append_rows(listed, count, start, ~bits(left > ZERO) & rows_before(n_rows, start))
         if count < CHUNK and start + 64 < n_rows:
             continue
 
-        for lane in range(ROW_LANES):
+        for lane in range(16):
             listed[count + lane] = 0  # any row will do to fill the last vector
         for first in range(0, count, ROW_LANES):
-            _score(points, first, count, staged_centroids, frame, scratch)
             lanes = min(ROW_LANES, count - first)
+            for top in range(0, lanes, 16):
+                _stage(points, first + top, count, top, frame, scratch)
+            _score(points.values.shape[1], staged_centroids, frame, scratch)
             for lane in range(lanes):
                 row = listed[np.uint64(first + lane)]
                 slack[row], labels[row] = scratch.slack[lane], scratch.labels[lane]
-            close = ~bits(load(scratch.slack, 0, ROW_LANES) > ZERO) & bits(first_lanes(lanes, ROW_LANES))
+            close = ~bits(load(scratch.slack, 0, ROW_LANES) > ZERO) & rows_before(lanes, 0)
             while close:
                 row = listed[first + lowest_bit(close)]
                 labels[row] = nearest_by_eights(points, row, centroids, scratch.labels, scratch.squares)

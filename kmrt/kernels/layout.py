@@ -12,13 +12,14 @@ from kmrt.kernels.bounds import ROW, STRIP
 from kmrt.kernels.contests import CONTEST
 from kmrt.kernels.guides import crowding, group_neighbours
 from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, ROW_LANES
+from kmrt.kernels.margins import Frame
 from kmrt.kernels.screens import BATCH, MAX_INTEGER_COLUMNS, new_scores, new_staging
 from kmrt.rows import Array
 
 Filter = Literal["lanes", "float32", "int16", "int8"]
 
 _STAGED_BYTES = 300_000  # a chunk of staged rows stays in the second-level cache
-_SMALLEST_GROUP, _UNPRUNED_GROUP, _LARGEST_GROUP = 32, 256, 1024
+_UNPRUNED_GROUP, _LARGEST_GROUP = 256, 1024
 _GUIDED = 3  # from this crowding on, most groups are so far from a row's centroid that the row need not meet them
 _CROWDED = 8  # from this on, the int8 margin would hide the differences between neighbours
 _PATIENCE = 2e6  # cycles that an integer screen may lose, or have in credit
@@ -43,19 +44,20 @@ class Layout:
 
 
 class LaneLayout(Layout):
+    def __init__(self, k: int, columns: int, frame: Frame) -> None:
+        super().__init__(columns, frame.scale)
+        self._label_mask, self._factor_type = np.int32((1 << (k - 1).bit_length()) - 1), frame.offset.dtype
+
     def _new_scratch(self, n_rows: int, bits: int) -> lanes.LaneScratch:
         return lanes.LaneScratch(
             listed=np.empty(lanes.CHUNK + 128, np.uint32),
-            lines=aligned_zeros((16, 8), np.float32),
-            staged=aligned_zeros((round_up(self.columns, 8), ROW_LANES), np.float32),
+            factors=aligned_zeros((16,), self._factor_type),
+            staged=aligned_zeros((round_up(self.columns, 4), ROW_LANES), np.float32),
             labels=np.empty(ROW_LANES, np.int32),
             slack=np.empty(ROW_LANES, np.float32),
             squares=aligned_zeros((8, 8), np.float64),
+            label_mask=self._label_mask,
         )
-
-
-def _wider(bits: int) -> int:
-    return 16 if bits == 8 and HAS_VNNI else 32  # without VNNI, int16 is hardly faster than float32
 
 
 class PanelLayout(Layout):
@@ -69,15 +71,13 @@ class PanelLayout(Layout):
         if only:
             self.bits = {"float32": 32, "int16": 16, "int8": 8}[only]
         elif HAS_INT8 and 32 <= columns <= MAX_INTEGER_COLUMNS:
-            self.bits = _wider(8) if crowd > _CROWDED else 8
+            self.bits = 16 if crowd > _CROWDED else 8
 
         most_groups = int(bytes_per_row) // 4 - 2
-        group_size = max(_SMALLEST_GROUP, round_up(-(-k // max(most_groups, 1)), PANEL))
+        group_size = round_up(-(-k // max(most_groups, 1)), PANEL)
         self.keeps_bounds = most_groups > 0 and group_size <= _LARGEST_GROUP
         if not self.keeps_bounds:
-            group_size = (
-                min(round_up(k // 64 + 1, _SMALLEST_GROUP), _UNPRUNED_GROUP) if self.guided else _UNPRUNED_GROUP
-            )
+            group_size = min(round_up(k // 64 + 1, 32), _UNPRUNED_GROUP) if self.guided else _UNPRUNED_GROUP
         self.group_size, self.n_groups = group_size, -(-k // group_size)
         self.regrouped_from: PanelLayout | None = None
         self.settled = crowd > _CROWDED or not self.keeps_bounds
@@ -107,13 +107,13 @@ class PanelLayout(Layout):
 
     def judge(self, bits: int, n_staged: int, n_scored: int, n_contests: int) -> None:
         """Widen an integer screen when its contests cost more than its products save. The costs are rough cycles."""
-        share_saved = 0.4 if not HAS_VNNI else 0.25 if bits == 8 else 0.5
+        share_saved = 0.25 if bits == 8 else 0.5 if HAS_VNNI else 0.35
         saved = n_scored * self.columns * PANEL / (2 * REGISTER_LANES) * share_saved
         spent = (n_contests - n_staged * self.n_groups.bit_length()) * (80 + self.columns / 4)
         if bits == self.bits and not self._only:
             self._credit = min(self._credit + saved - spent, _PATIENCE)
             if self._credit < 0:
-                self.bits, self._credit = _wider(bits), _PATIENCE
+                self.bits, self._credit = 2 * bits, _PATIENCE
 
     def _new_scratch(self, n_rows: int, bits: int) -> tuple[panels.PanelScratch, Array]:
         """With room for one chunk's lower bounds, if blocks keep none."""
@@ -140,9 +140,9 @@ class PanelLayout(Layout):
         return aligned_zeros((-(-n_rows // STRIP), self.n_groups, STRIP), np.float32)
 
 
-def choose_layout(staged: Array, columns: int, scale: float, bytes_per_row: float, only: Filter | None) -> Layout:
+def choose_layout(staged: Array, columns: int, frame: Frame, bytes_per_row: float, only: Filter | None) -> Layout:
     k = len(staged)
     suits_lanes = k <= 12 or k * (columns + 2) <= (3000 if bytes_per_row else 7000)  # panels gain most by bounds
     if only == "lanes" if only else suits_lanes:
-        return LaneLayout(columns, scale)
-    return PanelLayout(staged, columns, scale, bytes_per_row, only)
+        return LaneLayout(k, columns, frame)
+    return PanelLayout(staged, columns, frame.scale, bytes_per_row, only)

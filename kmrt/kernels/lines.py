@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from kmrt.kernels.vectors import I32, I64, Vector, address, intrinsic, load_at, store_at
+from kmrt.kernels.vectors import I32, I64, Vector, address, intrinsic, joined, load_at
 
 
 def _runs(builder: Any, vectors: list[Any], length: int, parity: int) -> list[Any]:
@@ -37,22 +37,29 @@ def add_in_order(_: Any, totals: Any, lines: Any) -> Any:
 
 
 @intrinsic
-def transpose(_: Any, lines: Any, columns: Any, first_column: Any, first_line: Any) -> Any:
-    """columns[first_column + j, first_line + i] = lines[i, j], for 16 lines that are 8 wide.
+def four_columns(_: Any, values: Any, rows: Any, column: Any) -> Any:
+    """Lane i of vector j is values[rows[i], column + j], for 16 rows. It may read on into the next row's memory."""
+    columns = types.UniTuple(Vector(values.dtype, 16), 4)
 
-    Returns each line's sum of squares.
-    """
-    vector = Vector(lines.dtype, 16)
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def piece(lane: int) -> Any:
+            row = builder.zext(builder.load(address(context, builder, rows, arguments[1], [I64(lane)])), I64)
+            start = address(context, builder, values, arguments[0], [row, arguments[2]])
+            return load_at(builder, start, ir.VectorType(context.get_value_type(values.dtype), 4))
 
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        start = address(context, builder, lines, values[0], [I64(0), I64(0)])
-        found = _columns_of(builder, start, context.get_value_type(vector))
-        for number, column in enumerate(found):
-            indexes = [builder.add(values[2], I64(number)), values[3]]
-            store_at(builder, address(context, builder, columns, values[1], indexes), column)
-        return functools.reduce(builder.fadd, [builder.fmul(column, column) for column in found])
+        def pick(left: Any, right: Any, *places: int) -> Any:
+            """The same shuffle within each four lanes, which is the cheapest kind."""
+            lanes = [four + place % 4 + 16 * (place // 4) for four in range(0, 16, 4) for place in places]
+            return builder.shuffle_vector(left, right, ir.VectorType(I32, 16)(lanes))
 
-    return vector(lines, columns, types.intp, types.intp), emit
+        lines = [joined(builder, [piece(lane) for lane in range(first, 16, 4)]) for first in range(4)]
+        found = []
+        for places in (0, 4, 1, 5), (2, 6, 3, 7):
+            upper, lower = pick(*lines[:2], *places), pick(*lines[2:], *places)
+            found += [pick(upper, lower, 0, 1, 4, 5), pick(upper, lower, 2, 3, 6, 7)]
+        return context.make_tuple(builder, columns, found)
+
+    return columns(values, rows, types.intp), emit
 
 
 def _line_reducer(join: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:

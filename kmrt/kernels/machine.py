@@ -25,10 +25,12 @@ REGISTER_LANES = 16 if _AVX512 else 8 if _AVX2 else 4  # float32 values in a reg
 
 # A tile of TILE_ROWS rows by PANEL centroids must leave a few registers free for its operands.
 PANEL = 32 if _AVX512 else 16
-TILE_ROWS = 8 if _AVX512 else 6 if _ARM or HAS_VNNI else 5 if _AVX2 else 3
+TILE_ROWS = 8 if _AVX512 else 6 if _ARM or _AVX2 else 3
 
 # Rows scored at once when lanes run across rows.
 ROW_LANES = 64 if _AVX512 else 16
 
-# Without VNNI, two products of a byte and a level are first added in 16 bits: 2 * 255 * 63 fits.
+# Without VNNI, the products of so many columns of bytes are first added in 16 bits.
+BYTE_RUN = 64 if HAS_INT8 and not HAS_VNNI else 0
+# There a pair of products must not saturate: 2 * 255 * 63 fits.
 CENTROID_LEVELS = 127 if HAS_VNNI else 63

@@ -39,6 +39,7 @@ from kmrt.kernels.vectors import (
     sqrt,
     to_float,
     to_float32,
+    to_float64,
     where,
 )
 from kmrt.rows import Array
@@ -67,7 +68,7 @@ class Frame(NamedTuple):
 
 def choose_frame(centroids: Array, row_type: np.dtype, cosine: bool, kept_scale: float | None) -> Frame:
     """Centre on the centroids, ignoring outliers. The scale is kept while it serves, since bounds are stored in it."""
-    sample = centroids[:: -(-len(centroids) // _SAMPLE)]
+    sample = centroids[:: -(-len(centroids) // _SAMPLE)].astype(np.float64)
     middle = len(sample) // 2
     reach = np.abs(sample - np.partition(sample, middle, axis=0)[middle]).max(axis=1)
     typical = float(np.partition(reach, middle)[middle])
@@ -126,7 +127,7 @@ def measure_drift(before: Array, after: Array, scale: float, drift: Array) -> No
         total = splat(0.0, 8)
         for column in range(0, columns, 8):
             at, left = (centroid, column), columns - column
-            step = (load_first(after, at, left, 8) - load_first(before, at, left, 8)) * scale
+            step = (to_float64(load_first(after, at, left, 8)) - to_float64(load_first(before, at, left, 8))) * scale
             total = multiply_add(step, step, total)
         # 2^-20 covers this sum's rounding and the definition's; the constant covers underflow.
         drift[centroid] = math.sqrt(lane_sum(total)) * (1 + 2.0**-20) + 2.0**-100

@@ -13,6 +13,10 @@ covers the roundings in scaling the product.
 
 In int8, the unit brings the largest coordinate to the top level. In int16 it brings the length to SHORT_LEVELS, so
 that no coordinate overflows and, with |x'| at most SHORT_LEVELS + sqrt(d) / 2 units, nor does the product.
+
+Without VNNI, a short adds up the products of a *half-run*: every other pair of BYTE_RUN columns. The unit is then also
+large enough that no half-run is longer than 210 units in a row, or 150 in a centroid. Rounding adds at most
+sqrt(32) / 2 to each, and 213 * 153 < 2^15, so by Cauchy-Schwarz the total fits, however it wraps on the way.
 """
 
 from typing import Any, NamedTuple
@@ -22,7 +26,7 @@ import numpy as np
 from kmrt.kernels.arrays import aligned_zeros
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import line_maxes, line_mins, line_sums
-from kmrt.kernels.machine import CENTROID_LEVELS, PANEL, TILE_ROWS
+from kmrt.kernels.machine import BYTE_RUN, CENTROID_LEVELS, PANEL, TILE_ROWS
 from kmrt.kernels.margins import CENTROID_LIMIT, FAR, UNIT, ZERO, Frame, at_most
 from kmrt.kernels.tiles import dot_tile, for_each_line
 from kmrt.kernels.vectors import (
@@ -31,6 +35,7 @@ from kmrt.kernels.vectors import (
     first_lanes,
     float_bits,
     lane_min,
+    lane_sum,
     load,
     load_first,
     low_bytes,
@@ -52,6 +57,8 @@ ROW_LEVELS, ROW_BIAS = 127, 128  # rows are stored as unsigned bytes
 SHORT_LEVELS = 32_700
 
 _ROUNDER = np.float32(1.5 * 2**23)  # adding it rounds to a whole number, which is then in the low bits
+_ROW_HALF_RUN, _CENTROID_HALF_RUN = 210, 150
+_FIRST_PAIRS = np.tile(np.float32([1, 1, 0, 0]), 4)
 _SMALLEST_PEAK = np.float32(2.0**-40)
 _MARGIN = np.float32(1.25)
 _ONE, _TWO, _FOUR = np.float32(1), np.float32(2), np.float32(4)
@@ -69,8 +76,8 @@ class Panels(NamedTuple):
     bits: int  # of a coordinate: 32 in `floats`, 16 or 8 in `words`
     members: Array  # int32 (panels * PANEL,): the centroid in each lane, or -1
     terms: Array  # float32 (panels, 4, PANEL), in the order of TERMS
-    floats: Array  # float32 (panels, 1 + d, PANEL)
-    words: Array  # int32 (panels, 1 + ceil(d * bits / 32), PANEL); in int8 the first line undoes ROW_BIAS
+    floats: Array  # float32 (panels, `panel_lines`, PANEL)
+    words: Array  # int32, likewise; in int8 the first line of each run undoes ROW_BIAS
 
 
 class Staging(NamedTuple):
@@ -91,6 +98,11 @@ class Scores(NamedTuple):
     leasts: Array  # float32: the least in each line
 
 
+def panel_lines(columns: int, bits: int) -> int:
+    runs = -(-columns // BYTE_RUN) if bits == 8 and BYTE_RUN else 1
+    return runs + -(-columns * bits // 32)
+
+
 def new_scores(group_size: int) -> Scores:
     lines = BATCH * min(max(128 // group_size * 2, 1), 4)
     scores, leasts = aligned_zeros((lines, group_size), np.float32), aligned_zeros((lines,), np.float32)
@@ -104,6 +116,26 @@ def new_staging(floats: Array, slots: int, bits: int) -> Staging:
 
 
 @inlined
+def _byte_units(staging: Staging, lines: Array, are_rows: bool) -> Lanes:
+    floats, run = staging.floats, BYTE_RUN or staging.floats.shape[1]
+    for number in range(len(lines)):
+        peaks, longest = splat(_SMALLEST_PEAK, 16), ZERO
+        for first in range(0, floats.shape[1], run):
+            squares = splat(ZERO, 16)
+            for column in range(first, min(first + run, floats.shape[1]), 16):
+                values = load(floats, (lines[number], column), 16)
+                peaks, squares = maximum(peaks, absolute(values)), multiply_add(values, values, squares)
+            if BYTE_RUN:
+                half = squares * load(_FIRST_PAIRS, 0, 16)
+                longest = maximum(longest, maximum(lane_sum(half), lane_sum(squares - half)))
+        store(staging.partials, (number, 0), peaks)
+        staging.terms[_UNIT, number] = longest
+    units = line_maxes(staging.partials, 16) / (ROW_LEVELS if are_rows else CENTROID_LEVELS)
+    half_runs = sqrt(load(staging.terms, (_UNIT, 0), BATCH))
+    return maximum(units, half_runs / (_ROW_HALF_RUN if are_rows else _CENTROID_HALF_RUN))
+
+
+@inlined
 def find_terms(
     staging: Staging, lines: Array, slots: Array, squared_lengths: Lanes, bits: int, are_rows: bool, frame: Frame
 ) -> None:
@@ -114,12 +146,7 @@ def find_terms(
     store(terms, (_LENGTH, 0), lengths)
     units, residuals, rounder = splat(_ONE, BATCH), splat(ZERO, BATCH), _ROUNDER
     if bits == 8:
-        for number in range(len(lines)):
-            peaks = splat(_SMALLEST_PEAK, 16)
-            for column in range(0, floats.shape[1], 16):
-                peaks = maximum(peaks, absolute(load(floats, (lines[number], column), 16)))
-            store(staging.partials, (number, 0), peaks)
-        units = line_maxes(staging.partials, 16) / (ROW_LEVELS if are_rows else CENTROID_LEVELS)
+        units = _byte_units(staging, lines, are_rows)
         rounder += np.float32(ROW_BIAS * are_rows)
     elif bits == 16:
         units = maximum(lengths, _SMALLEST_PEAK) / SHORT_LEVELS
@@ -212,7 +239,7 @@ def stage_centroids(centroids: Array, frame: Frame, staged: Array) -> float:
     columns, least = centroids.shape[1], splat(ZERO, 16)
     for centroid in range(len(centroids)):
         for column in range(0, columns, 16):
-            values = load_first(centroids, (centroid, column), columns - column, 16)
+            values = to_float64(load_first(centroids, (centroid, column), columns - column, 16))
             values = multiply_add(values, frame.scale, to_float64(load(frame.offset, column, 16)))
             clipped = to_float32(maximum(minimum(values, CENTROID_LIMIT), -CENTROID_LIMIT))
             store(staged, (centroid, column), clipped)
@@ -220,10 +247,25 @@ def stage_centroids(centroids: Array, frame: Frame, staged: Array) -> float:
     return -np.float64(lane_min(least))
 
 
+@inlined
+def _fill_lane(source: Array, words: Array, lane: int, bits: int) -> None:
+    """One centroid's words, down a lane of its panel."""
+    run, taken = BYTE_RUN // 4 if bits == 8 and BYTE_RUN else len(words), 0
+    for first in range(0, len(words), run + 1):
+        low = high = 0
+        for line in range(first + 1, min(first + 1 + run, len(words))):
+            word, taken = source[np.uint64(taken)], taken + 1
+            store(words, (line, lane), word)
+            low -= ROW_BIAS * (np.int8(word) + np.int8(word >> 8))
+            high -= ROW_BIAS * (np.int8(word >> 16) + (word >> 24))
+        if bits == 8:
+            words[first, lane] = (low & 0xFFFF) | (high << 16) if BYTE_RUN else low + high
+
+
 @kernel
 def fill_panels(staging: Staging, order: Array, frame: Frame, panels: Panels) -> None:
     """Lay the staged centroids out in `order`, which `panels.members` already has. The rest arrives zeroed."""
-    floats, words = staging.floats, panels.words
+    floats = staging.floats
     for first in range(0, len(panels.members), BATCH):
         slots, panel, first_lane = order[first : first + BATCH], first // PANEL, first % PANEL
         for number in range(len(slots)):
@@ -238,13 +280,9 @@ def fill_panels(staging: Staging, order: Array, frame: Frame, panels: Panels) ->
             values = where(first_lanes(len(slots), BATCH), load(staging.terms, (term, 0), BATCH), padding)
             store(panels.terms, (panel, term, first_lane), values)
         for number in range(len(slots)):
-            slot, lane, total = slots[number], first_lane + number, 0
+            slot, lane = slots[number], first_lane + number
             if panels.bits < 32:
-                for line in range(1, words.shape[1]):
-                    word = staging.words[slot, np.uint64(line - 1)]
-                    store(words, (panel, line, lane), word)
-                    total += np.int8(word) + np.int8(word >> 8) + np.int8(word >> 16) + (word >> 24)
-                words[panel, 0, lane] = -ROW_BIAS * total if panels.bits == 8 else 0
+                _fill_lane(staging.words[slot], panels.words[panel], lane, panels.bits)
             else:
                 for line in range(1, panels.floats.shape[1]):
                     store(panels.floats, (panel, line, lane), floats[slot, np.uint64(line - 1)])

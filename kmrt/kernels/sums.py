@@ -11,6 +11,7 @@ import numpy as np
 from kmrt.kernels.arrays import readonly, round_up
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points, rows_ahead
+from kmrt.kernels.lists import append_rows, rows_before
 from kmrt.kernels.vectors import (
     Lanes,
     absolute,
@@ -19,7 +20,6 @@ from kmrt.kernels.vectors import (
     float_bits,
     load,
     load_first,
-    lowest_bit,
     prefetch,
     splat,
     store,
@@ -62,20 +62,21 @@ def split_limb(rest: Lanes, grid: Grid) -> tuple[Lanes, Lanes]:
 @kernel
 def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, touched: Array, listed: Array) -> int:
     n_rows, columns = points.values.shape
-    n_moved, count, ahead = 0, 0, rows_ahead(points)
+    n_moved, count, ahead = 0, 0, min(rows_ahead(points), 16)
     for first in range(0, n_rows, 64):
         left = n_rows - first
-        moved = bits(first_lanes(min(left, 64), 64))
-        if len(before):
-            moved &= ~bits(load_first(before, first, left, 64) == load_first(after, first, left, 64))
-        while moved:  # listing first lets the rows' cache misses overlap
-            listed[np.uint64(count)] = row = first + lowest_bit(moved)
-            prefetch(points.values, (row, 0))
-            count += 1
-            moved &= moved - 1
+        moved = rows_before(n_rows, first)
+        if len(before) and left >= 64:
+            moved = ~bits(load(before, first, 64) == load(after, first, 64))
+        elif len(before):
+            for lane in range(left):
+                moved ^= np.int64(before[first + lane] == after[first + lane]) << lane
+        count = append_rows(listed, count, first, moved)  # listing first lets the rows' cache misses overlap
         if count + 64 <= len(listed) and left > 64:
             continue
 
+        for row in listed[: min(ahead, count)]:
+            prefetch(points.values, (row, 0))
         for number in range(count):
             row, upcoming = listed[np.uint64(number)], listed[np.uint64(min(number + ahead, count - 1))]
             weight = points.weights[row] if len(points.weights) else 1.0

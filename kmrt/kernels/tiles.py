@@ -6,8 +6,20 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 
-from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, TILE_ROWS
-from kmrt.kernels.vectors import I32, I64, Vector, address, call, intrinsic, load_at, overloaded, prefetch_at, spread
+from kmrt.kernels.machine import BYTE_RUN, HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, TILE_ROWS
+from kmrt.kernels.vectors import (
+    I32,
+    I64,
+    Vector,
+    address,
+    call,
+    intrinsic,
+    joined,
+    load_at,
+    overloaded,
+    prefetch_at,
+    spread,
+)
 
 _BYTES = ir.VectorType(ir.IntType(8), 4 * REGISTER_LANES)
 _SHORTS = ir.VectorType(ir.IntType(16), 2 * REGISTER_LANES)
@@ -43,23 +55,15 @@ def _add_short_products(builder: Any, row: Any, centroids: Any, total: Any) -> A
 
 
 def _add_byte_products(builder: Any, row: Any, centroids: Any, total: Any) -> Any:
-    """Each lane gains four products of the row's unsigned bytes and a centroid's signed ones."""
+    """A word gains four products of the row's unsigned bytes and a centroid's signed ones; a short gains two."""
     as_bytes = builder.bitcast(row, _BYTES), builder.bitcast(centroids, _BYTES)
     if HAS_VNNI:
         operands = as_bytes if binding.llvm_version_info[0] >= 22 else (row, centroids)
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}", _WORDS, total, *operands)
-    if HAS_INT8:
+    if BYTE_RUN:
         name = "llvm.x86.avx512.pmaddubs.w.512" if REGISTER_LANES == 16 else "llvm.x86.avx2.pmadd.ub.sw"
-        return _add_short_products(builder, call(builder, name, _SHORTS, *as_bytes), _ONES, total)
+        return builder.add(total, call(builder, name, _SHORTS, *as_bytes))
     return _add_products_slowly(builder, row, centroids, total, 8)
-
-
-def _joined(builder: Any, registers: list[Any]) -> Any:
-    while len(registers) > 1:
-        lanes = list(range(2 * registers[0].type.count))
-        pairs = zip(registers[::2], registers[1::2], strict=True)
-        registers = [builder.shuffle_vector(*pair, ir.VectorType(I32, len(lanes))(lanes)) for pair in pairs]
-    return registers[0]
 
 
 @intrinsic
@@ -68,12 +72,16 @@ def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any
 
     Rows and panels are float32, or int32 words that hold numbers of `bits` each. The memory is idle meanwhile, so each
     t prefetches the address stream[0], and adds stream[1] to it.
+
+    With BYTE_RUN, a panel of bytes is a series of runs, each with a first line of its own. A run is summed in shorts,
+    which wrap, so each short's total must fit.
     """
     if not isinstance(bits, types.IntegerLiteral):
         return None
     add_products = {32: _add_float_products, 16: _add_short_products, 8: _add_byte_products}[bits.literal_value]
-    is_float = rows.dtype == types.float32
-    register, tile = _FLOATS if is_float else _WORDS, types.UniTuple(Vector(types.float32, PANEL), TILE_ROWS)
+    in_runs = bits.literal_value == 8 and BYTE_RUN > 0
+    register = _FLOATS if rows.dtype == types.float32 else _SHORTS if in_runs else _WORDS
+    tile = types.UniTuple(Vector(types.float32, PANEL), TILE_ROWS)
     lanes = [I64(lane) for lane in range(0, PANEL, REGISTER_LANES)]
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -84,25 +92,38 @@ def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any
             start = builder.gep(panel_start, [builder.mul(line, I64(PANEL))])
             return [load_at(builder, builder.gep(start, [lane]), register) for lane in lanes]
 
-        def as_floats(total: Any) -> Any:
-            return builder.load(total) if is_float else builder.sitofp(builder.load(total), _FLOATS)
+        def add_up(first_line: Any, first_word: Any, count: Any) -> list[Any]:
+            totals = [[cgutils.alloca_once_value(builder, part) for part in panel_line(first_line)] for _ in row_starts]
+            cursor, step = builder.load(at(5, I64(0))), builder.load(at(5, I64(1)))
+            builder.store(builder.add(cursor, builder.mul(count, step)), at(5, I64(0)))
+            with cgutils.for_range(builder, count) as loop:
+                upcoming = builder.inttoptr(builder.add(cursor, builder.mul(loop.index, step)), cgutils.voidptr_t)
+                prefetch_at(builder, upcoming, level=2)
+                centroids = panel_line(builder.add(builder.add(first_line, loop.index), I64(1)))
+                for row_start, row_totals in zip(row_starts, totals, strict=True):
+                    word = builder.load(builder.gep(row_start, [builder.add(first_word, loop.index)]))
+                    row = spread(builder, word, REGISTER_LANES)
+                    for part, total in zip(centroids, row_totals, strict=True):
+                        builder.store(add_products(builder, row, part, builder.load(total)), total)
+            return [builder.load(total) for row_totals in totals for total in row_totals]
+
+        def add_up_runs(run: int) -> list[Any]:
+            totals = [cgutils.alloca_once_value(builder, _WORDS(None)) for _ in range(TILE_ROWS * len(lanes))]
+            with cgutils.for_range_slice(builder, I64(0), last_line, I64(run + 1)) as (first_line, number):
+                count = call(builder, "llvm.smin.i64", I64, builder.sub(last_line, first_line), I64(run))
+                for shorts, total in zip(add_up(first_line, builder.mul(number, I64(run)), count), totals, strict=True):
+                    builder.store(_add_short_products(builder, shorts, _ONES, builder.load(total)), total)
+            return [builder.load(total) for total in totals]
 
         panel_start = at(3, values[4], I64(0), I64(0))
         slots = [builder.load(at(1, builder.add(values[2], I64(row)))) for row in range(TILE_ROWS)]
         row_starts = [at(0, builder.zext(slot, I64), I64(0)) for slot in slots]
-        totals = [[cgutils.alloca_once_value(builder, start) for start in panel_line(I64(0))] for _ in row_starts]
         lines = builder.extract_value(context.make_array(panels)(context, builder, values[3]).shape, 1)
-        count, cursor, step = builder.sub(lines, I64(1)), builder.load(at(5, I64(0))), builder.load(at(5, I64(1)))
-        builder.store(builder.add(cursor, builder.mul(count, step)), at(5, I64(0)))
-        with cgutils.for_range(builder, count) as loop:
-            upcoming = builder.inttoptr(builder.add(cursor, builder.mul(loop.index, step)), cgutils.voidptr_t)
-            prefetch_at(builder, upcoming, level=2)
-            centroids = panel_line(builder.add(loop.index, I64(1)))
-            for row_start, row_totals in zip(row_starts, totals, strict=True):
-                row = spread(builder, builder.load(builder.gep(row_start, [loop.index])), REGISTER_LANES)
-                for part, total in zip(centroids, row_totals, strict=True):
-                    builder.store(add_products(builder, row, part, builder.load(total)), total)
-        return context.make_tuple(builder, tile, [_joined(builder, list(map(as_floats, row))) for row in totals])
+        last_line = builder.sub(lines, I64(1))
+        dots = add_up_runs(BYTE_RUN // 4) if in_runs else add_up(I64(0), I64(0), last_line)
+        dots = [dot if register == _FLOATS else builder.sitofp(dot, _FLOATS) for dot in dots]
+        by_row = [dots[first : first + len(lanes)] for first in range(0, len(dots), len(lanes))]
+        return context.make_tuple(builder, tile, [joined(builder, row) for row in by_row])
 
     return tile(rows, listed, types.intp, panels, types.intp, stream, bits), emit
 

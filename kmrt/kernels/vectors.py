@@ -58,6 +58,14 @@ def spread(builder: Any, scalar: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(I32, lanes), None))
 
 
+def joined(builder: Any, registers: list[Any]) -> Any:
+    while len(registers) > 1:
+        lanes = list(range(2 * registers[0].type.count))
+        pairs = zip(registers[::2], registers[1::2], strict=True)
+        registers = [builder.shuffle_vector(*pair, ir.VectorType(I32, len(lanes))(lanes)) for pair in pairs]
+    return registers[0]
+
+
 def _element(kind: Any) -> Any:
     return kind.dtype if isinstance(kind, Vector) else types.unliteral(kind)
 
@@ -116,6 +124,7 @@ _define_operator(operator.sub, "fsub", "sub")
 _define_operator(operator.mul, "fmul", "mul")
 _define_operator(operator.truediv, "fdiv", "sdiv")
 _define_operator(operator.and_, "and_", "and_")
+_define_operator(operator.or_, "or_", "or_")
 _define_operator(operator.lt, "<")
 _define_operator(operator.gt, ">")
 _define_operator(operator.eq, "==")
@@ -355,6 +364,14 @@ def float_bits(_: Any, value: Any) -> Any:
     """The same bits, as signed integers."""
     result = _like(value, types.Integer.from_bitwidth(_element(value).bitwidth))
     return result(value), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
+
+
+@intrinsic
+def float_from_bits(_: Any, vector: Any) -> Any:
+    result = Vector(types.float32, vector.lanes)
+    return result(vector), lambda context, builder, _, values: builder.bitcast(
+        values[0], context.get_value_type(result)
+    )
 
 
 def _narrower(dtype: Any) -> Callable[..., Any]:

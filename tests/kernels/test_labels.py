@@ -79,6 +79,16 @@ def test_a_model_far_outside_the_rows_type(only, scale):
     check_walk(rng.normal(size=(100, 4)).astype(np.float32), rng.normal(size=(40, 4)) * scale, rng, only, steps=2)
 
 
+@pytest.mark.parametrize("only", ["int16", "int8"])
+@pytest.mark.parametrize("d", [64, 130, 1000])
+def test_the_largest_integer_products_do_not_overflow(only, d):
+    rng = np.random.default_rng(4)
+    signs = rng.choice(np.float32([-1, 1]), (40, d))
+    centroids = np.vstack([signs, -signs])  # every coordinate is at the top level, and a row agrees with them all
+    rows = np.vstack([centroids * scale for scale in np.float32([1, 0.7, 3])])
+    check_walk(rows, centroids, rng, only, steps=2)
+
+
 def test_distances_add_column_by_column():
     rng = np.random.default_rng(3)
     for n, d in (1, 1), (7, 3), (50, 8), (50, 100):
