@@ -81,7 +81,7 @@ class Means:
 
 def _apart(rows: Array, targets: Array) -> Array:
     labels = np.arange(len(rows), dtype=np.int32) if len(targets) > 1 else np.zeros(len(rows), np.int32)
-    return squared_distances(as_points(rows), np.require(targets, requirements="CA"), labels)
+    return squared_distances(as_points(rows), np.require(targets, requirements=("C", "A")), labels)
 
 
 def directions(rows: Array) -> tuple[Array, Array]:

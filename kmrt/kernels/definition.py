@@ -35,7 +35,7 @@ def as_points(values: Array, weights: Array | None = None, norms: Array | None =
 def as_centroids(centroids: Array, row_type: DTypeLike) -> Array:
     """Kernels widen what they load, so those in the rows' usual type of centroid need no copy."""
     narrow = centroids.dtype == np.float32 and np.dtype(row_type) in (np.float32, np.float16)
-    return readonly(np.require(centroids, np.float32 if narrow else np.float64, "CA"))
+    return readonly(np.require(centroids, np.float32 if narrow else np.float64, ("C", "A")))
 
 
 def coordinates(points: Points, rows: Array | slice) -> Array:

@@ -72,7 +72,7 @@ def _stage(points: Points, first: int, last: int, top: int, frame: Frame, scratc
 
 
 @inlined
-def _rank(squares: Lanes, centroid: int, label_mask: int, best: Lanes, second: Lanes) -> tuple[Lanes, Lanes]:
+def _rank(squares: Lanes, centroid: int, label_mask: Lanes, best: Lanes, second: Lanes) -> tuple[Lanes, Lanes]:
     """A square's bits sort as it does, and integers compare faster. The label takes the place of its lowest bits."""
     key = (float_bits(squares) & ~label_mask) | centroid
     return minimum(best, key), minimum(second, maximum(best, key))

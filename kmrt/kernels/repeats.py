@@ -25,7 +25,7 @@ class WithoutRepeats:
     """Labels by `inner`, which has the `firsts` of the centroids. No bounds carry over, as repeats may part."""
 
     def __init__(self, centroids: Array, firsts: Array, inner: Labeller) -> None:
-        self.exact = readonly(np.require(centroids, inner.exact.dtype, "CA"))
+        self.exact = readonly(np.require(centroids, inner.exact.dtype, ("C", "A")))
         self._firsts, self._inner = firsts, inner
 
     def label(self, points: Points, known: Labelled | None = None) -> Labelled:

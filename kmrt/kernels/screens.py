@@ -58,7 +58,7 @@ SHORT_LEVELS = 32_700
 
 _ROUNDER = np.float32(1.5 * 2**23)  # adding it rounds to a whole number, which is then in the low bits
 _ROW_HALF_RUN, _CENTROID_HALF_RUN = 210, 150
-_FIRST_PAIRS = np.tile(np.float32([1, 1, 0, 0]), 4)
+_FIRST_PAIRS = np.tile(np.array([1, 1, 0, 0], np.float32), 4)
 _SMALLEST_PEAK = np.float32(2.0**-40)
 _MARGIN = np.float32(1.25)
 _ONE, _TWO, _FOUR = np.float32(1), np.float32(2), np.float32(4)
@@ -252,7 +252,7 @@ def _fill_lane(source: Array, words: Array, lane: int, bits: int) -> None:
     """One centroid's words, down a lane of its panel."""
     run, taken = BYTE_RUN // 4 if bits == 8 and BYTE_RUN else len(words), 0
     for first in range(0, len(words), run + 1):
-        low = high = 0
+        low = high = np.int64(0)
         for line in range(first + 1, min(first + 1 + run, len(words))):
             word, taken = source[np.uint64(taken)], taken + 1
             store(words, (line, lane), word)
