@@ -56,10 +56,10 @@ def _stage(points: Points, first: int, last: int, top: int, frame: Frame, scratc
     for lane in range(16):
         factors[lane] = staging_factor(points, rows[lane], frame)
     if (len(values) - listed[min(first + 15, last - 1)]) * columns < (columns + 3) & ~3:
-        for lane in range(16):  # too near the end to read in fours
-            for column in range(columns):
-                moved = multiply_add(to_float(values[rows[lane], column]), factors[lane], frame.offset[column])
-                scratch.staged[column, top + lane] = moved
+        for cell in range(16 * columns):  # too near the end to read in fours; in one loop, which LLVM leaves small
+            lane, column = cell & 15, cell >> 4
+            moved = multiply_add(to_float(values[rows[lane], column]), factors[lane], frame.offset[column])
+            store(scratch.staged, (column, top + lane), to_float32(moved))
         return
     for column in range(0, columns, 4):
         if not column & (line_columns - 1):

@@ -17,21 +17,22 @@ def _runs(builder: Any, vectors: list[Any], length: int, parity: int) -> list[An
     return [builder.shuffle_vector(*vectors[first : first + 2], lanes) for first in range(0, len(vectors), 2)]
 
 
-def _columns_of(builder: Any, start: Any, vector: Any) -> list[Any]:
-    """The 8 columns of as many lines as a vector has lanes."""
-    level = [load_at(builder, builder.gep(start, [I64(vector.count * number)]), vector) for number in range(8)]
-    for _ in range(3):
-        level = _runs(builder, level, 1, 0) + _runs(builder, level, 1, 1)
-    return level
-
-
 @intrinsic
 def add_in_order(_: Any, totals: Any, lines: Any) -> Any:
-    """Lane i is (totals[i] + lines[i, 0]) + lines[i, 1] and so on, for lines that are 8 wide."""
+    """Lane i is (totals[i] + lines[i, 0]) + lines[i, 1] and so on, for 8 lines that are 8 wide."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        start = address(context, builder, lines, values[1], [I64(0), I64(0)])
-        return functools.reduce(builder.fadd, _columns_of(builder, start, values[0].type), values[0])
+        def pair(line: int, column: int) -> Any:
+            start = address(context, builder, lines, values[1], [I64(line), I64(column)])
+            return load_at(builder, start, ir.VectorType(values[0].type.element, 2))
+
+        total = values[0]
+        for column in range(0, 8, 2):
+            even, odd = (joined(builder, [pair(line, column) for line in range(first, 8, 2)]) for first in (0, 1))
+            for side in 0, 1:
+                lanes = [lane + side + half for lane in range(0, 8, 2) for half in (0, 8)]
+                total = builder.fadd(total, builder.shuffle_vector(even, odd, ir.VectorType(I32, 8)(lanes)))
+        return total
 
     return totals(totals, lines), emit
 

@@ -20,6 +20,7 @@ _AVX2 = "avx2" in _features
 HAS_FLOAT16 = _ARM or "f16c" in _features
 HAS_VNNI = ("avx512vnni" if _AVX512 else "avxvnni") in _features
 HAS_INT8 = _AVX2
+HAS_MASKS = _AVX512  # registers that make masked loads and stores cheap, for every type
 
 REGISTER_LANES = 16 if _AVX512 else 8 if _AVX2 else 4  # float32 values in a register
 
@@ -28,7 +29,7 @@ PANEL = 32 if _AVX512 else 16
 TILE_ROWS = 8 if _AVX512 else 6 if _ARM or _AVX2 else 3
 
 # Rows scored at once when lanes run across rows.
-ROW_LANES = 64 if _AVX512 else 16
+ROW_LANES = 4 * REGISTER_LANES
 
 # Without VNNI, the products of so many columns of bytes are first added in 16 bits.
 BYTE_RUN = 64 if HAS_INT8 and not HAS_VNNI else 0

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from kmrt.kernels.machine import HAS_FLOAT16
+from kmrt.kernels.machine import HAS_FLOAT16, HAS_MASKS
 
 Lanes = Any  # a Vector's value inside a kernel; most operations take scalars as well
 Index = Any  # an integer of any type; numba indexes faster with unsigned ones, which cannot wrap
@@ -150,8 +150,18 @@ def load_at(builder: Any, pointer: Any, value_type: Any) -> Any:
     return builder.load(builder.bitcast(pointer, value_type.as_pointer()), align=1, typ=value_type)
 
 
+class _PlainStore(ir.instructions.StoreInstr):  # type: ignore[misc]
+    """LLVM would turn a store that changes only some lanes into a masked one, which takes 40 steps on AMD's AVX2."""
+
+    def descr(self, words: list[str]) -> None:
+        super().descr(words)
+        words[-1] = words[-1].replace("store", "store volatile", 1)
+
+
 def store_at(builder: Any, pointer: Any, value: Any) -> None:
-    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+    stored = builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+    if not HAS_MASKS:
+        stored.__class__ = _PlainStore
 
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
@@ -171,9 +181,28 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return vector(array, index, lanes), emit
 
 
+def _end_of(context: Any, builder: Any, array_type: Any, value: Any) -> Any:
+    array = context.make_array(array_type)(context, builder, value)
+    return builder.gep(array.data, [array.nitems])
+
+
+def _load_masked(builder: Any, pointer: Any, mask: Any, end: Any, result: Any) -> None:
+    """Given the `end` of its array, a vector that lies before it is loaded whole, and not a value at a time."""
+    kind, inside = result.type.pointee, cgutils.false_bit
+    if end is not None:
+        after, end = (builder.ptrtoint(place, I64) for place in (builder.gep(pointer, [I64(1)]), end))
+        inside = builder.icmp_unsigned("<=", after, end)
+    with builder.if_else(inside, likely=True) as (whole, masked):
+        with whole:
+            builder.store(builder.select(mask, load_at(builder, pointer, kind), kind(None)), result)
+        with masked:
+            name = overloaded("llvm.masked.load", kind) + ".p0"
+            builder.store(call(builder, name, kind, pointer, I32(1), mask, kind(None)), result)
+
+
 @intrinsic
 def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
-    """Lanes from `count` on are zero, and their memory is not touched."""
+    """Lanes from `count` on are zero, and no memory outside the array is touched."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(array.dtype, lanes.literal_value)
@@ -186,8 +215,9 @@ def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> Any:
             with whole:
                 builder.store(load_at(builder, pointer, value_type), result)
             with part:
-                name, mask = overloaded("llvm.masked.load", value_type), _first_lanes(builder, values[2], vector.lanes)
-                builder.store(call(builder, name + ".p0", value_type, pointer, I32(1), mask, value_type(None)), result)
+                mask = _first_lanes(builder, values[2], vector.lanes)
+                end = None if HAS_MASKS or array.dtype.bitwidth >= 32 else _end_of(context, builder, array, values[0])
+                _load_masked(builder, pointer, mask, end, result)
         return builder.load(result)
 
     return vector(array, index, types.int64, lanes), emit
