@@ -17,6 +17,7 @@ from kmrt.kernels.margins import FAR, GROW, INFINITY, SHRINK, ZERO, Frame, at_le
 from kmrt.kernels.vectors import (
     Lanes,
     bits,
+    end_step,
     float_bits,
     float_from_bits,
     load,
@@ -92,6 +93,7 @@ def _score(columns: int, staged_centroids: Array, frame: Frame, scratch: LaneScr
             one = multiply_add(difference, difference, one)
             difference = values - staged_centroids[np.uint64(partner), column]
             other = multiply_add(difference, difference, other)
+            end_step()
         best, second = _rank(one, centroid, label_mask, best, second)
         if partner > centroid:
             best, second = _rank(other, partner, label_mask, best, second)

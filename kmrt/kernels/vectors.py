@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from kmrt.kernels.machine import HAS_FLOAT16, HAS_MASKS
+from kmrt.kernels.machine import HAS_FLOAT16, HAS_MASKS, REGISTER_LANES
 
 Lanes = Any  # a Vector's value inside a kernel; most operations take scalars as well
 Index = Any  # an integer of any type; numba indexes faster with unsigned ones, which cannot wrap
@@ -243,6 +243,17 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         prefetch_at(builder, builder.bitcast(_pointer(context, builder, signature, values), cgutils.voidptr_t))
 
     return types.void(array, index), emit
+
+
+def emit_step_end(builder: Any) -> None:
+    if REGISTER_LANES == 8:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
+
+
+@intrinsic
+def end_step(_: Any) -> Any:
+    """Keeps LLVM from overlapping the steps of a loop that needs all of AVX2's 16 registers, which would spill them."""
+    return types.void(), lambda _, builder, __, ___: emit_step_end(builder)
 
 
 @intrinsic
