@@ -14,6 +14,7 @@ from kmrt.kernels.margins import (
     Frame,
     at_least,
     at_most,
+    threshold_of,
 )
 from kmrt.kernels.screens import (
     BATCH,
@@ -62,11 +63,9 @@ def lower_to(lower: Array, slot: int, group: int, bound: np.float32) -> None:
 
 @inlined
 def adopt(row: Any, label: Index, estimate: np.float32, frame: Frame) -> np.float32:
-    """Returns the upper bound. The threshold is where `at_least` passes it: 1 / (1 - error) < 1 + 2 error."""
+    """Returns the upper bound."""
     upper: np.float32 = at_most(estimate, row.blur, frame)
-    reach = upper + row.blur
-    reach += reach * (frame.error + frame.error)
-    row.label, row.estimate, row.threshold = label, estimate, reach * reach
+    row.label, row.estimate, row.threshold = label, estimate, threshold_of(upper, row.blur, frame)
     return upper
 
 

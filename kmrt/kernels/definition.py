@@ -78,12 +78,12 @@ def nearest(points: Points, row: int, centroids: Array) -> int:
 
 
 @inlined
-def _eight_distances(points: Points, first: int, step: int, centroids: Array, labels: Array, lines: Array) -> Lanes:
-    """Lane i is `squared_distance` from row first + i * step to centroid labels[i]. Padding adds only zeros."""
-    columns, ahead, totals = points.values.shape[1], step * (8 + rows_ahead(points)), splat(0.0, 8)
+def _eight_distances(points: Points, first: int, centroids: Array, labels: Array, lines: Array) -> Lanes:
+    """Lane i is `squared_distance` from row first + i to centroid labels[i]. Padding adds only zeros."""
+    columns, ahead, totals = points.values.shape[1], 8 + rows_ahead(points), splat(0.0, 8)
     for column in range(0, columns, 8):
         for lane in range(8):
-            row, left = first + lane * step, columns - column
+            row, left = first + lane, columns - column
             prefetch(points.values, (row + ahead, column))
             values = to_float64(load_first(points.values, (row, column), left, 8))
             if len(points.norms):
@@ -94,26 +94,12 @@ def _eight_distances(points: Points, first: int, step: int, centroids: Array, la
     return totals
 
 
-@inlined
-def nearest_by_eights(points: Points, row: int, centroids: Array, eight: Array, lines: Array) -> int:
-    """`nearest`, for wide rows. `eight` is int32 (8,) and `lines` float64 (8, 8)."""
-    label, least = 0, np.inf
-    for first in range(0, len(centroids), 8):
-        for lane in range(8):
-            eight[lane] = min(first + lane, len(centroids) - 1)
-        store(lines, (0, 0), _eight_distances(points, row, 0, centroids, eight, lines))
-        for lane in range(8):
-            if lines[0, lane] < least:
-                label, least = eight[lane], lines[0, lane]
-    return label
-
-
 @kernel
 def _measure(points: Points, centroids: Array, labels: Array, distances: Array, lines: Array) -> None:
     n_rows, columns = points.values.shape
     whole = n_rows - n_rows % 8 if columns > 3 else 0
     for first in range(0, whole, 8):
-        store(distances, first, _eight_distances(points, first, 1, centroids, labels[first:], lines))
+        store(distances, first, _eight_distances(points, first, centroids, labels[first:], lines))
     for rest in range(np.uint64(whole), np.uint64(n_rows)):  # too few rows, or too few columns, for vectors
         distances[rest] = squared_distance(points, rest, centroids, np.uint32(labels[rest]))
 

@@ -13,6 +13,7 @@ from kmrt.kernels.contests import CONTEST
 from kmrt.kernels.guides import crowding, group_neighbours
 from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, ROW_LANES
 from kmrt.kernels.margins import Frame
+from kmrt.kernels.ranking import Tile
 from kmrt.kernels.screens import BATCH, MAX_INTEGER_COLUMNS, new_scores, new_staging
 from kmrt.rows import Array
 
@@ -22,6 +23,9 @@ _STAGED_BYTES = 300_000  # a chunk of staged rows stays in the second-level cach
 _UNPRUNED_GROUP, _LARGEST_GROUP = 256, 1024
 _GUIDED = 3  # from this crowding on, most groups are so far from a row's centroid that the row need not meet them
 _CROWDED = 8  # from this on, the int8 margin would hide the differences between neighbours
+_WELL_GUIDED = 12  # from this on, guides spare more than lanes would gain
+_FEWEST_INTEGER_COLUMNS = 32
+_MOST_IN_LANES = 8192  # centroids: beyond this, a label takes too many of a score's bits
 _PATIENCE = 2e6  # cycles that an integer screen may lose, or have in credit
 
 
@@ -46,18 +50,20 @@ class Layout:
 class LaneLayout(Layout):
     def __init__(self, k: int, columns: int, frame: Frame) -> None:
         super().__init__(columns, frame.scale)
-        self._label_mask, self._factor_type = np.int32((1 << (k - 1).bit_length()) - 1), frame.offset.dtype
+        self._k, self._factor_type = k, frame.offset.dtype
 
     def _new_scratch(self, n_rows: int, bits: int) -> lanes.LaneScratch:
-        return lanes.LaneScratch(
-            listed=np.empty(lanes.CHUNK + 128, np.uint32),
-            factors=aligned_zeros((16,), self._factor_type),
+        tile = Tile(
+            columns=self.columns,
+            label_mask=(1 << (self._k - 1).bit_length()) - 1,
+            starts=np.empty(self._k, np.float32),
             staged=aligned_zeros((round_up(self.columns, 4), ROW_LANES), np.float32),
             labels=np.empty(ROW_LANES, np.int32),
             slack=np.empty(ROW_LANES, np.float32),
-            squares=aligned_zeros((8, 8), np.float64),
-            label_mask=self._label_mask,
+            thresholds=np.empty(ROW_LANES, np.float32),
+            leasts=np.empty(ROW_LANES),
         )
+        return lanes.LaneScratch(np.empty(lanes.CHUNK + 128, np.uint32), np.empty(16, self._factor_type), tile)
 
 
 class PanelLayout(Layout):
@@ -70,7 +76,7 @@ class PanelLayout(Layout):
         self.bits = 32  # of a coordinate in the screen
         if only:
             self.bits = {"float32": 32, "int16": 16, "int8": 8}[only]
-        elif HAS_INT8 and 32 <= columns <= MAX_INTEGER_COLUMNS:
+        elif HAS_INT8 and _FEWEST_INTEGER_COLUMNS <= columns <= MAX_INTEGER_COLUMNS:
             self.bits = 16 if crowd > _CROWDED else 8
 
         most_groups = int(bytes_per_row) // 4 - 2
@@ -140,9 +146,16 @@ class PanelLayout(Layout):
         return aligned_zeros((-(-n_rows // STRIP), self.n_groups, STRIP), np.float32)
 
 
-def choose_layout(staged: Array, columns: int, frame: Frame, bytes_per_row: float, only: Filter | None) -> Layout:
+def _suits_lanes(staged: Array, columns: int, keeps_bounds: bool) -> bool:
+    """Lanes are the quicker way to meet every centroid. Panels win by bounds, by guides, or by an integer screen."""
     k = len(staged)
-    suits_lanes = k <= 12 or k * (columns + 2) <= (3000 if bytes_per_row else 7000)  # panels gain most by bounds
-    if only == "lanes" if only else suits_lanes:
-        return LaneLayout(k, columns, frame)
+    if k <= 12 or k * (columns + 2) <= 3000:
+        return True
+    unscreened = k * (columns + 2) <= 7000 or (columns < _FEWEST_INTEGER_COLUMNS and k <= _MOST_IN_LANES)
+    return unscreened and not keeps_bounds and crowding(staged) < _WELL_GUIDED
+
+
+def choose_layout(staged: Array, columns: int, frame: Frame, bytes_per_row: float, only: Filter | None) -> Layout:
+    if only == "lanes" if only else _suits_lanes(staged, columns, bytes_per_row > 0):
+        return LaneLayout(len(staged), columns, frame)
     return PanelLayout(staged, columns, frame.scale, bytes_per_row, only)

@@ -119,6 +119,14 @@ def at_least(estimate: Lanes, blur: Lanes, frame: Frame) -> Lanes:
     return estimate - estimate * frame.error - blur
 
 
+@inlined
+def threshold_of(upper: Lanes, blur: Lanes, frame: Frame) -> Lanes:
+    """The square beyond which `at_least` passes `upper`: 1 / (1 - error) < 1 + 2 error."""
+    reach = upper + blur
+    reach = reach + reach * (frame.error + frame.error)
+    return reach * reach
+
+
 @kernel
 def measure_drift(before: Array, after: Array, scale: float, drift: Array) -> None:
     """How far each centroid moved, rounded up. By the triangle inequality, no D to it changed by more."""

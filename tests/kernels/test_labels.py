@@ -79,6 +79,13 @@ def test_a_model_far_outside_the_rows_type(only, scale):
     check_walk(rng.normal(size=(100, 4)).astype(np.float32), rng.normal(size=(40, 4)) * scale, rng, only, steps=2)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_lanes_with_so_many_centroids_that_labels_blunt_the_scores(kind):
+    rng = np.random.default_rng(5)
+    rows = hard_rows(kind, rng, (5300, 6), "float32")
+    check_walk(rows[:300], rows[300:], rng, "lanes", steps=2)
+
+
 @pytest.mark.parametrize("only", ["int16", "int8"])
 @pytest.mark.parametrize("d", [64, 130, 1000])
 def test_the_largest_integer_products_do_not_overflow(only, d):
