@@ -14,7 +14,7 @@ from kmrt.algorithms.program import Block, Steps, Workspace
 from kmrt.algorithms.tally import Assign, AssignWithoutCombiner, Tally, add_tally, is_dense, new_sums
 from kmrt.algorithms.views import SHORTEST_ROW, Selection, View
 from kmrt.kernels.arrays import readonly
-from kmrt.kernels.definition import as_points, lengths, squared_distances
+from kmrt.kernels.definition import as_centroids, as_points, lengths, squared_distances
 from kmrt.kernels.sums import Grid, divide_sums
 from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
@@ -81,7 +81,7 @@ class Means:
 
 def _apart(rows: Array, targets: Array) -> Array:
     labels = np.arange(len(rows), dtype=np.int32) if len(targets) > 1 else np.zeros(len(rows), np.int32)
-    return squared_distances(as_points(rows), np.require(targets, requirements=("C", "A")), labels)
+    return squared_distances(as_points(rows), as_centroids(targets, rows.dtype), labels)
 
 
 def directions(rows: Array) -> tuple[Array, Array]:
