@@ -1,4 +1,4 @@
-"""Labelling with few columns and centroids: a vector's lanes run across rows.
+"""Labelling with few columns or few centroids: a vector's lanes run across rows.
 
 Each row keeps one number, its *slack*: a lower bound on how much farther every other centroid is than its own. Only
 rows whose slack has been used up by the centroids' drift are ranked again: quickly at first, and with more care if

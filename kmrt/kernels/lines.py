@@ -40,6 +40,7 @@ def add_in_order(_: Any, totals: Any, lines: Any) -> Any:
 @intrinsic
 def four_columns(_: Any, values: Any, rows: Any, column: Any) -> Any:
     """Lane i of vector j is values[rows[i], column + j], for 16 rows. It may read on into the next row's memory."""
+    assert values.layout == "C"
     columns = types.UniTuple(Vector(values.dtype, 16), 4)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Labelling with many columns or centroids: a vector's lanes run across a panel of neighbouring centroids.
+"""Labelling with many centroids: a vector's lanes run across a panel of neighbouring centroids.
 
 Each row keeps an upper bound on the distance to its own centroid, and for each *group* of panels a lower bound on the
 distance to the group's other centroids. A chunk of rows goes through three sieves:

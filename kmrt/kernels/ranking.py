@@ -65,8 +65,8 @@ def find_starts(staged_centroids: Array, frame: Frame, tile: Tile) -> None:
 
 @inlined
 def _two_sums(tile: Tile, centroids: Array, first: int, second: int, by_products: bool, starts: Lanes) -> Lanes:
-    """Two centroids at a time share the loads of the rows."""
-    one = other = splat(ZERO, ROW_LANES)
+    """Two centroids at a time share the loads of the rows. `starts` is the rows' share, or zero for differences."""
+    one = other = starts
     if by_products:
         one, other = starts + tile.starts[np.uint64(first)], starts + tile.starts[np.uint64(second)]
     for column in range(tile.columns):
@@ -100,7 +100,7 @@ def _two_least(tile: Tile, centroids: Array, by_products: bool, starts: Lanes) -
 
 @inlined
 def rank(tile: Tile, staged_centroids: Array, frame: Frame, by_products: bool) -> None:
-    """Fill in the labels and the slack. A label is sure only if its slack is above zero."""
+    """Fill in the labels, the slack and the thresholds. A label is sure only if its slack is above zero."""
     squared_lengths = splat(ZERO, ROW_LANES)
     for column in range(tile.columns):
         values = load(tile.staged, (column, 0), ROW_LANES)
@@ -110,7 +110,7 @@ def rank(tile: Tile, staged_centroids: Array, frame: Frame, by_products: bool) -
         own, others = own + own, others + others
         others = maximum(others - (others * 4 + squared_lengths * 6) * (frame.error * _MARGIN), ZERO)
     else:
-        own, others = _two_least(tile, staged_centroids, False, squared_lengths)
+        own, others = _two_least(tile, staged_centroids, False, splat(ZERO, ROW_LANES))
     blur = blur_of(squared_lengths, frame)
     upper = at_most(sqrt(own), blur, frame)
     store(tile.slack, 0, (at_least(sqrt(others), blur, frame) - upper) * SHRINK)
@@ -124,7 +124,7 @@ def decide(tile: Tile, close: int, points: Points, rows: Array, centroids: Array
     for first in range(0, len(centroids), 2):
         pair = first, min(first + 1, len(centroids) - 1)
         thresholds = load(tile.thresholds, 0, ROW_LANES)
-        one, other = _two_sums(tile, staged_centroids, pair[0], pair[1], False, thresholds)
+        one, other = _two_sums(tile, staged_centroids, pair[0], pair[1], False, splat(ZERO, ROW_LANES))
         masks = close & ~bits(one > thresholds), close & ~bits(other > thresholds)
         for side in range(2 if masks[0] | masks[1] else 0):
             mask = masks[side]

@@ -182,6 +182,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 def _end_of(context: Any, builder: Any, array_type: Any, value: Any) -> Any:
+    assert array_type.layout == "C"
     array = context.make_array(array_type)(context, builder, value)
     return builder.gep(array.data, [array.nitems])
 
