@@ -34,6 +34,7 @@ QUICK_WORKLOADS = ["shapes3", "noise128"]  # these need no photographs and no do
 
 # This peer goes first, so that --cut-short has a tight limit early. The order changes no figure.
 LIKELY_FASTEST_PEER = dict.fromkeys(WORKLOADS, "superkmeans") | {
+    "pixels5": "faiss",
     "shapes3": "scikit-learn",
     "embed384": "faiss",
 }

@@ -152,7 +152,7 @@ def draw_chart(outcomes: list[Outcome], file: Path) -> None:
     axes = figure.subplots()
     for place, race in enumerate(races.values()):
         peers = (name for name in race if name != "kmrt")
-        fastest = min(peers, key=lambda name: (seconds(race[name]), at_least(race[name])))
+        fastest = min(peers, key=lambda name: (at_least(race[name]), seconds(race[name])))  # of those that finished
         theirs = axes.barh(place + 0.2, speed_up(race), 0.38, color="#b8bec6")
         axes.bar_label(theirs, [f"{fastest} {seconds(race[fastest]):.1f} s ({speed_up(race):.1f}x)"], padding=4)
         ours = axes.barh(place - 0.2, 1, 0.38, color="#1668c7")
