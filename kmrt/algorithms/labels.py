@@ -73,7 +73,7 @@ class Labellers:
         return labelled
 
     def distances(self, block: Block, view: View, centroids: Array, labels: Array) -> Array:
-        """Squared, from each point to the centroid that its label names: one of a labeller's `exact`, or in float64."""
+        """Squared, from each point to the centroid that its label names."""
         return self.processor.distances(self.processor.points(block, view), centroids, labels)
 
 

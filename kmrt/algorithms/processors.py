@@ -20,7 +20,7 @@ _ACCUMULATOR_BYTES = 64 << 20  # past this, threads take turns rather than each 
 
 
 class AnyLabeller(Protocol):
-    exact: Array  # the centroids, as `distances` takes them
+    exact: Array  # the centroids, with no rounding
 
     def label(self, points: Any, known: Any = None) -> Any:
         """Something that has `labels` and `nbytes`, and may be given back as `known` for the same points."""

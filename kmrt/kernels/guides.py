@@ -8,9 +8,9 @@ from kmrt.kernels.arrays import aligned_zeros
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL
-from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least
+from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least, products
 from kmrt.kernels.screens import BATCH, Panels, Scores, Staging, screen
-from kmrt.kernels.vectors import Lanes, lane_sum, load, maximum, multiply_add, splat, sqrt, store
+from kmrt.kernels.vectors import lane_sum, load, maximum, multiply_add, splat, sqrt, store
 from kmrt.rows import Array
 
 _SMALL = np.float32(2.0**-50)  # keeps squares inside float32
@@ -47,15 +47,7 @@ def _project(staged: Array, members: Array, direction: Array, along: Array) -> N
         for column in range(0, width, 16):
             store(direction, column, load(direction, column, 16) / length)
         for number in range(len(members) if step == 3 else len(sample)):
-            along[number] = lane_sum(_products(staged, members[number] if step == 3 else sample[number], direction))
-
-
-@inlined
-def _products(staged: Array, slot: int, direction: Array) -> Lanes:
-    total = splat(ZERO, 16)
-    for column in range(0, staged.shape[1], 16):
-        total = multiply_add(load(staged, (slot, column), 16), load(direction, column, 16), total)
-    return total
+            along[number] = lane_sum(products(staged, members[number] if step == 3 else sample[number], direction))
 
 
 def group_neighbours(staged: Array, order: Array, size: int) -> Tree:
@@ -88,7 +80,7 @@ def guess_groups(tree: Tree, staging: Staging, lines: Array, nodes: Array) -> No
     for _ in range(tree.depth):
         for number in range(count):
             store(
-                staging.partials, (number, 0), _products(staging.floats, lines[number], tree.directions[nodes[number]])
+                staging.partials, (number, 0), products(staging.floats, lines[number], tree.directions[nodes[number]])
             )
         store(staging.terms, (0, 0), line_sums(staging.partials, 16))
         for number in range(count):

@@ -124,7 +124,9 @@ def label_in_lanes(
     """
     n_rows, listed = len(points.values), scratch.listed
     count = n_wild = 0
-    find_starts(staged_centroids, frame, scratch.tile)
+    tries_products = scratch.tile.columns <= MAX_PRODUCT_COLUMNS
+    if tries_products:
+        find_starts(staged_centroids, frame, scratch.tile)
     for start in range(0, n_rows, 64):
         for row in range(start + _AHEAD, start + _AHEAD + 64, 16):
             prefetch(slack, row)
@@ -137,7 +139,7 @@ def label_in_lanes(
         if count < CHUNK and start + 64 < n_rows:
             continue
 
-        for tier in range(scratch.tile.columns > MAX_PRODUCT_COLUMNS, 2):
+        for tier in range(0 if tries_products else 1, 2):  # a loop, so that the sieve is compiled once
             count = _sieve(points, count, tier == 0, centroids, staged_centroids, frame, labels, slack, scratch)
         for row in listed[:count]:
             n_wild += not slack[row] > -INFINITY

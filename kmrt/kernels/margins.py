@@ -103,6 +103,15 @@ def stage(points: Points, row: Index, column: int, factor: float, frame: Frame) 
 
 
 @inlined
+def products(staged: Array, line: Index, other: Array) -> Lanes:
+    """The dot product of a staged point with `other`, in 16 parts that are yet to be added."""
+    total = splat(ZERO, 16)
+    for column in range(0, staged.shape[1], 16):
+        total = multiply_add(load(staged, (line, column), 16), load(other, column, 16), total)
+    return total
+
+
+@inlined
 def blur_of(squared_length: Lanes, frame: Frame) -> Lanes:
     """Infinite for a row that the filters must not judge."""
     length = sqrt(squared_length)

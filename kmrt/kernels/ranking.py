@@ -14,7 +14,7 @@ import numpy as np
 from kmrt.kernels.compiling import inlined
 from kmrt.kernels.definition import Points, squared_distance
 from kmrt.kernels.machine import ROW_LANES
-from kmrt.kernels.margins import FAR, SHRINK, ZERO, Frame, at_least, at_most, blur_of, threshold_of
+from kmrt.kernels.margins import FAR, SHRINK, ZERO, Frame, at_least, at_most, blur_of, products, threshold_of
 from kmrt.kernels.vectors import (
     Lanes,
     bits,
@@ -56,10 +56,7 @@ def _start(squared_length: Lanes, frame: Frame) -> Lanes:
 @inlined
 def find_starts(staged_centroids: Array, frame: Frame, tile: Tile) -> None:
     for centroid in range(len(staged_centroids)):
-        squares = splat(ZERO, 16)
-        for column in range(0, tile.columns, 16):
-            values = load(staged_centroids, (centroid, column), 16)
-            squares = multiply_add(values, values, squares)
+        squares = products(staged_centroids, centroid, staged_centroids[centroid])
         tile.starts[centroid] = _start(lane_sum(squares), frame)
 
 
@@ -82,6 +79,11 @@ def _two_sums(tile: Tile, centroids: Array, first: int, second: int, by_products
 
 
 @inlined
+def _enter(key: Lanes, best: Lanes, second: Lanes) -> Lanes:
+    return minimum(best, key), minimum(second, maximum(best, key))
+
+
+@inlined
 def _two_least(tile: Tile, centroids: Array, by_products: bool, starts: Lanes) -> Lanes:
     """The bits of a sum's size sort as it does, and integers compare faster. The label replaces the lowest."""
     best = second = float_bits(splat(FAR, ROW_LANES))
@@ -89,18 +91,16 @@ def _two_least(tile: Tile, centroids: Array, by_products: bool, starts: Lanes) -
     for centroid in range(0, len(centroids), 2):
         partner = min(centroid + 1, len(centroids) - 1)
         one, other = _two_sums(tile, centroids, centroid, partner, by_products, starts)
-        key = (float_bits(one) & kept) | centroid
-        best, second = minimum(best, key), minimum(second, maximum(best, key))
+        best, second = _enter((float_bits(one) & kept) | centroid, best, second)
         if partner > centroid:
-            key = (float_bits(other) & kept) | partner
-            best, second = minimum(best, key), minimum(second, maximum(best, key))
+            best, second = _enter((float_bits(other) & kept) | partner, best, second)
     store(tile.labels, 0, best & tile.label_mask)
     return float_from_bits(best | tile.label_mask), float_from_bits(second & kept)
 
 
 @inlined
 def rank(tile: Tile, staged_centroids: Array, frame: Frame, by_products: bool) -> None:
-    """Fill in the labels, the slack and the thresholds. A label is sure only if its slack is above zero."""
+    """Fill in labels and slack, and by differences the thresholds too. Only a label with slack above zero is sure."""
     squared_lengths = splat(ZERO, ROW_LANES)
     for column in range(tile.columns):
         values = load(tile.staged, (column, 0), ROW_LANES)
@@ -114,7 +114,8 @@ def rank(tile: Tile, staged_centroids: Array, frame: Frame, by_products: bool) -
     blur = blur_of(squared_lengths, frame)
     upper = at_most(sqrt(own), blur, frame)
     store(tile.slack, 0, (at_least(sqrt(others), blur, frame) - upper) * SHRINK)
-    store(tile.thresholds, 0, threshold_of(upper, blur, frame))
+    if not by_products:
+        store(tile.thresholds, 0, threshold_of(upper, blur, frame))
 
 
 @inlined

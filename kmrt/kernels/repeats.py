@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from kmrt.kernels.arrays import readonly
-from kmrt.kernels.definition import Points
+from kmrt.kernels.definition import Points, as_centroids
 from kmrt.kernels.labelling import Labelled, Labeller
 from kmrt.rows import Array
 
@@ -25,7 +24,7 @@ class WithoutRepeats:
     """Labels by `inner`, which has the `firsts` of the centroids. No bounds carry over, as repeats may part."""
 
     def __init__(self, centroids: Array, firsts: Array, inner: Labeller) -> None:
-        self.exact = readonly(np.require(centroids, inner.exact.dtype, ("C", "A")))
+        self.exact = as_centroids(centroids, inner.exact.dtype)
         self._firsts, self._inner = firsts, inner
 
     def label(self, points: Points, known: Labelled | None = None) -> Labelled:

@@ -27,7 +27,7 @@ from kmrt.kernels.arrays import aligned_zeros
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import line_maxes, line_mins, line_sums
 from kmrt.kernels.machine import BYTE_RUN, CENTROID_LEVELS, PANEL, TILE_ROWS
-from kmrt.kernels.margins import CENTROID_LIMIT, FAR, UNIT, ZERO, Frame, at_most
+from kmrt.kernels.margins import CENTROID_LIMIT, FAR, UNIT, ZERO, Frame, at_most, products
 from kmrt.kernels.tiles import dot_tile, for_each_line
 from kmrt.kernels.vectors import (
     Lanes,
@@ -131,8 +131,10 @@ def _byte_units(staging: Staging, lines: Array, are_rows: bool) -> Lanes:
         store(staging.partials, (number, 0), peaks)
         staging.terms[_UNIT, number] = longest
     units = line_maxes(staging.partials, 16) / (ROW_LEVELS if are_rows else CENTROID_LEVELS)
-    half_runs = sqrt(load(staging.terms, (_UNIT, 0), BATCH))
-    return maximum(units, half_runs / (_ROW_HALF_RUN if are_rows else _CENTROID_HALF_RUN))
+    if BYTE_RUN:
+        half_runs = sqrt(load(staging.terms, (_UNIT, 0), BATCH))
+        units = maximum(units, half_runs / (_ROW_HALF_RUN if are_rows else _CENTROID_HALF_RUN))
+    return units
 
 
 @inlined
@@ -269,11 +271,7 @@ def fill_panels(staging: Staging, order: Array, frame: Frame, panels: Panels) ->
     for first in range(0, len(panels.members), BATCH):
         slots, panel, first_lane = order[first : first + BATCH], first // PANEL, first % PANEL
         for number in range(len(slots)):
-            squares = splat(ZERO, 16)
-            for column in range(0, floats.shape[1], 16):
-                values = load(floats, (slots[number], column), 16)
-                squares = multiply_add(values, values, squares)
-            store(staging.partials, (number, 0), squares)
+            store(staging.partials, (number, 0), products(floats, slots[number], floats[slots[number]]))
         find_terms(staging, slots, slots, line_sums(staging.partials, 16), panels.bits, False, frame)
         for term in range(len(staging.terms)):
             padding = FAR if term == _NORM else ZERO

@@ -151,7 +151,7 @@ def load_at(builder: Any, pointer: Any, value_type: Any) -> Any:
 
 
 class _PlainStore(ir.instructions.StoreInstr):  # type: ignore[misc]
-    """LLVM would turn a store that changes only some lanes into a masked one, which takes 40 steps on AMD's AVX2."""
+    """LLVM would turn a store that changes only some lanes into a masked one, which is very slow on AMD's AVX2."""
 
     def descr(self, words: list[str]) -> None:
         super().descr(words)
@@ -410,10 +410,8 @@ def float_bits(_: Any, value: Any) -> Any:
 
 @intrinsic
 def float_from_bits(_: Any, vector: Any) -> Any:
-    result = Vector(types.float32, vector.lanes)
-    return result(vector), lambda context, builder, _, values: builder.bitcast(
-        values[0], context.get_value_type(result)
-    )
+    floats = ir.VectorType(ir.FloatType(), vector.lanes)
+    return Vector(types.float32, vector.lanes)(vector), lambda _, builder, __, values: builder.bitcast(*values, floats)
 
 
 def _narrower(dtype: Any) -> Callable[..., Any]:

@@ -79,12 +79,12 @@ class GpuLabeller:
 
 
 class GpuRuler:
-    """Measures by the definition, from the float64 `centroids`."""
+    """Measures by the definition, from the `centroids`."""
 
     def __init__(self, gpu: Gpu, centroids: Array) -> None:
         self._gpu, self.centroids = gpu, centroids
         with gpu.channel() as channel:
-            self._on_gpu = channel.upload(centroids)
+            self._on_gpu = channel.upload(np.ascontiguousarray(centroids, np.float64))
 
     def squared_distances(self, points: GpuPoints, labels: Array) -> Array:
         if not points.n_rows:

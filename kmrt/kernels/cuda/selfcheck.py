@@ -26,7 +26,7 @@ def differences(gpu: Gpu, points: Points, centroids: Array) -> list[str]:
     same = {"labels": np.array_equal(GpuLabeller(gpu, centroids, row_type, cosine).label(placed).labels, labels)}
 
     others = readonly(np.roll(labels, 1))
-    distances = GpuRuler(gpu, labeller.exact.astype(np.float64)).squared_distances(placed, others)
+    distances = GpuRuler(gpu, labeller.exact).squared_distances(placed, others)
     same["distances"] = np.array_equal(distances, squared_distances(points, labeller.exact, others))
 
     largest = (np.append(column_ranges(points.values)[0], 0) + 1) * points.weights.max(initial=1)
