@@ -6,6 +6,7 @@ checksummed file, renamed into place, and named by all that went into it.
 
 import contextlib
 import functools
+import gc
 import inspect
 import logging
 import os
@@ -15,6 +16,7 @@ import sys
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import llvmlite
@@ -22,13 +24,12 @@ import numba
 import platformdirs
 import xxhash
 from llvmlite import binding
-from numba.core import caching, compiler, serialize
+from numba.core import caching, codegen, compiler, serialize
 
 from kmrt.kernels.machine import CPU_FEATURES, CPU_NAME
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _CHECKSUM_BYTES = 8
 
 
@@ -85,6 +86,32 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
             draft = _folder() / f".{uuid.uuid4().hex}"
             draft.write_bytes(xxhash.xxh3_64_digest(payload) + payload)
             draft.replace(self._path(signature))
+
+
+class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """A part is optimised with the kernel that it ends up in, and needs no machine code of its own."""
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        if self.state.flags.forceinline:
+            self.state.library = _PartLibrary(self.state.targetctx.codegen(), function.__name__)
+        with contextlib.ExitStack() as stack:
+            if gc.isenabled():  # collecting would add a tenth to the time, and find little
+                gc.disable()
+                stack.callback(gc.enable)
+            return super().compile_extra(function)
+
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": _Compiler}
 
 
 def kernel(function: Function) -> Function:
