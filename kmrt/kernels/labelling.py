@@ -10,13 +10,14 @@ from numpy.typing import DTypeLike
 
 from kmrt.kernels.arrays import aligned_zeros, round_up
 from kmrt.kernels.bounds import ROW, STRIP, Bounds, Drift
+from kmrt.kernels.columns import label_along_columns
 from kmrt.kernels.contests import Centroids
 from kmrt.kernels.definition import Points, as_centroids
 from kmrt.kernels.guides import measure_gaps
-from kmrt.kernels.lanes import add_fastest_other, label_in_lanes
-from kmrt.kernels.layout import Filter, Layout, PanelLayout, choose_layout
+from kmrt.kernels.lanes import label_in_lanes
+from kmrt.kernels.layout import ColumnLayout, Filter, Layout, PanelLayout, choose_layout
 from kmrt.kernels.machine import PANEL
-from kmrt.kernels.margins import Frame, choose_frame, measure_drift
+from kmrt.kernels.margins import Frame, choose_frame, for_sums_in_lanes, measure_drift
 from kmrt.kernels.panels import label_in_panels
 from kmrt.kernels.screens import (
     BATCH,
@@ -28,6 +29,7 @@ from kmrt.kernels.screens import (
     panel_lines,
     stage_centroids,
 )
+from kmrt.kernels.slack import Slack, add_fastest_other
 from kmrt.rows import Array
 
 Made = TypeVar("Made")
@@ -86,7 +88,7 @@ class Labeller:
         self._staged = aligned_zeros((k, round_up(columns, 16)), np.float32)
         self._generation: int = earlier._generation + 1 if earlier else 0
         # The earlier frame serves while no centroid strays far in it, but is renewed now and then to stay centred.
-        renew = self._generation.bit_count() < 2
+        renew = self._generation % 16 == 1
         if earlier and not renew and stage_centroids(self.exact, earlier._frame, self._staged) < _NEAR:
             self._frame: Frame = earlier._frame
             self._all_near = True
@@ -95,6 +97,7 @@ class Labeller:
                 self.exact, np.dtype(row_type), cosine, earlier._frame.scale if earlier else None
             )
             self._all_near = stage_centroids(self.exact, self._frame, self._staged) < _NEAR
+        self._tight_frame = for_sums_in_lanes(self._frame, columns)
         self._layout: Layout
         if earlier is None or earlier._frame.scale != self._frame.scale:
             self._layout = choose_layout(self._staged, columns, self._frame, bytes_per_row, only)
@@ -110,19 +113,20 @@ class Labeller:
         if isinstance(self._layout, PanelLayout):
             bounds, n_wild = self._label_in_panels(points, known, self._layout)
         else:
-            bounds, n_wild = self._label_in_lanes(points, known)
+            bounds, n_wild = self._label_by_slack(points, known)
         return Labelled(self.exact, self._layout, len(points.values), bounds, finite=not n_wild)
 
-    def _label_in_lanes(self, points: Points, known: Labelled | None) -> tuple[Bounds, int]:
+    def _label_by_slack(self, points: Points, known: Labelled | None) -> tuple[Bounds, int]:
         if known is not None and known.layout is self._layout:
             bounds, before = known.bounds, known.centroids
         else:
             bounds, before = _no_bounds(len(points.values), _NO_LOWER), self.exact
         losses = self._once(id(before), lambda: (before, _losses(self._drift_from(before))))[1]
-        scratch = self._layout.scratch(len(points.values))
-        return bounds, label_in_lanes(
-            points, self.exact, self._staged, self._frame, losses, bounds.labels, bounds.upper, scratch
-        )
+        label, frame = label_in_lanes, self._frame
+        if isinstance(self._layout, ColumnLayout):
+            label, frame = label_along_columns, self._tight_frame
+        slack, scratch = Slack(bounds.labels, bounds.upper, losses), self._layout.scratch(len(points.values))
+        return bounds, label(points, self.exact, self._staged, frame, slack, scratch)
 
     def _label_in_panels(self, points: Points, known: Labelled | None, layout: PanelLayout) -> tuple[Bounds, int]:
         n_rows, bits, gaps = len(points.values), layout.bits, _NO_GAPS
@@ -141,7 +145,7 @@ class Labeller:
             points,
             Centroids(self.exact, self._staged, layout.group, layout.group_size // PANEL),
             self._panels(layout, bits),
-            self._frame,
+            self._frame_for(bits),
             drift,
             layout.tree,
             gaps,
@@ -151,6 +155,10 @@ class Labeller:
         if bits < 32:
             layout.judge(bits, *counts)
         return bounds, n_wild
+
+    def _frame_for(self, bits: int) -> Frame:
+        """Only the float32 screen adds a row's columns one after another."""
+        return self._frame if bits == 32 else self._tight_frame
 
     def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """A value keyed by an id holds that object too, so that the id stays its own."""
@@ -175,7 +183,7 @@ class Labeller:
                 floats=aligned_zeros((count if bits == 32 else 0, lines, PANEL), np.float32),
                 words=aligned_zeros((count if bits < 32 else 0, lines, PANEL), np.int32),
             )
-            fill_panels(new_staging(self._staged, len(self._staged), bits), layout.order, self._frame, panels)
+            fill_panels(new_staging(self._staged, len(self._staged), bits), layout.order, self._frame_for(bits), panels)
             return panels
 
         return self._once(("panels", bits), make)

@@ -1,8 +1,6 @@
-"""Labelling with few columns or few centroids: a vector's lanes run across rows.
+"""Labelling with few columns: a vector's lanes run across rows.
 
-Each row keeps one number, its *slack*: a lower bound on how much farther every other centroid is than its own. Only
-rows whose slack has been used up by the centroids' drift are ranked again: quickly at first, and with more care if
-that leaves them no slack.
+A row whose slack is spent is ranked quickly at first, and with more care if that leaves it none.
 """
 
 from typing import NamedTuple
@@ -12,10 +10,11 @@ import numpy as np
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points, rows_ahead
 from kmrt.kernels.lines import four_columns
-from kmrt.kernels.lists import append_rows, rows_before
+from kmrt.kernels.lists import rows_before
 from kmrt.kernels.machine import ROW_LANES
-from kmrt.kernels.margins import GROW, INFINITY, SHRINK, ZERO, Frame, staging_factor
-from kmrt.kernels.ranking import MAX_PRODUCT_COLUMNS, Tile, decide, find_starts, rank
+from kmrt.kernels.margins import INFINITY, ZERO, Frame, staging_factor
+from kmrt.kernels.ranking import Tile, decide, find_starts, rank
+from kmrt.kernels.slack import Slack, list_spent
 from kmrt.kernels.vectors import (
     bits,
     load,
@@ -29,12 +28,9 @@ from kmrt.kernels.vectors import (
 )
 from kmrt.rows import Array
 
-CHUNK = 4096
-_AHEAD = 512  # rows whose bounds are on their way from memory
-
 
 class LaneScratch(NamedTuple):
-    listed: Array  # uint32 (CHUNK + 128,): rows to score
+    listed: Array  # from `new_list`
     factors: Array  # (16,), of the type of the frame's offset: each row's `staging_factor`
     tile: Tile
 
@@ -71,8 +67,7 @@ def _sieve(
     centroids: Array,
     staged_centroids: Array,
     frame: Frame,
-    labels: Array,
-    slack: Array,
+    slack: Slack,
     scratch: LaneScratch,
 ) -> int:
     """Label the listed rows. Those that were too close to call stay listed, and their number is returned."""
@@ -90,7 +85,7 @@ def _sieve(
                 decide(tile, close, points, listed[first:], centroids, staged_centroids)
             for lane in range(lanes):
                 row = listed[np.uint64(first + lane)]
-                slack[row], labels[row] = tile.slack[lane], tile.labels[lane]
+                slack.left[row], slack.labels[row] = tile.slack[lane], tile.labels[lane]
         while close:
             listed[np.uint64(n_close)] = listed[np.uint64(first + lowest_bit(close))]
             n_close, close = n_close + 1, close & (close - 1)
@@ -98,50 +93,16 @@ def _sieve(
 
 
 @kernel
-def add_fastest_other(drift: Array) -> None:
-    """Turn drifts into losses: a row loses most when its centroid moves away and the fastest other comes closer."""
-    fastest = runner_up = ZERO
-    for moved in drift:
-        fastest, runner_up = max(fastest, moved), max(runner_up, min(fastest, moved))
-    for centroid in range(len(drift)):
-        drift[centroid] = (drift[centroid] + (runner_up if drift[centroid] == fastest else fastest)) * GROW
-
-
-@kernel
 def label_in_lanes(
-    points: Points,
-    centroids: Array,
-    staged_centroids: Array,
-    frame: Frame,
-    loss: Array,
-    labels: Array,
-    slack: Array,
-    scratch: LaneScratch,
+    points: Points, centroids: Array, staged_centroids: Array, frame: Frame, slack: Slack, scratch: LaneScratch
 ) -> int:
-    """`loss[j]` is the most that a row labelled j can have lost. `labels` and `slack` are padded to 64 rows.
-
-    Returns how many rows were out of the filter's range.
-    """
-    n_rows, listed = len(points.values), scratch.listed
-    count = n_wild = 0
-    tries_products = scratch.tile.columns <= MAX_PRODUCT_COLUMNS
-    if tries_products:
-        find_starts(staged_centroids, frame, scratch.tile)
-    for start in range(0, n_rows, 64):
-        for row in range(start + _AHEAD, start + _AHEAD + 64, 16):
-            prefetch(slack, row)
-            prefetch(labels, row)
-        for row in range(start, start + 64):
-            slack[np.uint64(row)] -= loss[np.uint32(labels[np.uint64(row)])]
-        left = load(slack, start, 64) * SHRINK
-        store(slack, start, left)
-        count = append_rows(listed, count, start, ~bits(left > ZERO) & rows_before(n_rows, start))
-        if count < CHUNK and start + 64 < n_rows:
-            continue
-
-        for tier in range(0 if tries_products else 1, 2):  # a loop, so that the sieve is compiled once
-            count = _sieve(points, count, tier == 0, centroids, staged_centroids, frame, labels, slack, scratch)
-        for row in listed[:count]:
-            n_wild += not slack[row] > -INFINITY
-        count = 0
+    """Returns how many rows were out of the filter's range."""
+    start = n_wild = 0
+    find_starts(staged_centroids, frame, scratch.tile)
+    while start < len(points.values):
+        start, count = list_spent(slack, start, len(points.values), scratch.listed)
+        for tier in range(2):  # a loop, so that the sieve is compiled once
+            count = _sieve(points, count, tier == 0, centroids, staged_centroids, frame, slack, scratch)
+        for row in scratch.listed[:count]:
+            n_wild += not slack.left[row] > -INFINITY
     return n_wild

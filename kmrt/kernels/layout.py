@@ -9,15 +9,17 @@ import numpy as np
 from kmrt.kernels import lanes, panels
 from kmrt.kernels.arrays import aligned_zeros, round_up
 from kmrt.kernels.bounds import ROW, STRIP
+from kmrt.kernels.columns import ColumnScratch
 from kmrt.kernels.contests import CONTEST
 from kmrt.kernels.guides import crowding, group_neighbours
 from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, ROW_LANES
 from kmrt.kernels.margins import Frame
-from kmrt.kernels.ranking import Tile
+from kmrt.kernels.ranking import MAX_PRODUCT_COLUMNS, Tile
 from kmrt.kernels.screens import BATCH, MAX_INTEGER_COLUMNS, new_scores, new_staging
+from kmrt.kernels.slack import new_list
 from kmrt.rows import Array
 
-Filter = Literal["lanes", "float32", "int16", "int8"]
+Filter = Literal["lanes", "columns", "float32", "int16", "int8"]
 
 _STAGED_BYTES = 300_000  # a chunk of staged rows stays in the second-level cache
 _UNPRUNED_GROUP, _LARGEST_GROUP = 256, 1024
@@ -25,6 +27,7 @@ _GUIDED = 3  # from this crowding on, most groups are so far from a row's centro
 _CROWDED = 8  # from this on, the int8 margin would hide the differences between neighbours
 _WELL_GUIDED = 12  # from this on, guides spare more than lanes would gain
 _FEWEST_INTEGER_COLUMNS = 32
+_MOST_ALONG_COLUMNS = 20  # centroids: beyond this, an integer screen repays quantising the rows
 _MOST_IN_LANES = 8192  # centroids: beyond this, a label takes too many of a score's bits
 _PATIENCE = 2e6  # cycles that an integer screen may lose, or have in credit
 
@@ -63,7 +66,23 @@ class LaneLayout(Layout):
             thresholds=np.empty(ROW_LANES, np.float32),
             leasts=np.empty(ROW_LANES),
         )
-        return lanes.LaneScratch(np.empty(lanes.CHUNK + 128, np.uint32), np.empty(16, self._factor_type), tile)
+        return lanes.LaneScratch(new_list(), np.empty(16, self._factor_type), tile)
+
+
+class ColumnLayout(Layout):
+    def __init__(self, k: int, columns: int, scale: float) -> None:
+        super().__init__(columns, scale)
+        self._k = k
+
+    def _new_scratch(self, n_rows: int, bits: int) -> ColumnScratch:
+        return ColumnScratch(
+            listed=new_list(),
+            staged=aligned_zeros((4, round_up(self.columns, 16)), np.float32),
+            partials=aligned_zeros((16, 16), np.float32),
+            squares=aligned_zeros((self._k, 16), np.float32),
+            results=np.empty((2, 16), np.float32),
+            labels=np.empty(16, np.int32),
+        )
 
 
 class PanelLayout(Layout):
@@ -149,13 +168,18 @@ class PanelLayout(Layout):
 def _suits_lanes(staged: Array, columns: int, keeps_bounds: bool) -> bool:
     """Lanes are the quicker way to meet every centroid. Panels win by bounds, by guides, or by an integer screen."""
     k = len(staged)
-    if k <= 12 or k * (columns + 2) <= 3000:
+    if k * (columns + 2) <= 3000:
         return True
     unscreened = k * (columns + 2) <= 7000 or (columns < _FEWEST_INTEGER_COLUMNS and k <= _MOST_IN_LANES)
     return unscreened and not keeps_bounds and crowding(staged) < _WELL_GUIDED
 
 
 def choose_layout(staged: Array, columns: int, frame: Frame, bytes_per_row: float, only: Filter | None) -> Layout:
-    if only == "lanes" if only else _suits_lanes(staged, columns, bytes_per_row > 0):
-        return LaneLayout(len(staged), columns, frame)
+    k = len(staged)
+    if only == "columns" if only else k <= _MOST_ALONG_COLUMNS and columns >= 3 * k + 32:
+        return ColumnLayout(k, columns, frame.scale)
+    if columns <= MAX_PRODUCT_COLUMNS and (
+        only == "lanes" if only else _suits_lanes(staged, columns, bytes_per_row > 0)
+    ):
+        return LaneLayout(k, columns, frame)
     return PanelLayout(staged, columns, frame.scale, bytes_per_row, only)

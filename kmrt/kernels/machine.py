@@ -30,6 +30,8 @@ TILE_ROWS = 8 if _AVX512 else 6 if _ARM or _AVX2 else 3
 
 # Rows scored at once when lanes run across rows.
 ROW_LANES = 4 * REGISTER_LANES
+# Columns taken at once when they run along a row. Margins count on at least 8.
+COLUMN_LANES = max(REGISTER_LANES, 8)
 
 # Without VNNI, the products of so many columns of bytes are first added in 16 bits.
 BYTE_RUN = 64 if HAS_INT8 and not HAS_VNNI else 0

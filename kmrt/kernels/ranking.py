@@ -14,7 +14,8 @@ import numpy as np
 from kmrt.kernels.compiling import inlined
 from kmrt.kernels.definition import Points, squared_distance
 from kmrt.kernels.machine import ROW_LANES
-from kmrt.kernels.margins import FAR, SHRINK, ZERO, Frame, at_least, at_most, blur_of, products, threshold_of
+from kmrt.kernels.margins import FAR, ZERO, Frame, at_most, blur_of, products, threshold_of
+from kmrt.kernels.slack import slack_between
 from kmrt.kernels.vectors import (
     Lanes,
     bits,
@@ -112,10 +113,9 @@ def rank(tile: Tile, staged_centroids: Array, frame: Frame, by_products: bool) -
     else:
         own, others = _two_least(tile, staged_centroids, False, splat(ZERO, ROW_LANES))
     blur = blur_of(squared_lengths, frame)
-    upper = at_most(sqrt(own), blur, frame)
-    store(tile.slack, 0, (at_least(sqrt(others), blur, frame) - upper) * SHRINK)
+    store(tile.slack, 0, slack_between(own, others, blur, frame))
     if not by_products:
-        store(tile.thresholds, 0, threshold_of(upper, blur, frame))
+        store(tile.thresholds, 0, threshold_of(at_most(sqrt(own), blur, frame), blur, frame))
 
 
 @inlined

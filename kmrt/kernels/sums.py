@@ -13,11 +13,13 @@ from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points, rows_ahead
 from kmrt.kernels.lists import append_rows, rows_before
 from kmrt.kernels.vectors import (
+    Index,
     Lanes,
     absolute,
     bits,
     first_lanes,
     float_bits,
+    keep_branch,
     load,
     load_first,
     prefetch,
@@ -59,10 +61,34 @@ def split_limb(rest: Lanes, grid: Grid) -> tuple[Lanes, Lanes]:
     return float_bits(rounded) - float_bits(_ROUNDER), mul(rest - (rounded - _ROUNDER), grid.radix)
 
 
+@inlined
+def _coordinates(points: Points, row: Index, values: Lanes) -> Lanes:
+    wide = to_float64(values)
+    if len(points.norms):
+        keep_branch()
+        wide = wide / points.norms[row]
+    return wide
+
+
+@inlined
+def _add_terms(terms: Lanes, column: int, grid: Grid, adding: Array, taking: Array) -> None:
+    """To one cluster's sums, and from another's unless `taking` is empty."""
+    rest, limb = terms * load(grid.scales, column, _LANES), 0
+    while True:
+        whole, rest = split_limb(rest, grid)
+        store(adding, (limb, column), load(adding, (limb, column), _LANES) + whole)
+        if len(taking):
+            store(taking, (limb, column), load(taking, (limb, column), _LANES) - whole)
+        limb += 1
+        if limb == grid.limbs or not bits(absolute(rest) > 0):
+            return
+
+
 @kernel
 def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, touched: Array, listed: Array) -> int:
     n_rows, columns = points.values.shape
     n_moved, count, ahead = 0, 0, min(rows_ahead(points), 16)
+    last = columns - columns % _LANES  # the vector that holds the weight
     for first in range(0, n_rows, 64):
         left = n_rows - first
         moved = rows_before(n_rows, first)
@@ -84,20 +110,14 @@ def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, 
             target, source = np.uint32(after[row]), np.uint32(before[row] if len(before) else after[row])
             if not (touched[target] and touched[source]):  # threads share this line of memory
                 touched[target] = touched[source] = True
-            for column in range(0, sums.shape[2], _LANES):
+            adding, taking = sums[target], sums[source] if len(before) else sums[target, :0]
+            for column in range(0, last, _LANES):
                 prefetch(points.values, (upcoming, column))
-                terms = to_float64(load_first(points.values, (row, column), columns - column, _LANES))
-                if len(points.norms):
-                    terms = terms / points.norms[row]
-                terms = where(first_lanes(columns - column, _LANES), terms, 1.0) * weight
-                rest = terms * load(grid.scales, column, _LANES)
-                for limb in range(grid.limbs):
-                    whole, rest = split_limb(rest, grid)
-                    store(sums, (target, limb, column), load(sums, (target, limb, column), _LANES) + whole)
-                    if len(before):
-                        store(sums, (source, limb, column), load(sums, (source, limb, column), _LANES) - whole)
-                    if not bits(absolute(rest) > 0):
-                        break
+                terms = _coordinates(points, row, load(points.values, (row, column), _LANES))
+                _add_terms(terms * weight, column, grid, adding, taking)
+            prefetch(points.values, (upcoming, columns - 1))
+            terms = _coordinates(points, row, load_first(points.values, (row, last), columns - last, _LANES))
+            _add_terms(where(first_lanes(columns - last, _LANES), terms, 1.0) * weight, last, grid, adding, taking)
         count = 0
     return n_moved
 

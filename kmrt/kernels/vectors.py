@@ -258,6 +258,16 @@ def end_step(_: Any) -> Any:
 
 
 @intrinsic
+def keep_branch(_: Any) -> Any:
+    """Keeps LLVM from doing a branch's arithmetic whether it is taken or not."""
+
+    def emit(_: Any, builder: Any, *__: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), emit
+
+
+@intrinsic
 def splat(_: Any, scalar: Any, lanes: Any) -> Any:
     if not isinstance(lanes, types.IntegerLiteral):
         return None

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 from kmrt.kernels.definition import as_points, lengths, squared_distances
 from kmrt.kernels.labelling import Labeller
 from kmrt.kernels.machine import PANEL, TILE_ROWS
+from kmrt.kernels.ranking import MAX_PRODUCT_COLUMNS
 from tests.kernels.hard_rows import KINDS, defined_labels, hard_rows, wandering
 
-FILTERS = ["lanes", "float32", "int16", "int8"]
+FILTERS = ["lanes", "columns", "float32", "int16", "int8"]
 
 
 def check_walk(rows, centroids, rng, only, steps=4, cosine=False, bytes_per_row=1000):
@@ -64,9 +65,11 @@ def test_every_remainder_over_the_tile_sizes(only):
 
 
 @pytest.mark.parametrize("only", FILTERS)
-@pytest.mark.parametrize(("n", "d", "k"), [(9000, 3, 130), (3000, 20, 300), (400, 500, 70)])
+@pytest.mark.parametrize(("n", "d", "k"), [(9000, 3, 130), (3000, 20, 300), (400, 256, 70), (300, 1500, 19)])
 @pytest.mark.parametrize("bytes_per_row", [0, 1000])
 def test_many_chunks_and_long_walks(only, n, d, k, bytes_per_row):
+    if only == "lanes" and d > MAX_PRODUCT_COLUMNS:
+        only = None
     rng = np.random.default_rng(1)
     rows = (rng.normal(size=(n, d)) + 3 * rng.normal(size=(n, 1))).astype(np.float32)
     check_walk(rows, rows[:k], rng, only, steps=6, bytes_per_row=bytes_per_row)
