@@ -48,7 +48,7 @@ def coordinates(points: Points, rows: Array | slice) -> Array:
 @inlined
 def rows_ahead(points: Points) -> int:
     """How far ahead to prefetch, so that a row has come from memory when its turn comes."""
-    return int(1 + _PREFETCH_BYTES // (points.values.shape[1] * points.values.itemsize))
+    return int(1 + _PREFETCH_BYTES / (points.values.shape[1] * points.values.itemsize))
 
 
 @inlined

@@ -19,6 +19,7 @@ from kmrt.kernels.layout import ColumnLayout, Filter, Layout, PanelLayout, choos
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import Frame, choose_frame, for_sums_in_lanes, measure_drift
 from kmrt.kernels.panels import label_in_panels
+from kmrt.kernels.ranking import pair_centroids
 from kmrt.kernels.screens import (
     BATCH,
     TERMS,
@@ -122,11 +123,10 @@ class Labeller:
         else:
             bounds, before = _no_bounds(len(points.values), _NO_LOWER), self.exact
         losses = self._once(id(before), lambda: (before, _losses(self._drift_from(before))))[1]
-        label, frame = label_in_lanes, self._frame
-        if isinstance(self._layout, ColumnLayout):
-            label, frame = label_along_columns, self._tight_frame
         slack, scratch = Slack(bounds.labels, bounds.upper, losses), self._layout.scratch(len(points.values))
-        return bounds, label(points, self.exact, self._staged, frame, slack, scratch)
+        if isinstance(self._layout, ColumnLayout):
+            return bounds, label_along_columns(points, self.exact, self._staged, self._tight_frame, slack, scratch)
+        return bounds, label_in_lanes(points, self.exact, self._once("pairs", self._pairs), self._frame, slack, scratch)
 
     def _label_in_panels(self, points: Points, known: Labelled | None, layout: PanelLayout) -> tuple[Bounds, int]:
         n_rows, bits, gaps = len(points.values), layout.bits, _NO_GAPS
@@ -172,6 +172,11 @@ class Labeller:
         drift = np.empty(len(before), np.float32)
         measure_drift(before, self.exact, self._frame.scale, drift)
         return drift
+
+    def _pairs(self) -> Array:
+        pairs = np.empty((-(-len(self.exact) // 2), 2 * self._layout.columns + 2), np.float32)
+        pair_centroids(self._staged, self._frame, pairs)
+        return pairs
 
     def _panels(self, layout: PanelLayout, bits: int) -> Panels:
         def make() -> Panels:

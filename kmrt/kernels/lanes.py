@@ -13,7 +13,7 @@ from kmrt.kernels.lines import four_columns
 from kmrt.kernels.lists import rows_before
 from kmrt.kernels.machine import ROW_LANES
 from kmrt.kernels.margins import INFINITY, ZERO, Frame, staging_factor
-from kmrt.kernels.ranking import Tile, decide, find_starts, rank
+from kmrt.kernels.ranking import Tile, decide, rank
 from kmrt.kernels.slack import Slack, list_spent
 from kmrt.kernels.vectors import (
     bits,
@@ -47,7 +47,7 @@ def _stage(points: Points, first: int, last: int, top: int, frame: Frame, scratc
         for cell in range(16 * columns):  # too near the end to read in fours; in one loop, which LLVM leaves small
             lane, column = cell & 15, cell >> 4
             moved = multiply_add(to_float(values[rows[lane], column]), factors[lane], frame.offset[column])
-            store(scratch.tile.staged, (column, top + lane), to_float32(moved))
+            store(scratch.tile.staged, column * ROW_LANES + top + lane, to_float32(moved))
         return
     for column in range(0, columns, 4):
         if not column & (line_columns - 1):
@@ -56,7 +56,7 @@ def _stage(points: Points, first: int, last: int, top: int, frame: Frame, scratc
         raw = four_columns(values, rows, column)
         for step in range(4):
             moved = multiply_add(to_float(raw[step]), load(factors, 0, 16), frame.offset[np.uint64(column + step)])
-            store(scratch.tile.staged, (column + step, top), to_float32(moved))
+            store(scratch.tile.staged, (column + step) * ROW_LANES + top, to_float32(moved))
 
 
 @inlined
@@ -65,7 +65,7 @@ def _sieve(
     count: int,
     by_products: bool,
     centroids: Array,
-    staged_centroids: Array,
+    pairs: Array,
     frame: Frame,
     slack: Slack,
     scratch: LaneScratch,
@@ -79,10 +79,10 @@ def _sieve(
         if not by_products or 3 * n_close <= first + ROW_LANES:  # else products are not paying their way
             for top in range(0, lanes, 16):
                 _stage(points, first + top, count, top, frame, scratch)
-            rank(tile, staged_centroids, frame, by_products)
+            rank(tile, pairs, frame, by_products)
             close &= ~bits(load(tile.slack, 0, ROW_LANES) > ZERO)
             if close and not by_products:
-                decide(tile, close, points, listed[first:], centroids, staged_centroids)
+                decide(tile, close, points, listed[first:], centroids, pairs)
             for lane in range(lanes):
                 row = listed[np.uint64(first + lane)]
                 slack.left[row], slack.labels[row] = tile.slack[lane], tile.labels[lane]
@@ -94,15 +94,14 @@ def _sieve(
 
 @kernel
 def label_in_lanes(
-    points: Points, centroids: Array, staged_centroids: Array, frame: Frame, slack: Slack, scratch: LaneScratch
+    points: Points, centroids: Array, pairs: Array, frame: Frame, slack: Slack, scratch: LaneScratch
 ) -> int:
     """Returns how many rows were out of the filter's range."""
     start = n_wild = 0
-    find_starts(staged_centroids, frame, scratch.tile)
     while start < len(points.values):
         start, count = list_spent(slack, start, len(points.values), scratch.listed)
         for tier in range(2):  # a loop, so that the sieve is compiled once
-            count = _sieve(points, count, tier == 0, centroids, staged_centroids, frame, slack, scratch)
+            count = _sieve(points, count, tier == 0, centroids, pairs, frame, slack, scratch)
         for row in scratch.listed[:count]:
             n_wild += not slack.left[row] > -INFINITY
     return n_wild

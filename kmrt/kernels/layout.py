@@ -1,6 +1,7 @@
 """Which filter suits a set of centroids, and how they are grouped for it. No choice here can change a label."""
 
 import copy
+import math
 import threading
 from typing import Any, Literal
 
@@ -56,11 +57,12 @@ class LaneLayout(Layout):
         self._k, self._factor_type = k, frame.offset.dtype
 
     def _new_scratch(self, n_rows: int, bits: int) -> lanes.LaneScratch:
+        files = round_up(math.isqrt(self._k - 1) + 1, 2)  # no fewer than lines
         tile = Tile(
             columns=self.columns,
-            label_mask=(1 << (self._k - 1).bit_length()) - 1,
-            starts=np.empty(self._k, np.float32),
-            staged=aligned_zeros((round_up(self.columns, 4), ROW_LANES), np.float32),
+            place_mask=(1 << (files - 1).bit_length()) - 1,
+            files=aligned_zeros((files * ROW_LANES,), np.int32),
+            staged=aligned_zeros((round_up(self.columns, 4) * ROW_LANES,), np.float32),
             labels=np.empty(ROW_LANES, np.int32),
             slack=np.empty(ROW_LANES, np.float32),
             thresholds=np.empty(ROW_LANES, np.float32),

@@ -130,6 +130,14 @@ _define_operator(operator.gt, ">")
 _define_operator(operator.eq, "==")
 
 
+def _negate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.fneg(values[0])
+
+
+type_callable(operator.neg)(lambda _: lambda value: value if isinstance(value, Vector) else None)
+lower_builtin(operator.neg, Vector)(_negate)
+
+
 def address(context: Any, builder: Any, array_type: Any, array: Any, indexes: list[Any]) -> Any:
     array = context.make_array(array_type)(context, builder, array)
     return cgutils.get_item_pointer(context, builder, array_type, array, indexes, wraparound=False)
