@@ -11,6 +11,7 @@ from kmrt.kernels.bounds import (
 )
 from kmrt.kernels.compiling import inlined
 from kmrt.kernels.definition import Points, squared_distance
+from kmrt.kernels.lists import rows_before
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import (
     FAR,
@@ -22,6 +23,7 @@ from kmrt.kernels.margins import (
     staging_factor,
 )
 from kmrt.kernels.screens import (
+    MOST_LINES,
     Scores,
 )
 from kmrt.kernels.vectors import (
@@ -115,9 +117,11 @@ def hold_contests(
     Each step is a loop of its own, so that a branch that is hard to predict holds up no arithmetic.
     """
     count = total = 0
-    for line in range(len(slots)):
-        contests[np.uint64(count)].line = line
-        count += table.leasts[line] <= rows[slots[line]].threshold
+    ruled_out = bits(load(table.leasts, 0, MOST_LINES) > load(table.thresholds, 0, MOST_LINES))
+    contested = rows_before(len(slots), 0) & ~ruled_out
+    while contested:
+        contests[np.uint64(count)].line = lowest_bit(contested)
+        count, contested = count + 1, contested & (contested - 1)
     while count:
         current, total, count = contests[:count], total + count, 0
         for contest in current:

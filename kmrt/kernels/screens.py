@@ -30,6 +30,7 @@ from kmrt.kernels.machine import BYTE_RUN, CENTROID_LEVELS, PANEL, TILE_ROWS
 from kmrt.kernels.margins import CENTROID_LIMIT, FAR, UNIT, ZERO, Frame, at_most, products
 from kmrt.kernels.tiles import dot_tile, for_each_line
 from kmrt.kernels.vectors import (
+    Index,
     Lanes,
     absolute,
     first_lanes,
@@ -68,6 +69,7 @@ _NORM, _UNIT, _LENGTH, _RESIDUAL = TERMS = range(4)
 ROW_TERMS = [("norm", "f4"), ("unit", "f4"), ("residual", "f4"), ("reach", "f4"), ("label", "i4")]
 
 BATCH = 16  # points whose terms are worked out together, one to a lane
+MOST_LINES = 64  # in a table of scores: one to each bit of a mask
 
 
 class Panels(NamedTuple):
@@ -75,7 +77,7 @@ class Panels(NamedTuple):
 
     bits: int  # of a coordinate: 32 in `floats`, 16 or 8 in `words`
     members: Array  # int32 (panels * PANEL,): the centroid in each lane, or -1
-    terms: Array  # float32 (panels, 4, PANEL), in the order of TERMS
+    terms: Array  # float32 (panels, 4, PANEL), in the order of TERMS; all but the norms are times -2
     floats: Array  # float32 (panels, `panel_lines`, PANEL)
     words: Array  # int32, likewise; in int8 the first line of each run undoes ROW_BIAS
 
@@ -95,7 +97,8 @@ class Scores(NamedTuple):
 
     span: int  # how many rows: the more, the more their long chains of steps overlap
     scores: Array  # float32 (span padded to BATCH, centroids in a group)
-    leasts: Array  # float32: the least in each line
+    leasts: Array  # float32 (MOST_LINES,): the least in each line
+    thresholds: Array  # likewise: each row's, when it was scored
 
 
 def panel_lines(columns: int, bits: int) -> int:
@@ -104,9 +107,9 @@ def panel_lines(columns: int, bits: int) -> int:
 
 
 def new_scores(group_size: int) -> Scores:
-    lines = BATCH * min(max(128 // group_size * 2, 1), 4)
-    scores, leasts = aligned_zeros((lines, group_size), np.float32), aligned_zeros((lines,), np.float32)
-    return Scores(lines // TILE_ROWS * TILE_ROWS, scores, leasts)
+    lines = min(BATCH * max(128 // group_size * 2, 1), MOST_LINES)
+    scores = aligned_zeros((lines, group_size), np.float32)
+    return Scores(lines // TILE_ROWS * TILE_ROWS, scores, *aligned_zeros((2, MOST_LINES), np.float32))
 
 
 def new_staging(floats: Array, slots: int, bits: int) -> Staging:
@@ -183,17 +186,24 @@ def note_terms(row: Any, staging: Staging, number: int) -> None:
 
 
 @inlined
-def _score_floats(number: int, dots: Lanes, rows: Array, slots: Array, terms: Any, scores: Array, corner: Any) -> None:
-    (members, norms), line = terms, np.uint64(corner[0] + number)
-    row = rows[slots[line]]
-    store(scores, (line, corner[1]), where(members == row.label, FAR, multiply_add(dots, -_TWO, norms + row.norm)))
+def _note_scores(scores: Lanes, row: Any, members: Lanes, table: Scores, line: Index, lane: int) -> None:
+    store(table.scores, (line, lane), where(members == row.label, FAR, scores))
+    table.thresholds[line] = row.threshold
 
 
 @inlined
-def _score_words(number: int, dots: Lanes, rows: Array, slots: Array, terms: Any, scores: Array, corner: Any) -> None:
-    (units, lengths, residuals), row = terms[2:], rows[slots[np.uint64(corner[0] + number)]]
-    most = multiply_add(dots * units, row.unit, multiply_add(lengths, row.residual, residuals * row.reach))
-    _score_floats(number, most, rows, slots, terms[:2], scores, corner)
+def _score_floats(number: int, dots: Lanes, rows: Array, slots: Array, terms: Any, table: Scores, corner: Any) -> None:
+    (members, norms), line = terms, np.uint64(corner[0] + number)
+    row = rows[slots[line]]
+    _note_scores(multiply_add(dots, -_TWO, norms + row.norm), row, members, table, line, corner[1])
+
+
+@inlined
+def _score_words(number: int, dots: Lanes, rows: Array, slots: Array, terms: Any, table: Scores, corner: Any) -> None:
+    (members, norms, units, lengths, residuals), line = terms, np.uint64(corner[0] + number)
+    row = rows[slots[line]]
+    least = multiply_add(lengths, row.residual, multiply_add(residuals, row.reach, norms + row.norm))
+    _note_scores(multiply_add(dots * units, row.unit, least), row, members, table, line, corner[1])
 
 
 @inlined
@@ -209,7 +219,7 @@ def screen(
             if panels.bits == 32:
                 tile = dot_tile(staging.floats, slots, top, panels.floats, panel, stream, 32)
                 plain = load(panels.members, panel * PANEL, PANEL), load(terms, (panel, _NORM, 0), PANEL)
-                for_each_line(tile, _score_floats, (rows, slots, plain, scores, corner))
+                for_each_line(tile, _score_floats, (rows, slots, plain, table, corner))
                 continue
             if panels.bits == 16:
                 tile = dot_tile(staging.words, slots, top, panels.words, panel, stream, 16)
@@ -222,7 +232,7 @@ def screen(
                 load(terms, (panel, _LENGTH, 0), PANEL),
                 load(terms, (panel, _RESIDUAL, 0), PANEL),
             )
-            for_each_line(tile, _score_words, (rows, slots, scaled, scores, corner))
+            for_each_line(tile, _score_words, (rows, slots, scaled, table, corner))
     for first in range(0, len(slots), BATCH):
         lines = scores[first:]
         if n_panels > 1:
@@ -274,8 +284,8 @@ def fill_panels(staging: Staging, order: Array, frame: Frame, panels: Panels) ->
             store(staging.partials, (number, 0), products(floats, slots[number], floats[slots[number]]))
         find_terms(staging, slots, slots, line_sums(staging.partials, 16), panels.bits, False, frame)
         for term in range(len(staging.terms)):
-            padding = FAR if term == _NORM else ZERO
-            values = where(first_lanes(len(slots), BATCH), load(staging.terms, (term, 0), BATCH), padding)
+            factor, padding = (_ONE, FAR) if term == _NORM else (-_TWO, ZERO)
+            values = where(first_lanes(len(slots), BATCH), load(staging.terms, (term, 0), BATCH) * factor, padding)
             store(panels.terms, (panel, term, first_lane), values)
         for number in range(len(slots)):
             slot, lane = slots[number], first_lane + number
