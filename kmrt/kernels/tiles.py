@@ -106,8 +106,7 @@ def dot_tile(_: Any, rows: Any, listed: Any, first: Any, panels: Any, panel: Any
                     row = spread(builder, word, REGISTER_LANES)
                     for part, total in zip(centroids, row_totals, strict=True):
                         builder.store(add_products(builder, row, part, builder.load(total)), total)
-                if register != _WORDS:  # int16 gains more from overlap than it loses to spills
-                    emit_step_end(builder)
+                emit_step_end(builder)
             return [builder.load(total) for row_totals in totals for total in row_totals]
 
         def add_up_runs(run: int) -> list[Any]:
