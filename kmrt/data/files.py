@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from kmrt.errors import InputError
 from kmrt.rows import Array
@@ -27,7 +27,15 @@ KINDS = {
 NOT_DATA = re.compile(r"[._]|(readme|licen[cs]e)(\.md|\.txt)?$", re.IGNORECASE)  # Spark leaves _SUCCESS
 RESULT_MARK = "centroids.npy"
 URL = re.compile(r"[a-z][a-z0-9+]+://")
-HAS_SECRET = re.compile(rf"{URL.pattern}([^/]*:[^/]*@|.*[?&]sig=)")
+# Any other setting in a URL's query may be a secret: pyarrow hands unknown ones to Azure as a signature.
+PUBLIC_SETTINGS = frozenset(
+    {
+        *("region", "scheme", "endpoint_override", "allow_bucket_creation", "allow_bucket_deletion"),  # s3
+        *("location", "project_id", "retry_limit_seconds"),  # gs
+        *("blob_storage_authority", "dfs_storage_authority", "enable_tls", "credential_kind"),  # abfs
+        *("replication", "buffer_size", "default_block_size", "user"),  # hdfs
+    }
+)
 
 
 def printable(text: str) -> str:
@@ -40,6 +48,14 @@ def shown(location: str) -> str:
     if URL.match(location):
         location = unquote(re.sub(r"(?<=://)[^?]*@|\?.*", "", location))
     return printable(location)
+
+
+def may_hold_secret(location: str) -> bool:
+    if not URL.match(location):
+        return False
+    parts = urlsplit(location)
+    settings = parse_qsl(parts.query, keep_blank_values=True)
+    return parts.password is not None or any(name not in PUBLIC_SETTINGS or "@" in value for name, value in settings)
 
 
 @contextmanager
@@ -59,7 +75,8 @@ def reading(location: str) -> Iterator[None]:
 def _file_system(root_url: str) -> tuple[Any, str]:
     from pyarrow.fs import FileSystem
 
-    system, root = FileSystem.from_uri(root_url)
+    with reading(root_url):  # pyarrow's errors quote this URL whole
+        system, root = FileSystem.from_uri(root_url)
     return system, root.rstrip("/")
 
 

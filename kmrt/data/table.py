@@ -12,7 +12,7 @@ import numpy as np
 
 from kmrt.data.arrays import as_rows
 from kmrt.data.columns import Choice, Field, choose
-from kmrt.data.files import HAS_SECRET, InputFile
+from kmrt.data.files import InputFile, may_hold_secret
 from kmrt.data.source import Columns, ReadOptions, Recipe
 from kmrt.errors import InputError
 from kmrt.rows import Array, Rows
@@ -111,7 +111,7 @@ class Table(ABC):
                 return None
             options = msgspec.structs.replace(options, weights=self.weights_file.files[0].location)
         # A recipe is sent to other machines and journalled: no place for a secret.
-        if any(HAS_SECRET.match(file.location) for file in files):
+        if any(may_hold_secret(file.location) for file in files):
             return None
         located = [(os.fsencode(file.location), file.size) for file in files]
         return Recipe(located, options, self._like, (self.n_rows, self.n_columns, self.dtype.name))

@@ -2,6 +2,7 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
@@ -144,3 +145,26 @@ def test_s3(tmp_path, s3_query):
 
     assert values(opened(f"s3://rows/a.csv{s3_query}")).tolist() == [[1, 2]]
     assert np.array_equal(values(open_recipe(opened(f"s3://rows/shards{s3_query}").recipe())), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("url", "travels"),
+    [
+        ("abfs://rows@account/a.npy", True),
+        ("s3://rows/a.npy?region=eu-west-1&endpoint_override=store:9000", True),
+        ("s3://rows/a.npy?endpoint_override=me:hush@store", False),
+        ("abfs://rows@account/a.npy?tenant_id=1&client_id=2&client_secret=hush", False),
+        ("abfs://rows@account/a.npy?sv=1&sig=hush", False),
+        ("abfs://rows:hush@account/a.npy", False),
+    ],
+)
+def test_only_a_url_that_surely_holds_no_secret_goes_to_workers(tmp_path, url, travels):
+    table = opened(saved(tmp_path / "a.npy", ROWS))
+    table.files = [replace(table.files[0], location=url)]  # never opened
+    assert (table.recipe() is not None) == travels
+
+
+def test_a_url_that_pyarrow_refuses_is_told_without_its_secrets():
+    with pytest.raises(InputError, match="Unrecognized filesystem") as refusal:
+        opened("nosuch://me:hush@rows/a.csv?client_secret=hush")
+    assert "hush" not in str(refusal.value)
