@@ -17,6 +17,7 @@ from typing import Any
 
 import msgspec
 
+from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.sockets import Sockets
 from kmrt.actors.system import Actor, Guardian, Ref, Terminated
@@ -123,7 +124,8 @@ class Leader:
     def keeper(self, summons: Summons) -> Actor[object]:
         self._doorman.post(WorkFor(self._public(summons.address), summons.secret))
         equipment = outside.equip(summons.threads, summons.device, summons.memory_bytes)
-        return _employment(summons.address.replace("0.0.0.0", "127.0.0.1"), summons.secret, equipment)
+        address = summons.address.replace("0.0.0.0", "127.0.0.1")
+        return Guardian(lambda guardian: _employ(guardian, address, summons.secret, equipment))
 
     def _invite(self, doorman: Actor[Any]) -> Invitation:
         secret = os.urandom(32)
@@ -207,7 +209,7 @@ class _Guest(Actor[object]):
         self._invitation: Invitation | None = None
         self._link: Ref[Any] | None = None
         self._admitted = self._ever_admitted = False
-        self._employment: Ref[Any] | None = None
+        self._worker: Ref[Any] | None = None
 
     def started(self) -> None:
         self._closing = self.ref.releases.enter_context(contextlib.ExitStack())
@@ -223,8 +225,10 @@ class _Guest(Actor[object]):
                 self._admitted = self._ever_admitted = True
             case Present() if self._link:
                 self._link.tell(message)
-            case WorkFor(address, secret) if self._employment is None:
-                self._employment = self.spawn(lambda: _employment(address, secret, self._equipment))
+            case WorkFor(address, secret) if self._worker is None:
+                self._worker = _employ(self, address, secret, self._equipment)
+            case events.Notice() if self._worker:
+                self._worker.tell(message)
             case Dismissed(status):
                 self._on_status(status)
                 self.ref.stop()
@@ -258,11 +262,7 @@ class _Guest(Actor[object]):
         )
 
 
-def _employment(address: str, secret: bytes, equipment: Equipment) -> Guardian:
-    """A worker, with sockets of its own."""
-
-    def populate(guardian: Guardian) -> None:
-        world = outside.real_world(outside.open_sockets(guardian, secret))
-        guardian.spawn(lambda: Worker(world, [address], equipment), cluster.RESTARTS)
-
-    return Guardian(populate)
+def _employ(parent: Actor[Any], address: str, secret: bytes, equipment: Equipment) -> Ref[Any]:
+    """Start a worker, with sockets of its own."""
+    world = outside.real_world(outside.open_sockets(parent, secret))
+    return parent.spawn(lambda: Worker(world, [address], equipment), cluster.RESTARTS)

@@ -14,11 +14,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kmrt import events
 from kmrt.actors.network import Network
-from kmrt.actors.system import Guardian
+from kmrt.actors.system import Actor
 from kmrt.algorithms.devices import check_device, choose_device
 from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
@@ -52,11 +52,11 @@ def real_world(network: Network) -> World:
     return World(network, time.time, new_id)
 
 
-def open_sockets(guardian: Guardian, secret: bytes) -> "Sockets":
+def open_sockets(owner: Actor[Any], secret: bytes) -> "Sockets":
     from kmrt.actors.sockets import Sockets
 
     sockets = Sockets(secret)
-    guardian.on_stop(sockets.close)
+    owner.on_stop(sockets.close)
     return sockets
 
 

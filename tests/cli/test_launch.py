@@ -19,6 +19,16 @@ from tests.cli.traces import answer, events, wait_until
 
 LAUNCH = [sys.executable, "-m", "kmrt", "launch", "--"]
 FIT = "fit blobs.npy -k 40 --init random --tol 0"  # a poor start takes dozens of iterations
+LAUNCH_WITH_NOTICES = """
+import logging, threading, time
+from kmrt.cli import main
+def compile_forever():
+    while True:
+        logging.getLogger("kmrt.compile").info("Compiling on rank 1")
+        time.sleep(0.1)
+threading.Thread(target=compile_forever, daemon=True).start()
+main()
+"""
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -89,11 +99,13 @@ def test_a_late_rank_hears_of_bad_input_which_rank_0_alone_tells(rank):
 
 
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, 1)])
-def test_a_rank_passes_a_stale_file_and_ends_with_rank_0(rank, blobs, ending, status):
+def test_a_rank_passes_a_stale_file_tells_its_notices_and_ends_with_rank_0(rank, spawn, blobs, ending, status):
     launch.write_invitation(meeting_file(Path("result"), "7 0"), launch.Invitation("tcp://127.0.0.1:0", b"old"))
     command = f"{FIT} --out result --events events.jsonl --pace 0.2"
-    other, leader = rank(1, command), rank(0, command)
-    wait_until(lambda: len(events("worker_joined")) == 2)
+    other = spawn([sys.executable, "-c", LAUNCH_WITH_NOTICES, "launch", "--", *command.split()], under_srun(1, 2))
+    leader = rank(0, command)
+    wait_until(lambda: leader.poll() is not None or "Compiling on rank 1" in [one["text"] for one in events("notice")])
+    assert leader.poll() is None
     leader.send_signal(ending)
     assert other.wait() == status
     assert ("lost rank 0" in other.stderr.read()) == (ending == signal.SIGKILL)
