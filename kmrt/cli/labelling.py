@@ -12,6 +12,7 @@ import msgspec
 from kmrt import events
 from kmrt.algorithms.kmeans import Fit, Labelling, Model, Predict
 from kmrt.algorithms.program import Program
+from kmrt.cli.budget import client_bytes, with_remaining_memory
 from kmrt.cli.following import follow
 from kmrt.cli.options import Reading, Reporting, Results, Running
 from kmrt.cli.progress import Listener
@@ -23,11 +24,9 @@ from kmrt.data.results import PARTITION_MEMORY_BYTES, ResultWriter
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.resources import default_memory_bytes
 from kmrt.rows import Array
 from kmrt.tui.history import History
 
-CLIENT_MEMORY_SHARE = 3  # parsed rows may take a third of the budget; local workers get what is left
 BAD_ROW_ADVICE = ". Correct it, choose other --columns, or give --skip-invalid to label such rows -1"
 
 
@@ -79,8 +78,7 @@ class LabellingRun:
         began_s = time.monotonic()
         results = self.results
         placement = self.running.placement(results.out / "journal", results.overwrite)
-        budget_bytes = self.running.memory or default_memory_bytes()
-        memory_bytes = budget_bytes // CLIENT_MEMORY_SHARE
+        memory_bytes = client_bytes(placement)
         partition_bytes = min(memory_bytes // 2, PARTITION_MEMORY_BYTES)
         history = History()
         warnings: list[str] = []
@@ -108,8 +106,6 @@ class LabellingRun:
                 publish(events.Notice(note))
             program = plan(table)
             publish(events.Phase("starting"))
-            held_bytes = table.resident * table.n_rows * table.n_columns * table.dtype.itemsize
-            held_bytes = min(held_bytes, memory_bytes) + results.by_cluster * partition_bytes
             advice = "" if self.reading.skip_invalid else BAD_ROW_ADVICE
             writer = ResultWriter(
                 results.out,
@@ -124,7 +120,7 @@ class LabellingRun:
                 run_job(
                     program,
                     table,
-                    dataclasses.replace(placement, memory_bytes=budget_bytes - held_bytes),
+                    with_remaining_memory(placement, table, results.by_cluster * partition_bytes),
                     title=f"fit {table.title}, k={program.k}" if isinstance(program, Fit) else f"predict {table.title}",
                     on_event=on_event,
                     on_rows=lambda start, columns: writer.write(start, **columns),

@@ -37,12 +37,12 @@ def moving(
     """Find the first moment at which moving points form K good clusters."""
     from kmrt import events
     from kmrt.algorithms.moving import Moving
+    from kmrt.cli.budget import client_bytes, with_remaining_memory
     from kmrt.cli.following import follow
     from kmrt.cli.progress import Listener
     from kmrt.clustering import locating_bad_rows
     from kmrt.data.moving import read_moving
     from kmrt.nodes.jobs import run_job
-    from kmrt.nodes.resources import default_memory_bytes
 
     if out is not None:
         _prepare(out, Path(file), overwrite)
@@ -50,7 +50,7 @@ def moving(
 
     def work(publish: Listener) -> str:
         publish(events.Phase("reading"))
-        given = read_moving(file, (running.memory or default_memory_bytes()) // 3)
+        given = read_moving(file, client_bytes(placement))
         program = Moving(k=given.k, end=given.end, step=given.step, limit=given.limit, quality=given.quality)
 
         def describe(result: "Occurrence") -> str:
@@ -61,7 +61,7 @@ def moving(
             result = run_job(
                 program,
                 given.points,
-                placement,
+                with_remaining_memory(placement, given.points),
                 title=f"moving {Path(file).name}",
                 on_event=publish,
                 on_result=None if out is None else lambda result: _write(out.resolve(), describe(result)),
