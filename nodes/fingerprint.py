@@ -13,7 +13,6 @@ from kmrt import events
 from kmrt.actors import wire
 from kmrt.algorithms.program import Program, Shape
 from kmrt.data.source import Source
-from kmrt.nodes.resources import allowed_cpus
 from kmrt.rows import Array, Rows
 
 MAX_READERS = 8
@@ -50,13 +49,13 @@ def hash_rows(rows: Rows) -> int:
 
 
 def take_fingerprint(
-    program: Program[Any], source: Source, on_event: Callable[[events.Event], object] | None = None
+    program: Program[Any], source: Source, threads: int = 1, on_event: Callable[[events.Event], object] | None = None
 ) -> Fingerprint:
     """Reads the input once, and tells of its progress if that takes long."""
     shape = shape_of(source)
     program.check(shape)
     block_rows = program.block_rows(shape)
-    readers = ThreadPoolExecutor(min(allowed_cpus(), MAX_READERS), "kmrt-hash")
+    readers = ThreadPoolExecutor(min(threads, MAX_READERS), "kmrt-hash")
     try:
         hashes = readers.map(
             lambda start: hash_rows(source.read(start, min(start + block_rows, shape.n_rows))),

@@ -100,6 +100,12 @@ class Placement:
         return bool(self.masters or self.workers or self.crew)
 
     @property
+    def reading_threads(self) -> int:
+        """For parsing and hashing the input: as many as the local workers, which are idle meanwhile, have together."""
+        cpus = resources.allowed_cpus()
+        return min(cpus, self.threads * max(1, self.workers)) if self.threads else cpus
+
+    @property
     def journalled(self) -> bool:
         return self.journal is not None and self.checkpoint != "off" and not self.masters
 
@@ -128,6 +134,8 @@ def run_job(
         if lasting:
             stack.enter_context(outside.sigterm_interrupts())
         secret = _secret(placement)
+        if lasting and fingerprint is None:
+            fingerprint = take_fingerprint(program, source, placement.reading_threads, on_event)
         job = m.Job(
             id=outside.new_id(),
             title=title[: m.MAX_TEXT],
@@ -136,7 +144,7 @@ def run_job(
             shape=shape,
             block_rows=program.block_rows(shape),
             recipe=source.recipe() if placement.elsewhere else None,
-            fingerprint=fingerprint or take_fingerprint(program, source, on_event) if lasting else None,
+            fingerprint=fingerprint if lasting else None,
             checkpoint=typing.cast(m.Checkpoint, placement.checkpoint),
             pace_s=placement.pace_s,
             emits=on_rows is not None,

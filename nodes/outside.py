@@ -98,14 +98,14 @@ def check_equipment(threads: int | None, device: str, memory_bytes: int | None, 
     check_device(device, here)
 
 
-def open_shared_input(job: m.Job, memory_bytes: int) -> Source | None:
+def open_shared_input(job: m.Job, memory_bytes: int, threads: int) -> Source | None:
     """The job's input, if this machine has files like it. Each block's hash is checked when it is read."""
     if job.recipe is None or job.fingerprint is None:
         return None
     from kmrt.data.inputs import open_recipe
 
     try:
-        source = open_recipe(job.recipe, memory_bytes // PARSED_SHARE)
+        source = open_recipe(job.recipe, memory_bytes // PARSED_SHARE, threads)
     except KmrtError:  # no room for the parsed rows
         return None
     return source if source is not None and shape_of(source) == job.shape else None
@@ -127,7 +127,9 @@ def equip(
         return choose_device(device, program_of(job), job.shape, identity.threads)
 
     memory_bytes = memory_bytes or resources.default_memory_bytes()
-    open_source = open_source or functools.partial(open_shared_input, memory_bytes=memory_bytes)
+    open_source = open_source or functools.partial(
+        open_shared_input, memory_bytes=memory_bytes, threads=identity.threads
+    )
     return Equipment(identity, memory_bytes, open_source, device_for, resources.resident_bytes, on_event)
 
 

@@ -8,7 +8,6 @@ that it takes to turn them into rows is shown too.
 """
 
 import argparse
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from pyarrow import csv, parquet
 from kmrt.algorithms.kmeans import Fit
 from kmrt.data.inputs import open_inputs
 from kmrt.nodes.fingerprint import shape_of
+from kmrt.nodes.resources import allowed_cpus
 
 CLUSTERS = 256  # of the job whose blocks are read
 WIDTH = 32
@@ -30,9 +30,9 @@ VECTOR_WIDTH = 384
 
 
 def with_kmrt(path: Path) -> list[Any]:
-    table = open_inputs([str(path)], memory_bytes=8 << 30)
+    table = open_inputs([str(path)], memory_bytes=8 << 30, threads=allowed_cpus())
     step = Fit(k=CLUSTERS).block_rows(shape_of(table))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(allowed_cpus()) as pool:
         return list(pool.map(lambda start: table.read(start, start + step).values, range(0, table.n_rows, step)))
 
 

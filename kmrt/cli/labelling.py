@@ -101,7 +101,14 @@ class LabellingRun:
 
             publish(events.Phase("reading"))
             options = self.reading.read_options()
-            table = open_inputs(self.inputs, options, like=like, memory_bytes=memory_bytes, progress=progress)
+            table = open_inputs(
+                self.inputs,
+                options,
+                like=like,
+                memory_bytes=memory_bytes,
+                threads=placement.reading_threads,
+                progress=progress,
+            )
             for note in table.notes:
                 publish(events.Notice(note))
             program = plan(table)

@@ -1,6 +1,5 @@
 """Between numpy and Arrow. `pyarrow.array`, `scalar` and `to_numpy` are avoided: they import pandas, which is slow."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +8,7 @@ import pyarrow as pa
 
 from kmrt.rows import Array
 
-MOST_THREADS = 8
 FEW_COLUMNS = 8  # pyarrow turns this many into rows faster than numpy does
-
-
-def parsing_threads() -> int:
-    return min(MOST_THREADS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else pa.cpu_count())
 
 
 def to_arrow(values: Array, valid: Array | None = None) -> Any:

@@ -47,12 +47,13 @@ def _open_files(
     options: ReadOptions,
     like: Columns | None,
     memory_bytes: float,
+    threads: int = 1,
     progress: Callable[[int], None] | None = None,
 ) -> Table:
     weights = options.weights
     if weights is not None and (URL.match(weights) or Path(weights).is_file() or Path(weights).suffix in KINDS):
-        weights_file = open_inputs([weights], memory_bytes=memory_bytes / 4)
-        table = _open_files(files, replace(options, weights=None), like, memory_bytes * 3 / 4, progress)
+        weights_file = open_inputs([weights], memory_bytes=memory_bytes / 4, threads=threads)
+        table = _open_files(files, replace(options, weights=None), like, memory_bytes * 3 / 4, threads, progress)
         if (weights_file.n_rows, weights_file.n_columns) != (table.n_rows, 1):
             has = f"{weights_file.n_rows:,} rows of {weights_file.n_columns:,}"
             raise InputError(f"{weights_file.title} has {has}; the weights must be {table.n_rows:,} rows of 1 number")
@@ -68,11 +69,11 @@ def _open_files(
     if kind == "text":
         from kmrt.data.text import TextTable
 
-        return TextTable(files, options, like, memory_bytes, progress)
+        return TextTable(files, options, like, memory_bytes, threads, progress)
     if kind == "Parquet":
         from kmrt.data.parquet import ParquetTable
 
-        return ParquetTable(files, options, like, memory_bytes)
+        return ParquetTable(files, options, like, memory_bytes, threads)
     return BinaryTable(files, options, like)
 
 
@@ -82,14 +83,15 @@ def open_inputs(
     *,
     like: Columns | None = None,
     memory_bytes: float = MEMORY_BYTES,
+    threads: int = 1,
     progress: Callable[[int], None] | None = None,
 ) -> Table:
     """Paths, folders, globs and URLs as one table.
 
     `like` names the columns of a model, to be found here. Parsed rows beyond `memory_bytes` go to a spool on disk.
-    `progress` is told the rows so far while text is parsed.
+    Up to `threads` parse at once. `progress` is told the rows so far while text is parsed.
     """
-    table = _open_files(find_files(inputs), options, like, memory_bytes, progress)
+    table = _open_files(find_files(inputs), options, like, memory_bytes, threads, progress)
     if like is not None and table.n_columns != like.count:
         raise InputError(
             f"the model has {like.count:,} columns, but {table.title} has {table.n_columns:,}; choose with --columns"
@@ -97,13 +99,13 @@ def open_inputs(
     return table
 
 
-def open_recipe(recipe: Recipe, memory_bytes: float = MEMORY_BYTES) -> Source | None:
+def open_recipe(recipe: Recipe, memory_bytes: float = MEMORY_BYTES, threads: int = 1) -> Source | None:
     """None unless files of the same names, sizes and shape are seen here. The caller checks their content."""
     try:
         files = find_files([os.fsdecode(location) for location, _ in recipe.files])
         if [file.size for file in files] != [size for _, size in recipe.files]:
             return None
-        table = _open_files(files, recipe.options, recipe.like, memory_bytes)
+        table = _open_files(files, recipe.options, recipe.like, memory_bytes, threads)
     except InputError:
         return None
     return table if (table.n_rows, table.n_columns, table.dtype.name) == recipe.shape else None

@@ -49,7 +49,7 @@ def _header_values(cells: list[str], decimal: str, place: str) -> list[float]:
     return values
 
 
-def read_moving(path: str, memory_bytes: float = MEMORY_BYTES) -> MovingInput:
+def read_moving(path: str, memory_bytes: float = MEMORY_BYTES, threads: int = 1) -> MovingInput:
     files = find_files([path])
     if len(files) > 1:
         raise InputError(f"moving points are read from one file, and {len(files):,} were named")
@@ -81,7 +81,7 @@ def read_moving(path: str, memory_bytes: float = MEMORY_BYTES) -> MovingInput:
             raise InputError(f"{name}, line {first.number}: {width} fields cannot be a position and a velocity")
         return replace(dialect, skipped_lines=header.last, fields=[Field()] * width)
 
-    points = TextTable(files, AS_FOUND, None, memory_bytes, find=find)
+    points = TextTable(files, AS_FOUND, None, memory_bytes, threads, find=find)
     points.require_finite()
     n, k, end, step, limit, quality = values
     if points.n_rows != n:

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kmrt.data.arrays import row_type
-from kmrt.data.arrow import FEW_COLUMNS, parsing_threads, to_matrix, to_vector
+from kmrt.data.arrow import FEW_COLUMNS, to_matrix, to_vector
 from kmrt.data.columns import Choice, Field
 from kmrt.data.files import URL, InputFile, printable
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.data.store import Store
-from kmrt.data.table import Shard, Table, overlaps
+from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table, overlaps
 from kmrt.errors import InputError
 from kmrt.rows import Array, Rows
 
@@ -101,8 +101,11 @@ class _Group(NamedTuple):
 
 
 class ParquetTable(Table):
-    def __init__(self, files: list[InputFile], options: ReadOptions, like: Columns | None, memory_bytes: float) -> None:
+    def __init__(
+        self, files: list[InputFile], options: ReadOptions, like: Columns | None, memory_bytes: float, threads: int
+    ) -> None:
         super().__init__(files, options, like)
+        self._threads = threads
         self._groups: list[_Group] = []
         self._decoded: set[int] = set()
         self._latest_metadata: tuple[int, Any] = (-1, None)  # a footer may be large: keep one, not all
@@ -192,11 +195,13 @@ class ParquetTable(Table):
         names, row_bytes = _names(choice, choice.used), self.n_columns * self.dtype.itemsize
         tiles = range(start, stop, TILE_BYTES // row_bytes | 16)  # columns a power of two apart would share cache lines
         # Other readers decode other groups meanwhile, so a group takes only its share of the processors.
-        n_threads = max(1, round(parsing_threads() * (stop - start) / self.n_rows))
+        n_threads = max(1, round(min(self._threads, MOST_PARSING_THREADS) * (stop - start) / self.n_rows))
         if len(names) > FEW_COLUMNS and (len(tiles) > 1 or len(names) > MOST_PANEL_COLUMNS):
             self._decode_by_columns(at, tiles, names, n_threads)
         else:
-            for first, _, values in self._pieces(at, tiles, [names], self.dtype, use_threads=n_threads > 1):
+            # pyarrow's own pool takes a thread for each column, whatever the limit here.
+            use_threads = n_threads > 1 and min(len(names), pa.cpu_count()) <= self._threads
+            for first, _, values in self._pieces(at, tiles, [names], self.dtype, use_threads):
                 self._values.put(first, values)
         if self._weights is not None and choice.weights is not None:
             for first, _, values in self._pieces(at, tiles, [_names(choice, [choice.weights])], np.dtype(np.float64)):

@@ -18,6 +18,7 @@ from kmrt.errors import InputError
 from kmrt.rows import Array, Rows
 
 SCAN_BYTES = 8 << 20
+MOST_PARSING_THREADS = 8
 
 
 def overlaps(starts: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:

@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from kmrt.data.arrow import parsing_threads
 from kmrt.data.chunks import TextFile, count_lines
 from kmrt.data.dialect import BadLineError, Dialect, Line, find_dialect
 from kmrt.data.files import InputFile
 from kmrt.data.parse import Parsed, Parser
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.data.store import Store, spool_folder, spooling
-from kmrt.data.table import Shard, Table
+from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table
 from kmrt.errors import InputError
 from kmrt.rows import Rows
 
@@ -47,13 +46,13 @@ class _Text:
             row, above = row - n_rows, above + count_lines(chunk)
         return None
 
-    def parsed(self, pool: ThreadPoolExecutor) -> Iterator[tuple[bytes, Parsed]]:
-        """Each chunk in order, with a bounded number under way."""
+    def parsed(self, pool: ThreadPoolExecutor, most_under_way: int) -> Iterator[tuple[bytes, Parsed]]:
+        """Each chunk in order."""
         under_way: deque[tuple[bytes, Future[Parsed]]] = deque()
         chunks = self.file.chunks(self.parser.dialect)
         while True:
             with self._naming_line(lambda: len(self.chunk_rows) + len(under_way)):
-                for chunk in islice(chunks, 2 * parsing_threads() - len(under_way)):
+                for chunk in islice(chunks, most_under_way - len(under_way)):
                     under_way.append((chunk, pool.submit(self.parser.parse, chunk)))
             if not under_way:
                 return
@@ -83,16 +82,18 @@ class TextTable(Table):
         options: ReadOptions,
         like: Columns | None,
         memory_bytes: float,
+        threads: int,
         progress: Callable[[int], None] | None = None,
         find: FindDialect = find_dialect,
     ) -> None:
         super().__init__(files, options, like)
         self._memory_bytes, self._progress = memory_bytes, progress
+        self._threads = min(threads, MOST_PARSING_THREADS)
         self._texts: list[_Text] = []
         self._ids = tempfile.SpooledTemporaryFile(ID_MEMORY_BYTES, dir=spool_folder())  # noqa: SIM115
         weakref.finalize(self, self._ids.close)
         self._id_batches: list[tuple[int, int, int]] = []  # offset and size in the spool, and rows
-        with ThreadPoolExecutor(parsing_threads(), "kmrt-parse") as pool:
+        with ThreadPoolExecutor(self._threads, "kmrt-parse") as pool:
             for file in files:
                 text = TextFile(file, options.encoding)
                 earlier = self._texts[0].parser.dialect if self._texts else None
@@ -110,7 +111,7 @@ class TextTable(Table):
             self._weights = None if choice.weights is None else Store(1, self.dtype, share)
         text = _Text(file, Parser(dialect, choice))
         stop, last_chunk = start, b""
-        for chunk, (numbers, ids) in text.parsed(pool):
+        for chunk, (numbers, ids) in text.parsed(pool, 2 * self._threads):
             if len(numbers):
                 self._keep(stop, Parsed(numbers, ids), width)
                 stop, last_chunk = stop + len(numbers), chunk

@@ -1,11 +1,15 @@
 import csv
 import json
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kmrt as library
+from kmrt.data import chunks
+from kmrt.data.parse import Parser
+from kmrt.nodes import resources
 from tests import oracle
 from tests.cli.traces import answer, contents, events, model
 
@@ -62,6 +66,16 @@ def test_how_a_job_runs_changes_no_byte(kmrt, blobs, how):
     kmrt("fit blobs.csv -k 12 --out plain")
     kmrt(f"fit blobs.npy -k 12 --out other {how}")
     assert answer("other") == answer("plain")
+
+
+@pytest.mark.parametrize(("how", "quota"), [("--threads 1", 8), ("", 1)])
+def test_parsing_keeps_to_the_threads_asked_for_and_to_the_containers_quota(kmrt, blobs, monkeypatch, how, quota):
+    parsers, parse = set(), Parser.parse
+    monkeypatch.setattr(resources, "cgroup_limits", lambda: (quota, 1 << 30))
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 512)
+    monkeypatch.setattr(Parser, "parse", lambda *given: parsers.add(threading.current_thread()) or parse(*given))
+    kmrt(f"fit blobs.csv -k 2 --out result {how}")
+    assert len(parsers) == 1
 
 
 def test_a_memory_limit_changes_no_byte(kmrt):

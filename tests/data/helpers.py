@@ -7,7 +7,8 @@ from kmrt.data.source import ReadOptions
 
 
 def opened(*paths, like=None, memory_bytes=1 << 30, **options):
-    return open_inputs([str(path) for path in paths], ReadOptions(**options), like=like, memory_bytes=memory_bytes)
+    inputs = [str(path) for path in paths]
+    return open_inputs(inputs, ReadOptions(**options), like=like, memory_bytes=memory_bytes, threads=2)
 
 
 def values(source, step=None):
