@@ -196,7 +196,7 @@ def test_an_interrupted_job_resumes_where_it_was(interrupted, settings):
 
 def test_another_job_is_refused_by_what_changed_until_told_to_overwrite(interrupted):
     placement = Placement(journal=interrupted[0])
-    with pytest.raises(InputError, match="rounds was 40 and is now 41"):
+    with pytest.raises(InputError, match=r"rounds was 40 and is now 41.*delete the journal"):
         run_and_check(Churn(rounds=41), placement)
     with pytest.raises(InputError, match="the input's values have changed"):
         run_and_check(Churn(rounds=40), placement, table() + 1)
