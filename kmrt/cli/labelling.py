@@ -36,6 +36,13 @@ class Outcome(NamedTuple):
     warnings: list[str]
 
 
+def _deciding_options(program: Program[Any]) -> tuple[str, dict[str, Any]]:
+    """Distances only fill the tables, and a result may gain files without being another job's."""
+    ignored = program.presentation | {"distances"}
+    options = {name: value for name, value in msgspec.structs.asdict(program).items() if name not in ignored}
+    return type(program).__name__, options
+
+
 @dataclasses.dataclass
 class LabellingRun:
     inputs: list[str]
@@ -117,7 +124,7 @@ class LabellingRun:
             writer = ResultWriter(
                 results.out,
                 table,
-                program,
+                _deciding_options(program),
                 results.overwrite,
                 results.by_cluster,
                 partition_bytes,

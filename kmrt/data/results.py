@@ -84,9 +84,6 @@ def save_model(
 
 def _job_hash(table: Table, job: Any) -> str:
     stamps = [(shown(file.location), file.size, file.modified_ns) for file in _input_files(table)]
-    if isinstance(job, msgspec.Struct):
-        # Leave out what changes how the job is run or shown, but not its result.
-        job = type(job).__name__, msgspec.structs.asdict(job) | dict.fromkeys(("picture", "combiner"))
     described = msgspec.msgpack.encode(
         (stamps, table.options, table.columns, job), enc_hook=lambda array: array.tobytes()
     )

@@ -192,6 +192,15 @@ def test_no_tables_leaves_the_same_arrays_alone(kmrt, blobs):
     assert "--no-tables" in kmrt("fit blobs.csv -k 5 --out both --no-tables --by-cluster", status=2).err
 
 
+@pytest.mark.parametrize("job", ["fit blobs.csv -k 5", "predict model blobs.csv"])
+def test_the_same_job_may_add_its_tables_but_drops_them_only_when_asked(kmrt, blobs, job):
+    kmrt("fit blobs.npy -k 5 --out model --no-tables")
+    kmrt(f"{job} --out result --no-tables")
+    kmrt(f"{job} --out result")
+    assert "--overwrite" in kmrt(f"{job} --out result --no-tables", status=2).err
+    assert Path("result/labels.csv").exists()
+
+
 def test_not_even_overwrite_removes_an_input_or_the_model_in_use(kmrt, blobs):
     kmrt("fit blobs.csv -k 5 --out result --by-cluster")
     before = answer("result")
