@@ -108,8 +108,8 @@ class Ledger:
                 if not overwrite:
                     raise InputError(
                         f"the journal holds another, unfinished job: {job.fingerprint.changes_since(earlier)}. "
-                        "Run that job again to resume it. To start afresh, choose another folder or delete the journal, "
-                        "as --overwrite does on the command line"
+                        "Run that job again to resume it. To start afresh, choose another folder or "
+                        "delete the journal, as --overwrite does on the command line"
                     )
                 self.drop(digest)
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from kmrt.algorithms.kmeans import Fit
+from kmrt.algorithms.program import Shape
 from kmrt.cli.app import run
 
 
@@ -58,3 +60,10 @@ def blobs():
     np.save("blobs.npy", rows)
     np.savetxt("blobs.csv", rows, "%.4f", ",", header="a,b,c", comments="")
     return rows
+
+
+@pytest.fixture
+def blocks():
+    """blocks.npy has enough rows for workers or threads to share a pass."""
+    np.save("blocks.npy", np.random.default_rng(0).random((140_000, 3)))
+    assert Fit(k=12).block_rows(Shape(140_000, 3, "float64")) < 140_000

@@ -58,14 +58,17 @@ def test_events_begin_on_a_new_line_after_a_torn_one(kmrt, blobs):
     assert json.loads(Path("events.jsonl").read_text().split("\n")[1])["name"] == "reading"
 
 
-@pytest.mark.parametrize(
-    "how",
-    ["--threads 1", "--threads 2", "--no-combiner", "--checkpoint off", "--checkpoint pessimistic", "--device cpu"],
-)
+@pytest.mark.parametrize("how", ["--no-combiner", "--checkpoint off", "--checkpoint pessimistic", "--device cpu"])
 def test_how_a_job_runs_changes_no_byte(kmrt, blobs, how):
     kmrt("fit blobs.csv -k 12 --out plain")
     kmrt(f"fit blobs.npy -k 12 --out other {how}")
     assert answer("other") == answer("plain")
+
+
+def test_the_number_of_threads_changes_no_byte(kmrt, blocks):
+    for threads in 1, 2:
+        kmrt(f"fit blocks.npy -k 12 --max-iter 10 --no-tables --out {threads} --threads {threads}")
+    assert answer("1") == answer("2")
 
 
 @pytest.mark.parametrize(("how", "quota"), [("--threads 1", 8), ("", 1)])

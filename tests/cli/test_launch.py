@@ -70,10 +70,15 @@ def rank(spawn):
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
-def test_under_mpirun_a_killed_job_resumes_to_the_same_bytes(kmrt, spawn, blobs):
-    command = ["mpirun", "-n", "2", *LAUNCH, *FIT.split(), "--out", "result", "--events", "events.jsonl"]
+def test_under_mpirun_a_killed_job_resumes_to_the_same_bytes(kmrt, spawn, blocks):
+    def both_have_worked(status):
+        return sum(worker["share"] > 0 and worker["rows_per_s"] > 0 for worker in status["workers"]) == 2
+
+    fit = "fit blocks.npy -k 40 --init random --tol 0 --max-iter 100 --no-tables"
+    command = ["mpirun", "-n", "2", *LAUNCH, *fit.split(), "--out", "result", "--events", "events.jsonl"]
     first = spawn([*command, "--pace", "0.2"], OPEN_MPI)
-    wait_until(lambda: len(events("worker_joined")) == 2 and any(one["iteration"] for one in events("snapshot")))
+    wait_until(lambda: any(map(both_have_worked, events("status"))))
+    wait_until(lambda: any(one["iteration"] for one in events("snapshot")))
     ranks = [psutil.Process(joined["pid"]) for joined in events("worker_joined")]
     for process in ranks:
         process.kill()
@@ -83,7 +88,7 @@ def test_under_mpirun_a_killed_job_resumes_to_the_same_bytes(kmrt, spawn, blobs)
     out, err = second.communicate()
     assert second.returncode == 0, err
     assert events("resumed")[0]["iteration"] > 0
-    assert len(out.splitlines()) == len(kmrt(f"{FIT} --out plain").out.splitlines())
+    assert len(out.splitlines()) == len(kmrt(f"{fit} --out plain").out.splitlines())
     assert answer("result") == answer("plain")
     assert not list(Path().glob(".kmrt-launch*"))
 

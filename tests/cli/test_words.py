@@ -24,7 +24,10 @@ def test_the_examples_in_the_help_parse(kmrt, name):
     for example in examples:
         program, command, *arguments = shlex.split(example[example.index("kmrt") :].partition("|")[0], comments=True)
         assert (program, command) == ("kmrt", name)
-        COMMANDS[name].make_context(name, arguments)
+        COMMANDS[name].make_context(name, list(arguments))
+        if name == "launch":
+            job, *job_arguments = arguments[arguments.index("--") + 1 :]
+            COMMANDS[name].commands[job].make_context(job, job_arguments)
 
 
 @pytest.mark.parametrize("name", ["fit", "predict", "master", "worker", "status", "cancel"])

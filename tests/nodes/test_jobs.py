@@ -128,7 +128,9 @@ def test_a_worker_that_stays_frozen_is_replaced(monkeypatch):
 def test_a_frozen_workers_rows_move_before_it_is_suspected():
     freeze = at_iteration(2, lambda seen: os.kill(of_kind(events.WorkerJoined, seen)[0].pid, signal.SIGSTOP))
     seen = run_and_check(Churn(rounds=10), Placement(workers=2, **PACED), react=freeze)
-    assert of_kind(events.WorkerJoined, seen)[0].worker in [one.worker for one in of_kind(events.Reassigned, seen)]
+    frozen, frozen_at = of_kind(events.WorkerJoined, seen)[0].worker, seen.index(of_kind(events.Iteration, seen)[1])
+    reasons = [one.reason for one in of_kind(events.Reassigned, seen[frozen_at:]) if one.worker == frozen]
+    assert reasons[0] == "it is slow"
     assert not worker_processes()
 
 
