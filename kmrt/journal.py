@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import filelock
 import lmdb
@@ -56,7 +56,7 @@ class Journal:
         folder: Path,
         *,
         on_durable: Callable[[str, int], object] = _ignore,
-        on_error: Callable[[str, KmrtError], object] = _ignore,
+        on_error: Callable[[KmrtError], object] = _ignore,
         on_notice: Callable[[str], object] = _ignore,
     ) -> None:
         self._folder, self._file = folder, folder / "data.mdb"
@@ -94,25 +94,22 @@ class Journal:
         """Drop the job's snapshots."""
         with self._batch_closed:
             self._batch.pop(job, None)
-        return self._call(partial(self._commit, job, partial(_delete_all, _snapshots_of(job))))
+        return self._call(partial(self._commit, partial(_delete_all, _snapshots_of(job))))
 
     def put(self, kind: str, name: str, frames: Frames) -> Future[None]:
         """Keep a record until it is deleted or put again."""
         key = _records_of(kind) + name.encode()
-        return self._call(partial(self._commit, name, lambda txn: txn.put(key, _pack(key, frames))))
+        return self._call(partial(self._commit, lambda txn: txn.put(key, _pack(key, frames))))
 
     def records(self, kind: str) -> dict[str, list[bytes]]:
         """The undamaged records of one kind, by name."""
         return self._call(partial(self._read_records, kind)).result()
 
     def delete(self, kind: str, name: str) -> Future[None]:
-        return self._call(partial(self._commit, name, lambda txn: txn.delete(_records_of(kind) + name.encode())))
-
-    def flush(self) -> None:
-        """Wait until all that was asked for is on stable storage, or has been reported to `on_error`."""
-        self._call(_ignore).result()
+        return self._call(partial(self._commit, lambda txn: txn.delete(_records_of(kind) + name.encode())))
 
     def close(self, *, remove: bool = False) -> None:
+        """Waits until all that was asked for is on stable storage, or has been reported to `on_error`."""
         if self._closed:
             return
         self._closed = True
@@ -128,12 +125,6 @@ class Journal:
         if remove:
             with contextlib.suppress(OSError):  # a file that was set aside stays
                 self._folder.rmdir()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _open(self) -> Any:
         if self._file.exists() and not _is_sound(self._file):
@@ -164,11 +155,11 @@ class Journal:
         cpu_before_s = time.thread_time()
         for job, (step, frames) in batch.items():
             with contextlib.suppress(KmrtError):  # `on_error` has been told
-                self._commit(job, partial(_put_snapshot, job, step, frames))
+                self._commit(partial(_put_snapshot, job, step, frames))
                 self._on_durable(job, step)
         self._rested_at = time.monotonic() + max(LEAST_REST_S, REST_PER_CPU_S * (time.thread_time() - cpu_before_s))
 
-    def _commit(self, name: str, change: Callable[[Any], object]) -> None:
+    def _commit(self, change: Callable[[Any], object]) -> None:
         try:
             while not self._fits(change):
                 self._env.set_mapsize(2 * self._env.info()["map_size"])
@@ -181,7 +172,7 @@ class Journal:
                 f"cannot write the journal in {self._folder} ({error}): is the disk full, or a quota reached? "
                 "The last snapshot is kept: free some space and run the job again to resume."
             )
-            self._on_error(name, failure)
+            self._on_error(failure)
             raise failure from None
 
     def _fits(self, change: Callable[[Any], object]) -> bool:

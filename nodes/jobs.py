@@ -216,7 +216,7 @@ class _Session:
                 case m.Output(_, outputs) if on_rows:
                     for start, columns in outputs:
                         on_rows(start, columns)
-                case m.Result(_, value):
+                case m.Result(value):
                     results.append(msgspec.convert(value, self._job.program.result_type))
                     if on_result:
                         on_result(results[0])

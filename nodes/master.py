@@ -335,7 +335,7 @@ class Master(Actor[object]):
             self._docket.note_delivery(job.id)
             self._feed.flush(client)
             try:
-                client.tell(m.Result(job.id, value))
+                client.tell(m.Result(value))
             except UnsendableError as error:
                 self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
         self._run_next()

@@ -321,7 +321,6 @@ class Output(Message, frozen=True):
 
 
 class Result(Message, frozen=True):
-    job: str
     value: Any
 
 

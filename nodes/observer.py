@@ -61,7 +61,7 @@ class Observer(Uplink):
             self.announced, self._lost = self.failover.address, False
             self.tell_user(events.MasterChanged(self.announced))
 
-    def disconnected(self, address: str, reason: str) -> None:
+    def disconnected(self, address: str) -> None:
         self._alone_since_s = self.now_s
         if address == self.announced and not self._lost:
             self._lost = True

@@ -68,7 +68,7 @@ def journal_opener(folder: Path) -> Callable[[Master], Storage]:
         return Journal(
             folder,
             on_durable=lambda digest, step: post(Durable(digest, step)),
-            on_error=lambda _name, error: post(JournalFailed(error)),
+            on_error=lambda error: post(JournalFailed(error)),
             on_notice=lambda text: post(events.Notice(text)),
         )
 

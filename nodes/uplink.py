@@ -9,10 +9,10 @@ import msgspec
 from kmrt import events
 from kmrt.actors.network import Network
 from kmrt.actors.system import Actor, Ref, Terminated
-from kmrt.actors.wire import LinkError, RefusedError
+from kmrt.actors.wire import RefusedError
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes import messages as m
-from kmrt.nodes.liveness import BEAT_S, SILENCE_S, Failover, Liveness
+from kmrt.nodes.liveness import BEAT_S, Failover, Liveness
 from kmrt.nodes.pulse import Pulse
 
 
@@ -58,7 +58,7 @@ class Uplink(Actor[object]):
     def connected(self, welcome: m.Welcome) -> None:
         pass
 
-    def disconnected(self, address: str, reason: str) -> None:
+    def disconnected(self, address: str) -> None:
         pass
 
     def unreachable(self) -> None:
@@ -94,7 +94,7 @@ class Uplink(Actor[object]):
         match message:
             case Tick():
                 if self._liveness.suspects(self.now_s):
-                    self._lose(LinkError(f"silent for {SILENCE_S:g} s"))
+                    self._lose(None)
                 if self.master is not None:
                     self._pulse.tick(self.master, self.ticks_per_beat, lambda: self.send(self.beat()))
                 self.handle(message)
@@ -129,7 +129,7 @@ class Uplink(Actor[object]):
             self.refused(f"cannot talk to the master at {address}: {error}")
         self.leave()
         if was_connected:
-            self.disconnected(address, str(error))
+            self.disconnected(address)
         elif not isinstance(error, RefusedError):
             self.unreachable()
 

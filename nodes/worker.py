@@ -65,7 +65,7 @@ class Worker(Uplink):
         self.send(m.Join(self._equipment.identity, self._endings.all(), offer))
         self.tell_user(events.MasterChanged(self.failover.address))
 
-    def disconnected(self, address: str, reason: str) -> None:
+    def disconnected(self, address: str) -> None:
         self._abandon()
         self.tell_user(events.MasterLost(address))
 

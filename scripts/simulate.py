@@ -161,7 +161,7 @@ class History:
                     for start, columns in outputs:
                         require(received[start] == -1, f"row {start} came twice")
                         received[start : start + len(columns["mark"])] = columns["mark"]
-                case m.Result(_, value):
+                case m.Result(value):
                     require(
                         np.array_equal(value["sums"] if isinstance(value, dict) else value.sums, sums), "wrong sums"
                     )

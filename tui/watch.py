@@ -59,7 +59,6 @@ def attend(dashboard: Dashboard, work: Callable[[Listener], T], after: Listener 
             after(event)
 
     outcome = behind(dashboard, lambda: work(listen))
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         run(dashboard)
         left.set()
@@ -67,8 +66,6 @@ def attend(dashboard: Dashboard, work: Callable[[Listener], T], after: Listener 
     except KeyboardInterrupt:
         stopping.set()
         return outcome.result()
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def run(dashboard: Dashboard) -> None:

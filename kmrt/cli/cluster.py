@@ -111,7 +111,6 @@ class LocalCluster:
         *,
         threads: int = 1,
         master_args: Sequence[str] = (),
-        worker_args: Sequence[str] = (),
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.key_file = folder, folder / "key"
@@ -122,7 +121,7 @@ class LocalCluster:
         self.workers: list[Node] = []
         self._nodes: list[Node] = []
         self._n_workers = workers
-        self._master_args, self._worker_args = master_args, ["--threads", str(threads), *worker_args]
+        self._master_args, self._threads = master_args, threads
 
     def __enter__(self) -> Self:
         self._guard = subprocess.Popen([sys.executable, "-ISc", _GUARD], stdin=subprocess.PIPE, process_group=0)
@@ -156,7 +155,8 @@ class LocalCluster:
         return [sys.executable, "-m", "kmrt"]
 
     def add_worker(self) -> Node:
-        self.workers.append(self.client(["worker", *self._worker_args], f"worker-{len(self.workers) + 1}"))
+        name = f"worker-{len(self.workers) + 1}"
+        self.workers.append(self.client(["worker", "--threads", str(self._threads)], name))
         return self.workers[-1]
 
     def _add_master(self, address: str) -> None:

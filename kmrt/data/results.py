@@ -58,11 +58,10 @@ def _spare_inputs(folder: ResultFolder, earlier: list[str], table: Table) -> Non
             )
 
 
-def _commit(folder: ResultFolder, centroids: Array, info: ModelInfo, overwrite: bool) -> list[Path]:
+def _commit(folder: ResultFolder, centroids: Array, info: ModelInfo, overwrite: bool) -> None:
     np.save(folder.staging / CENTROIDS, np.ascontiguousarray(centroids))
     (folder.staging / MODEL).write_bytes(encode_info(info))
     folder.commit(_claim(folder, info.files, info.job, overwrite))
-    return [folder.path / name for name in (*info.files, MODEL)]
 
 
 def save_model(
@@ -71,7 +70,7 @@ def save_model(
     info: ModelInfo,
     labels: Array | None = None,
     overwrite: bool = False,
-) -> list[Path]:
+) -> None:
     """Save a model that is at hand in memory."""
     layout = info.layout if info.layout.count else Columns(centroids.shape[1])
     info = replace(info, layout=layout, job=None, files=[CENTROIDS] if labels is None else [CENTROIDS, LABELS])
@@ -79,7 +78,7 @@ def save_model(
         _claim(folder, info.files, None, overwrite)
         if labels is not None:
             np.save(folder.staging / LABELS, np.asarray(labels, np.int32))
-        return _commit(folder, centroids, info, overwrite)
+        _commit(folder, centroids, info, overwrite)
 
 
 def _job_hash(table: Table, job: Any) -> str:
@@ -163,7 +162,7 @@ class ResultWriter:
             low, high = bisect_left(self._written, start), bisect_right(self._written, stop)
             self._written[low:high] = [start] * (low % 2 == 0) + [stop] * (high % 2 == 0)
 
-    def commit(self, centroids: Array, info: ModelInfo, progress: Callable[[int], None] | None = None) -> list[Path]:
+    def commit(self, centroids: Array, info: ModelInfo, progress: Callable[[int], None] | None = None) -> None:
         """Write the rest and replace the earlier result. `progress` is told the rows written so far."""
         table, staging = self._table, self.staging
         # A model keeps its own names when it labels an input that has none, or other ones.
@@ -180,7 +179,7 @@ class ResultWriter:
             self._labels.close()
             self._distances.close()
             self._distances_path.unlink()
-            return _commit(self._folder, centroids, info, self._overwrite)
+            _commit(self._folder, centroids, info, self._overwrite)
 
     def _write_tables(self, centroids: Array, layout: Columns, progress: Callable[[int], None] | None) -> None:
         from kmrt.data import export

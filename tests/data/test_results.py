@@ -44,8 +44,8 @@ def test_output_may_come_in_any_order_and_twice(table, out):
         with pytest.raises(KmrtError, match="never labelled"):
             writer.commit(centroids, info)
         writer.write(2, label=labels[2:3], distance=distances[2:3])
-        paths = writer.commit(centroids, info)
-    assert sorted(paths) == sorted(out.iterdir())
+        writer.commit(centroids, info)
+    assert {path.name for path in out.iterdir()} == {*load_model(out).info.files, "model.json"}
     assert (out / "labels.csv").read_text() == 'id,label,distance\n"007",1,0.5\n"b",-1,\n"c",0,0.1\n"d",1,2\n'
     assert (out / "centroids.csv").read_text() == "x,label\n1,2\n3,4.5\n"
     assert contents(out / "clusters") == {
