@@ -20,6 +20,7 @@ import lmdb
 import lmdb.verify
 import xxhash
 
+from kmrt.disk import sync
 from kmrt.errors import InputError, KmrtError
 from kmrt.rows import Array
 
@@ -164,8 +165,8 @@ class Journal:
             while not self._fits(change):
                 self._env.set_mapsize(2 * self._env.info()["map_size"])
             if self._new_file:  # its name must outlast a power cut too
-                _sync_folder(self._folder)
-                _sync_folder(self._folder.parent)
+                sync(self._folder)
+                sync(self._folder.parent)
                 self._new_file = False
         except (OSError, lmdb.Error) as error:
             failure = KmrtError(
@@ -217,14 +218,6 @@ def _is_sound(file: Path) -> bool:
         return not lmdb.verify.verify(str(file), subdir=False)
     except lmdb.verify.VerifyError:
         return False
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _snapshots_of(job: str) -> bytes:

@@ -16,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from kmrt.data.files import shown
+from kmrt.disk import sync
 from kmrt.errors import InputError, KmrtError
 
 MODEL = "model.json"
@@ -26,15 +27,6 @@ OBSOLETE = ".obsolete"  # within READY: the earlier result's files that have no 
 RESULT_FILE = re.compile(r"(centroids|labels)\.(npy|csv|parquet)|history\.jsonl")
 CLUSTER_FILE = re.compile(r"(cluster_\d+|skipped)\.(csv|parquet)")
 SYNC_THREADS = 16  # a file system commits the syncs that wait together
-
-
-def _sync(path: Path) -> None:
-    if os.name == "posix" or path.is_file():  # Windows cannot open a folder
-        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 class ResultFolder:
@@ -94,16 +86,16 @@ class ResultFolder:
         (self.staging / OBSOLETE).write_text("\n".join(name for name in names if not (self.staging / name).exists()))
         with ThreadPoolExecutor(SYNC_THREADS) as pool:
             paths = [*self.staging.rglob("*"), self.staging]
-            list(pool.map(lambda at: list(map(_sync, paths[at::SYNC_THREADS])), range(min(len(paths), SYNC_THREADS))))
+            list(pool.map(lambda at: list(map(sync, paths[at::SYNC_THREADS])), range(min(len(paths), SYNC_THREADS))))
         self.staging.rename(self.path / READY)
         self._move_into_place()
 
     def _move_into_place(self) -> None:
         ready = self.path / READY
         if (ready / MODEL).exists():
-            _sync(self.path)
+            sync(self.path)
             (self.path / MODEL).unlink(missing_ok=True)
-            _sync(self.path)
+            sync(self.path)
             for name in (ready / OBSOLETE).read_text().split():
                 if RESULT_FILE.fullmatch(name) or CLUSTER_FILE.fullmatch(name.removeprefix(f"{CLUSTERS}/")):
                     (self.path / name).unlink(missing_ok=True)
@@ -114,11 +106,11 @@ class ResultFolder:
                 (self.path / CLUSTERS).mkdir(exist_ok=True)
                 for file in (ready / CLUSTERS).iterdir():
                     file.replace(self.path / CLUSTERS / file.name)
-                _sync(self.path / CLUSTERS)
+                sync(self.path / CLUSTERS)
             for file in ready.iterdir():
                 if RESULT_FILE.fullmatch(file.name):
                     file.replace(self.path / file.name)
-            _sync(self.path)
+            sync(self.path)
             (ready / MODEL).replace(self.path / MODEL)
-            _sync(self.path)
+            sync(self.path)
         shutil.rmtree(ready, ignore_errors=True)
