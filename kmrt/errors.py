@@ -17,5 +17,13 @@ class BadRowError(InputError):
         self.row, self.column, self.reason = row, column, reason
 
     def __str__(self) -> str:
-        place = f"row {self.row}" if self.column is None else f"row {self.row}, column {self.column}"
-        return f"{place}: {self.reason}"
+        return f"{cell_place(self.row, self.column)}: {self.reason}"
+
+
+def cell_place(row: int, column: int | None) -> str:
+    return f"row {row}" if column is None else f"row {row}, column {column}"
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a file or its name can never drive a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

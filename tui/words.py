@@ -2,12 +2,14 @@
 
 import math
 
+from kmrt.errors import printable
+
 TEXT_LIMIT = 500
 
 
-def plain(text: str, limit: int | None = TEXT_LIMIT) -> str:
-    """`text` with control characters spelled out, so that a name can never drive the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:limit])
+def plain(text: str) -> str:
+    """A user's text, made safe and short enough for a screen."""
+    return printable(text[:TEXT_LIMIT])
 
 
 def elide(text: str, width: int) -> str:

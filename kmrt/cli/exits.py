@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from kmrt.errors import InputError, KmrtError
-from kmrt.tui.words import plain
+from kmrt.errors import InputError, KmrtError, printable
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -32,4 +31,4 @@ def exit_status(command: Callable[[], int | None]) -> int:
 
 
 def _complain(message: str) -> None:
-    print("kmrt: error:", "".join(char if char == "\n" else plain(char) for char in message), file=sys.stderr)
+    print("kmrt: error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)

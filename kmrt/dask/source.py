@@ -17,7 +17,7 @@ from distributed import Client, Future, Worker, futures_of
 from distributed.utils import sync
 
 from kmrt.data.arrays import as_rows, row_type
-from kmrt.errors import InputError, KmrtError
+from kmrt.errors import InputError, KmrtError, cell_place
 from kmrt.nodes.blocks import Blocks
 from kmrt.nodes.fingerprint import hash_rows
 from kmrt.rows import Array, Rows
@@ -81,7 +81,7 @@ class DaskSource:
         return None
 
     def locate(self, row: int, column: int | None) -> str:
-        return f"row {row}" if column is None else f"row {row}, column {column}"
+        return cell_place(row, column)
 
     def home(self, block_rows: int) -> Blocks:
         """The blocks whose middle row lies on this worker."""

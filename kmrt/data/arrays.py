@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from kmrt.errors import InputError
+from kmrt.errors import InputError, cell_place
 from kmrt.rows import ROW_TYPES, Array, Rows
 
 
@@ -46,4 +46,4 @@ class ArraySource:
         return None
 
     def locate(self, row: int, column: int | None) -> str:
-        return f"row {row}" if column is None else f"row {row}, column {column}"
+        return cell_place(row, column)

@@ -13,7 +13,7 @@ from kmrt.data.columns import Field
 from kmrt.data.files import BIN_TYPES, KINDS, VECS_TYPES, InputFile
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.data.table import SCAN_BYTES, Shard, Table, overlaps
-from kmrt.errors import InputError
+from kmrt.errors import InputError, cell_place
 from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 
 LENGTH_BYTES = 4  # before each row of a vecs file
@@ -154,7 +154,7 @@ class BinaryTable(Table):
         return Rows(values, None if choice.weights is None else as_rows(stored[:, choice.weights], np.float64))
 
     def _place(self, shard: int, row: int, column: int | None) -> str:
-        cell = f"row {row}" if column is None else f"row {row}, column {self._choice.used[column]}"
+        cell = cell_place(row, None if column is None else self._choice.used[column])
         return f"{cell} (counting from 0)"
 
     def ids(self) -> Iterator[Any]:

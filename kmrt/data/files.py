@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from kmrt.errors import InputError
+from kmrt.errors import InputError, printable
 from kmrt.rows import Array
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
@@ -36,11 +36,6 @@ PUBLIC_SETTINGS = frozenset(
         *("replication", "buffer_size", "default_block_size", "user"),  # hdfs
     }
 )
-
-
-def printable(text: str) -> str:
-    """Text from a file or its name, unable to steer a terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def shown(location: str) -> str:

@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 
 from kmrt.data.binary import BinaryTable
-from kmrt.data.files import find_files, printable, reading, shown
+from kmrt.data.files import find_files, reading, shown
 from kmrt.data.folder import MODEL, READY, ResultFolder
 from kmrt.data.source import Columns, ReadOptions
-from kmrt.errors import InputError
+from kmrt.errors import InputError, printable
 from kmrt.rows import Array
 
 FORMAT = 1

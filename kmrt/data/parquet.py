@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 from kmrt.data.arrays import row_type
 from kmrt.data.arrow import FEW_COLUMNS, to_matrix, to_vector
 from kmrt.data.columns import Choice, Field
-from kmrt.data.files import URL, InputFile, printable
+from kmrt.data.files import URL, InputFile
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.data.store import Store
 from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table, overlaps
-from kmrt.errors import InputError
+from kmrt.errors import InputError, printable
 from kmrt.rows import Array, Rows
 
 TILE_BYTES = 4 << 20
