@@ -1,6 +1,7 @@
 """The event stream: what `--events` writes, and all that the progress bar and the dashboard know."""
 
 import re
+from collections.abc import Callable
 
 import msgspec
 
@@ -12,6 +13,9 @@ def _event_name(class_name: str) -> str:
 class Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="event", tag=_event_name):
     time: float = 0.0  # Unix seconds; stamped, like `job`, by the node that publishes the event
     job: str | None = None
+
+
+Listener = Callable[[Event], object]
 
 
 # From programs.

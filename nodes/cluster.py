@@ -15,6 +15,7 @@ from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.system import Budget, Cell, Guardian
 from kmrt.errors import InputError, KmrtError
+from kmrt.events import Listener
 from kmrt.nodes import messages as m
 from kmrt.nodes import outside
 from kmrt.nodes.inquiry import Inquiry, Reply
@@ -26,8 +27,6 @@ from kmrt.nodes.worker import Worker
 
 RESTARTS = Budget(restarts=5, within_s=60.0)  # of a node's actor, after a fault of its own
 MAX_UNTOLD_EVENTS = 10_000  # then a stalled listener loses events, rather than the node its memory
-
-Listener = Callable[[events.Event], object]
 
 
 def serve_master(

@@ -1,7 +1,7 @@
 """What makes two jobs the same job: the rows, the options that affect the result, and the algorithm's version."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
@@ -49,7 +49,7 @@ def hash_rows(rows: Rows) -> int:
 
 
 def take_fingerprint(
-    program: Program[Any], source: Source, threads: int = 1, on_event: Callable[[events.Event], object] | None = None
+    program: Program[Any], source: Source, threads: int = 1, on_event: events.Listener | None = None
 ) -> Fingerprint:
     """Reads the input once, and tells of its progress if that takes long."""
     shape = shape_of(source)
@@ -79,7 +79,7 @@ def fingerprint_of(program: Program[Any], shape: Shape, block_hashes: Array) -> 
     return Fingerprint(_digest((options, block_hashes)), options, block_hashes)
 
 
-def _told(hashes: Iterable[int], block_rows: int, on_event: Callable[[events.Event], object]) -> Iterator[int]:
+def _told(hashes: Iterable[int], block_rows: int, on_event: events.Listener) -> Iterator[int]:
     told_s = started_s = time.monotonic()
     for block, value in enumerate(hashes):
         if time.monotonic() - told_s > PROGRESS_S:

@@ -116,7 +116,7 @@ def run_job(
     placement: Placement = Placement(),
     *,
     title: str = "",
-    on_event: Callable[[events.Event], object] | None = None,
+    on_event: events.Listener | None = None,
     on_rows: Callable[[int, dict[str, Array]], object] | None = None,
     on_result: Callable[[Result], object] | None = None,
     fingerprint: Fingerprint | None = None,
@@ -178,7 +178,7 @@ class _Session:
         source: Source,
         placement: Placement,
         secret: bytes,
-        on_event: Callable[[events.Event], object] | None,
+        on_event: events.Listener | None,
         *,
         inline: bool,
     ) -> None:

@@ -116,7 +116,7 @@ def equip(
     device: str,
     memory_bytes: int | None,
     open_source: Callable[[m.Job], Source | None] | None = None,
-    on_event: Callable[[events.Event], object] = lambda event: None,
+    on_event: events.Listener = lambda event: None,
 ) -> Equipment:
     host = socket.gethostname()
     name = f"{host.partition('.')[0]}-{new_id()[:6]}"

@@ -8,11 +8,10 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from kmrt.errors import InputError
-from kmrt.events import Event
+from kmrt.events import Event, Listener
 from kmrt.tui.app import Dashboard
 
 T = TypeVar("T")
-Listener = Callable[[Event], None]
 
 
 def has_terminal() -> bool:

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from kmrt import events
 from kmrt.cli.options import Reporting
-from kmrt.cli.progress import Listener, PlainLines, display, event_file
+from kmrt.cli.progress import PlainLines, display, event_file
+from kmrt.events import Listener
 
 T = TypeVar("T")
 

@@ -15,7 +15,6 @@ from kmrt.algorithms.program import Program
 from kmrt.cli.budget import client_bytes, with_remaining_memory
 from kmrt.cli.following import follow
 from kmrt.cli.options import Reading, Reporting, Results, Running
-from kmrt.cli.progress import Listener
 from kmrt.cli.summary import describe_result
 from kmrt.clustering import describe_fit, describe_labelling, locating_bad_rows, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
@@ -90,7 +89,7 @@ class LabellingRun:
         history = History()
         warnings: list[str] = []
 
-        def work(publish: Listener) -> Program[Any]:
+        def work(publish: events.Listener) -> Program[Any]:
             def progress(rows: int) -> None:
                 publish(events.Progress(rows))
 

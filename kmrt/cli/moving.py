@@ -39,7 +39,6 @@ def moving(
     from kmrt.algorithms.moving import Moving
     from kmrt.cli.budget import client_bytes, with_remaining_memory
     from kmrt.cli.following import follow
-    from kmrt.cli.progress import Listener
     from kmrt.clustering import locating_bad_rows
     from kmrt.data.moving import read_moving
     from kmrt.nodes.jobs import run_job
@@ -48,7 +47,7 @@ def moving(
         _prepare(out, Path(file), overwrite)
     placement = running.placement(out and out.with_name(f"{out.name}.journal"), overwrite)
 
-    def work(publish: Listener) -> str:
+    def work(publish: events.Listener) -> str:
         publish(events.Phase("reading"))
         given = read_moving(file, client_bytes(placement), placement.reading_threads)
         program = Moving(k=given.k, end=given.end, step=given.step, limit=given.limit, quality=given.quality)

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -13,12 +13,10 @@ import msgspec
 
 from kmrt import events
 from kmrt.errors import InputError, KmrtError
-from kmrt.events import Event
+from kmrt.events import Event, Listener
 from kmrt.tui import forecast, story
 from kmrt.tui.view import View, fold
 from kmrt.tui.words import count, duration, plain, roughly
-
-Listener = Callable[[Event], None]
 
 LINE_EVERY_S = 2.0
 BAR_EVERY_S = 0.1

@@ -41,7 +41,7 @@ def spiral() -> Array:
     return np.asarray(points + random.normal(scale=0.05, size=points.shape), np.float32)
 
 
-def fit_digest(rows: Array, placement: Placement, listener: watch.Listener | None = None) -> str:
+def fit_digest(rows: Array, placement: Placement, listener: events.Listener | None = None) -> str:
     labels = np.full(len(rows), -1, np.int32)
 
     def keep(start: int, columns: dict[str, Array]) -> None:
@@ -129,7 +129,7 @@ def _on_screen(rows: Array, expected: str, placement: Placement, saboteur: Sabot
         plot_s=0,
     )
 
-    def work(listener: watch.Listener) -> Text:
+    def work(listener: events.Listener) -> Text:
         verdict = _verdict(expected, fit_digest(rows, placement, listener), saboteur)
         dashboard.announce("One answer", verdict)
         return verdict

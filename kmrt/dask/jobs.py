@@ -13,7 +13,7 @@ from kmrt.dask.arrays import as_weights
 from kmrt.dask.crew import DaskCrew
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import InputError
-from kmrt.events import Event
+from kmrt.events import Listener
 from kmrt.nodes.jobs import Crew, Placement, run_job
 
 Result = TypeVar("Result")
@@ -24,7 +24,7 @@ def run_on_chunks(
     table: da.Array,
     sample_weight: object,
     place: Callable[[Crew | None], Placement],
-    on_event: Callable[[Event], object],
+    on_event: Listener,
 ) -> Result:
     """On the active client's workers. With none, Dask computes the chunks in this process, and so the job runs here."""
     weights = None if sample_weight is None else as_weights(sample_weight, table)
