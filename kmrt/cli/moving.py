@@ -41,6 +41,7 @@ def moving(
     from kmrt.cli.following import follow
     from kmrt.clustering import locating_bad_rows
     from kmrt.data.moving import read_moving
+    from kmrt.nodes.fingerprint import shape_of
     from kmrt.nodes.jobs import run_job
 
     if out is not None:
@@ -51,6 +52,10 @@ def moving(
         publish(events.Phase("reading"))
         given = read_moving(file, client_bytes(placement), placement.reading_threads)
         program = Moving(k=given.k, end=given.end, step=given.step, limit=given.limit, quality=given.quality)
+        try:
+            program.check(shape_of(given.points))
+        except InputError as error:
+            raise InputError(f"{given.header_place}: {error}") from None
 
         def describe(result: "Occurrence") -> str:
             return _as_json(result) if as_json else _as_text(result, given.quality)

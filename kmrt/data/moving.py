@@ -23,6 +23,7 @@ class MovingInput:
     limit: int  # of iterations at one moment
     quality: float  # QM
     points: Source  # each row is a position, then a velocity
+    header_place: str  # for messages
 
 
 def _header_values(cells: list[str], decimal: str, place: str) -> list[float]:
@@ -37,15 +38,6 @@ def _header_values(cells: list[str], decimal: str, place: str) -> list[float]:
         if value is None or not isfinite(value) or (is_count and not value.is_integer()):
             raise InputError(f"{place}: {name} must be a {'whole ' * is_count}number, not {cell[:40]!r}")
         values.append(value)
-    n, k, end, step, limit, _ = values
-    for holds, rule in (
-        (2 <= k <= n, f"K must be from 2 to N = {n:.0f}, not {k:.0f}"),
-        (end >= 0, f"T must be at least 0, not {end:g}"),
-        (step > 0, f"dT must be above 0, not {step:g}"),
-        (limit >= 1, f"LIMIT must be at least 1, not {limit:.0f}"),
-    ):
-        if not holds:
-            raise InputError(f"{place}: {rule}")
     return values
 
 
@@ -84,6 +76,7 @@ def read_moving(path: str, memory_bytes: float = MEMORY_BYTES, threads: int = 1)
     points = TextTable(files, AS_FOUND, None, memory_bytes, threads, find=find)
     points.require_finite()
     n, k, end, step, limit, quality = values
+    header_place = f"{files[0].name}, line {header_line}"
     if points.n_rows != n:
-        raise InputError(f"{files[0].name}, line {header_line}: N is {n:.0f}, but {points.n_rows} points follow")
-    return MovingInput(int(k), end, step, int(limit), quality, points)
+        raise InputError(f"{header_place}: N is {n:.0f}, but {points.n_rows} points follow")
+    return MovingInput(int(k), end, step, int(limit), quality, points, header_place)

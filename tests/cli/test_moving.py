@@ -46,6 +46,7 @@ def test_no_occurrence_tells_the_best_moment(kmrt):
         ("2 2 1 1 9 1\n0 0 0 0\n1 x 1 1\n", "", "line 3"),
         ("2 1 1 1 9 1\n0 0 0 0\n1 1 1 1\n", "", "line 1: K"),
         ("2 2 1 0 9 1\n0 0 0 0\n1 1 1 1\n", "", "line 1: dT"),
+        ("2 2 1 1 0 1\n0 0 0 0\n1 1 1 1\n", "", "line 1: LIMIT"),
         ("2 2 1 1 9 1\n0 0 0 0\n1 1e200 1 1\n", "", "line 3"),
         ("2 2 1 1 9 1\n0 0 0 0\n1 1 1 1\n", "--out in.txt", "is the input"),
         ("2 2 1 1 9 1\n0 0 0 0\n1 1 1 1\n", "--out absent/out.txt", "folder is missing"),

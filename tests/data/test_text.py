@@ -290,10 +290,7 @@ def test_moving_points_may_have_decimal_commas_under_a_line_of_whole_numbers(tmp
     ("old", "new", "cause"),
     [
         ("3 2 0.3", "4 2 0.3", "line 1: N is 4, but 3 points"),
-        ("3 2 0.3", "3 1 0.3", "line 1: K must"),
-        ("3 2 0.3", "3 4 0.3", "line 1: K must"),
         ("3 2 0.3", "3 2.5 0.3", "line 1: K must be a whole"),
-        (" 0.1 ", " 0 ", "line 1: dT must"),
         (" 7.5", "", "line 1: expected the 6"),
         ("0 0 1 1", "0 0 1", "line 2: 3 fields"),
         ("1 2 3 4", "1 2 3", "line 3 .it has 3 fields"),
