@@ -31,9 +31,7 @@ from kmrt.algorithms.kmeans import Fit
 from kmrt.cli.cluster import START_TIMEOUT_S, LocalCluster
 from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
-from kmrt.errors import KmrtError
 from kmrt.nodes import outside
-from kmrt.nodes.cluster import status
 from kmrt.nodes.jobs import Placement, run_job
 from kmrt.nodes.keys import read_secret
 from kmrt.nodes.worker import Worker
@@ -87,17 +85,6 @@ def host_workers(pipe: Connection, count: int, address: str, secret: bytes, prog
             pipe.send(host.system.received_bytes)
 
 
-def await_workers(cluster: LocalCluster, n_workers: int) -> None:
-    timeout_s = START_TIMEOUT_S * -(-n_workers // WORKERS_A_PROCESS)  # their processes may all start on one CPU
-    deadline = time.monotonic() + timeout_s
-    while time.monotonic() < deadline:
-        with contextlib.suppress(KmrtError):
-            if len(status(cluster.addresses, cluster.key_file).workers) == n_workers:
-                return
-        time.sleep(0.2)
-    sys.exit(f"{n_workers} workers did not join in {timeout_s} s")
-
-
 def measure_kmrt(program: Fit, rows: Path, n_workers: int, folder: Path) -> Cost:
     source = open_inputs([str(rows)])
     in_process = run_job(program, source)  # which also compiles the kernels, once for all
@@ -108,7 +95,8 @@ def measure_kmrt(program: Fit, rows: Path, n_workers: int, folder: Path) -> Cost
         mock.patch.object(Fit, "block_rows", lambda *_: source.n_rows // n_workers // BLOCKS_A_WORKER),
     ):
         master = psutil.Process(cluster.masters[0].pid)
-        await_workers(cluster, n_workers)
+        n_processes = -(-n_workers // WORKERS_A_PROCESS)
+        cluster.await_workers(n_workers, START_TIMEOUT_S * n_processes)  # they may all start on one CPU
         for thread in master.threads():
             os.sched_setaffinity(thread.id, [MASTER_CPU])
 

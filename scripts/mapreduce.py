@@ -23,7 +23,6 @@ from kmrt.algorithms.kmeans import Fit
 from kmrt.cli.cluster import LocalCluster
 from kmrt.data.inputs import open_inputs
 from kmrt.events import Iteration
-from kmrt.nodes.cluster import status
 from kmrt.nodes.jobs import Placement, run_job
 
 CORES = len(os.sched_getaffinity(0))
@@ -61,8 +60,7 @@ def cluster_of(workers: int, warm_up: Path) -> Iterator[Placement]:
     with tempfile.TemporaryDirectory() as folder, LocalCluster(Path(folder), 1, workers) as cluster:
         placement = Placement(masters=cluster.addresses, key_file=cluster.key_file, checkpoint="off")
         Fits(2).time(warm_up, 10, placement)
-        while len(status(cluster.addresses, cluster.key_file).workers) < workers:
-            time.sleep(0.1)
+        cluster.await_workers()
         Fits(2).time(warm_up, 320, placement)
         yield placement
 

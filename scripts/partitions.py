@@ -18,7 +18,7 @@ from running import EventLog, digests, run_kmrt
 from tables import markdown
 
 from kmrt import events
-from kmrt.cli.cluster import START_TIMEOUT_S, Node
+from kmrt.cli.cluster import Node
 from kmrt.errors import KmrtError
 from kmrt.nodes.cluster import status
 
@@ -69,7 +69,7 @@ class Trial:
 
     def heal(self) -> None:
         self._switch.heal()
-        wait_until_whole(self._cluster)
+        self._cluster.await_workers()
 
     def _iterating(self) -> tuple[float, events.Status]:
         self._log.wait_for(events.Iteration, time.time())
@@ -94,18 +94,6 @@ FAULTS: dict[str, Callable[[Trial], str]] = {
 RUNS = {name: [name] for name in FAULTS} | {"all": list(FAULTS)}
 
 
-def wait_until_whole(cluster: SeparateHosts) -> None:
-    deadline = time.monotonic() + START_TIMEOUT_S
-    while time.monotonic() < deadline:
-        try:
-            if len(status(cluster.addresses, cluster.key_file).workers) == len(cluster.workers):
-                return
-        except KmrtError:  # no master is up yet
-            pass
-        time.sleep(0.2)
-    raise Failure("the workers have not gathered at one master")
-
-
 def check_blindness(cluster: SeparateHosts, rows: Path) -> None:
     for name in cluster.switch.addresses:
         sees = subprocess.run([*cluster.on_host(name), "test", "-e", rows]).returncode == 0
@@ -118,7 +106,7 @@ def run_all(options: argparse.Namespace, folder: Path) -> None:
     fit, rows, references = default_job(private), [], {}
     with SeparateHosts(folder, 2, options.workers, private) as cluster:
         check_blindness(cluster, private / "rows.npy")
-        wait_until_whole(cluster)
+        cluster.await_workers()
         for name in options.runs:
             iterations = ITERATIONS_PER_FAULT * len(RUNS[name])
             job, out = [*fit, "-k", "96", "--init", "random", "--max-iter", str(iterations)], private / name
@@ -149,7 +137,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="kmrt-partitions-") as folder:
         try:
             run_all(options, Path(folder))
-        except (Failure, TimeoutError, subprocess.TimeoutExpired) as failure:
+        except (Failure, KmrtError, TimeoutError, subprocess.TimeoutExpired) as failure:
             logs = (f"{log.name}:\n{log.read_text()}" for log in sorted(Path(folder).glob("*.log")))
             sys.exit("\n".join([*logs, f"FAILED: {failure}."]))
 

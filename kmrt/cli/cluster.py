@@ -7,14 +7,18 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from kmrt.errors import KmrtError
+from kmrt.nodes.cluster import status
 from kmrt.nodes.keys import ensure_key
 
 PACE_PERIOD_S = 0.05
 START_TIMEOUT_S = 60  # for those who wait for a node to come up
+POLL_S = 0.2
 
 # Leads the nodes' process group. Its stdin closes however the parent ends, and then it takes the group with it.
 # The hang-up that the system sends to an orphaned group with a frozen member must not end it first.
@@ -158,6 +162,17 @@ class LocalCluster:
         name = f"worker-{len(self.workers) + 1}"
         self.workers.append(self.client(["worker", "--threads", str(self._threads)], name))
         return self.workers[-1]
+
+    def await_workers(self, count: int | None = None, timeout_s: float = START_TIMEOUT_S) -> None:
+        """Wait until one master has that many workers, by default all that were added."""
+        count, deadline = len(self.workers) if count is None else count, time.monotonic() + timeout_s
+        while time.monotonic() < deadline:
+            with contextlib.suppress(KmrtError):  # no master is up yet
+                if len(status(self.addresses, self.key_file).workers) == count:
+                    return
+            time.sleep(POLL_S)
+        log = f": {self.workers[0].log.read_text()}" if self.workers else ""
+        raise KmrtError(f"{count} workers did not gather at one master in {timeout_s:g} s{log}")
 
     def _add_master(self, address: str) -> None:
         name = f"master-{len(self.masters) + 1}"

@@ -1,6 +1,5 @@
 """The demo itself: its data, its cluster, the killing and the verdict."""
 
-import asyncio
 import contextlib
 import hashlib
 import sys
@@ -14,10 +13,9 @@ from rich.text import Text
 
 from kmrt import events
 from kmrt.algorithms.kmeans import Fit
-from kmrt.cli.cluster import START_TIMEOUT_S, LocalCluster, Node
+from kmrt.cli.cluster import LocalCluster, Node
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import KmrtError
-from kmrt.nodes.cluster import watch as watch_cluster
 from kmrt.nodes.jobs import Placement, run_job
 from kmrt.rows import Array
 from kmrt.tui import palette, story, watch, words
@@ -85,20 +83,10 @@ class Saboteur:
             restart.join()
 
 
-async def _all_joined(cluster: LocalCluster) -> None:
-    async with asyncio.timeout(START_TIMEOUT_S):
-        async for event in watch_cluster(cluster.addresses, cluster.key_file):
-            if isinstance(event, events.Status) and len(event.workers) == len(cluster.workers):
-                return
-
-
 @contextlib.contextmanager
 def _stage(pace_s: float) -> Iterator[tuple[Placement, Saboteur]]:
     with tempfile.TemporaryDirectory(prefix="kmrt-demo-") as folder, LocalCluster(Path(folder), 2, 3) as cluster:
-        try:
-            asyncio.run(_all_joined(cluster))
-        except TimeoutError:
-            raise KmrtError(f"the workers did not join: {cluster.workers[0].log.read_text()}") from None
+        cluster.await_workers()
         with contextlib.closing(Saboteur(cluster)) as saboteur:
             yield Placement(masters=tuple(cluster.addresses), key_file=cluster.key_file, pace_s=pace_s), saboteur
 
