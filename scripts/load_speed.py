@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
+from tables import markdown
 
 from kmrt.algorithms.kmeans import Fit
 from kmrt.data.inputs import open_inputs
@@ -71,7 +72,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--repeats", type=int, default=5)
     arguments = parser.parse_args()
-    print("| File | MB | kmrt, s | Library, s | Ratio | Library and then rows, s | Ratio |\n" + "|---" * 7 + "|")
+    lines = []
     with tempfile.TemporaryDirectory() as folder:
         for path, library in write_files(Path(folder), arguments.rows).items():
             times = []
@@ -85,10 +86,11 @@ def main() -> None:
                 del blocks, loaded, rows
                 pa.default_memory_pool().release_unused()  # a real load finds no memory kept from an earlier one
             kmrt_s, library_s, rows_s = np.min(times, axis=0)
-            print(
-                f"| {path.name} | {path.stat().st_size / 1e6:.0f} | {kmrt_s:.3f} | {library_s:.3f} "
-                f"| {kmrt_s / library_s:.2f} | {rows_s:.3f} | {kmrt_s / rows_s:.2f} |"
-            )
+            line = [path.name, f"{path.stat().st_size / 1e6:.0f}", f"{kmrt_s:.3f}"]
+            for other_s in library_s, rows_s:
+                line += [f"{other_s:.3f}", f"{kmrt_s / other_s:.2f}"]
+            lines.append(line)
+    print(markdown(["File", "MB", "kmrt, s", "Library, s", "Ratio", "Library and then rows, s", "Ratio"], lines))
 
 
 if __name__ == "__main__":

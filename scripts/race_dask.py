@@ -20,13 +20,13 @@ import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, wait
+from tables import markdown
+from workloads import DEFAULT_FOLDER, WORKLOADS, provide
 
 from kmrt import events
 from kmrt.algorithms.kmeans import Fit
 from kmrt.dask.jobs import run_on_chunks
 from kmrt.nodes.jobs import Placement
-from scripts.tables import markdown
-from scripts.workloads import DEFAULT_FOLDER, WORKLOADS, provide
 
 WORKERS = 2
 WARM_UP_ROWS = 20_000
