@@ -18,6 +18,9 @@ from kmrt.errors import InputError, KmrtError
 from kmrt.events import Listener
 from kmrt.nodes import messages as m
 from kmrt.nodes import outside
+from kmrt.nodes.addresses import check_masters, host_and_port
+from kmrt.nodes.equipment import check_equipment, equip
+from kmrt.nodes.hooks import kernel_notices, sigterm_interrupts
 from kmrt.nodes.inquiry import Inquiry, Reply
 from kmrt.nodes.keys import ensure_key, key_path, read_secret
 from kmrt.nodes.master import Charter, Master
@@ -38,7 +41,7 @@ def serve_master(
     on_event: Listener | None = None,
 ) -> None:
     """Run a master until KeyboardInterrupt. `masters` lists all of them, this one included, in rank order."""
-    outside.host_and_port(bind)
+    host_and_port(bind)
     superiors = masters[: _rank(bind, masters)] if masters else ()
     is_new = ensure_key(key_file)
     secret = read_secret(key_file)
@@ -71,8 +74,8 @@ def serve_worker(
     on_event: Listener | None = None,
 ) -> None:
     """Run a worker until KeyboardInterrupt. It may start before its masters, and outlives them."""
-    outside.check_masters(masters)
-    outside.check_equipment(threads, device, memory_bytes)
+    check_masters(masters)
+    check_equipment(threads, device, memory_bytes)
     secret = read_secret(key_file)
     importlib.import_module("kmrt.algorithms.catalog")
     work_for(masters, secret, threads, device, memory_bytes, on_event)
@@ -87,8 +90,8 @@ def work_for(
     on_event: Listener | None,
 ) -> None:
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
-        world = outside.real_world(outside.open_sockets(guardian, secret))
-        equipment = outside.equip(threads, device, memory_bytes, on_event=publish)
+        world = outside.networked_world(guardian, secret)
+        equipment = equip(threads, device, memory_bytes, on_event=publish)
         publish(world.stamp(events.Notice(f"Worker {equipment.identity.name} looks for {', '.join(masters)}")))
         return guardian.spawn(lambda: Worker(world, masters, equipment), RESTARTS)
 
@@ -121,7 +124,7 @@ def cancel(masters: Sequence[str], job: str, key_file: Path | None = None) -> No
 
 async def watch(masters: Sequence[str], key_file: Path | None = None) -> AsyncIterator[events.Event]:
     """The active master's recent events, then its new ones, through any failover and without end."""
-    outside.check_masters(masters)
+    check_masters(masters)
     secret, loop = read_secret(key_file), asyncio.get_running_loop()
     inbox: asyncio.Queue[Delivery | BaseException | None] = asyncio.Queue()
     watchers: list[Cell[Any]] = []
@@ -131,7 +134,7 @@ async def watch(masters: Sequence[str], key_file: Path | None = None) -> AsyncIt
             loop.call_soon_threadsafe(inbox.put_nowait, item)
 
     def populate(guardian: Guardian) -> None:
-        world = outside.real_world(outside.open_sockets(guardian, secret))
+        world = outside.networked_world(guardian, secret)
         watchers.append(guardian.spawn(lambda: Watcher(world, masters, put)))
 
     host = Host(populate, put)
@@ -161,7 +164,7 @@ def serve(populate: Callable[[Guardian, Listener], Cell[Any]], on_event: Listene
 
     gc.freeze()  # a full collection stops the heartbeats, and most of its time would go to the imported modules
     host = Host(lambda guardian: nodes.append(populate(guardian, publish)), inbox.put)
-    with outside.sigterm_interrupts(), outside.kernel_notices(lambda notice: nodes[0].post(notice)):
+    with sigterm_interrupts(), kernel_notices(lambda notice: nodes[0].post(notice)):
         try:
             host.start()
             while isinstance(item := inbox.get(), events.Event):
@@ -181,12 +184,12 @@ def _ask(
     enough: Callable[[Reply], bool] = lambda reply: False,
 ) -> dict[str, Reply]:
     """The replies of the masters that answer, in rank order."""
-    outside.check_masters(masters)
+    check_masters(masters)
     secret = read_secret(key_file)
     inbox: SimpleQueue[tuple[str, Reply | KmrtError] | BaseException | None] = SimpleQueue()
 
     def populate(guardian: Guardian) -> None:
-        world = outside.real_world(outside.open_sockets(guardian, secret))
+        world = outside.networked_world(guardian, secret)
         for address in set(masters):
             guardian.spawn(functools.partial(Inquiry, world, address, question, inbox.put))
 
@@ -211,7 +214,7 @@ def _ask(
 
 def _as_others_know_it(endpoint: str, from_this_rank: Sequence[str]) -> str:
     """Masters that listen on every network would all go by one address, which reaches none of them."""
-    host, port = outside.host_and_port(endpoint)
+    host, port = host_and_port(endpoint)
     if host not in ("0.0.0.0", "::"):
         return endpoint
     return from_this_rank[0] if from_this_rank else f"tcp://{socket.gethostname()}:{port}"
@@ -219,11 +222,11 @@ def _as_others_know_it(endpoint: str, from_this_rank: Sequence[str]) -> str:
 
 def _rank(bind: str, masters: Sequence[str]) -> int:
     """This master's place in the list, which may name it by another of this machine's names."""
-    outside.check_masters(masters)
+    check_masters(masters)
     if bind in masters:
         return masters.index(bind)
-    port = outside.host_and_port(bind)[1]
-    places = [outside.host_and_port(address) for address in masters]
+    port = host_and_port(bind)[1]
+    places = [host_and_port(address) for address in masters]
     here = [rank for rank, place in enumerate(places) if place[1] == port and _is_this_machine(place[0])]
     if len(here) != 1:
         raise InputError(f"the list of masters must name this one, {bind}, exactly once: it is {','.join(masters)}")

@@ -25,8 +25,11 @@ from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes import messages as m
 from kmrt.nodes import outside, resources
+from kmrt.nodes.addresses import check_masters
 from kmrt.nodes.client import FAREWELL_S, CancelledError, Client, Conclude
+from kmrt.nodes.equipment import check_equipment, equip
 from kmrt.nodes.fingerprint import Fingerprint, shape_of, take_fingerprint
+from kmrt.nodes.hooks import kernel_notices, sigterm_interrupts
 from kmrt.nodes.master import Charter, Master
 from kmrt.nodes.observer import Delivery
 from kmrt.nodes.uplink import World
@@ -80,7 +83,7 @@ class Placement:
     pace_s: float = 0.0  # the least time that a pass takes
 
     def __post_init__(self) -> None:
-        outside.check_equipment(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.crew)
+        check_equipment(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.crew)
         if not 0 <= self.workers <= MAX_WORKERS:
             raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
         if self.checkpoint not in typing.get_args(m.Checkpoint):
@@ -90,7 +93,7 @@ class Placement:
         if self.crew and (self.workers or self.masters):
             raise InputError("the job runs on the workers that hold its rows, so give neither workers nor a master")
         if self.masters:
-            outside.check_masters(self.masters)
+            check_masters(self.masters)
             if self.workers:
                 raise InputError("give either workers or a master: a master's cluster has its own workers")
 
@@ -132,7 +135,7 @@ def run_job(
     lasting = placement.journalled or placement.elsewhere
     with contextlib.ExitStack() as stack:
         if lasting:
-            stack.enter_context(outside.sigterm_interrupts())
+            stack.enter_context(sigterm_interrupts())
         secret = _secret(placement)
         if lasting and fingerprint is None:
             fingerprint = take_fingerprint(program, source, placement.reading_threads, on_event)
@@ -151,7 +154,7 @@ def run_job(
         )
         session = _Session(job, source, placement, secret, on_event, inline=not lasting and on_event is None)
         if on_event is not None:
-            stack.enter_context(outside.kernel_notices(session.post_notice))
+            stack.enter_context(kernel_notices(session.post_notice))
         result: Result = session.attend(on_rows, on_result)
         return result
 
@@ -256,16 +259,14 @@ class _Session:
     def _populate(self, guardian: Guardian) -> None:
         placement, masters = self._placement, self._placement.masters or _HERE
         if placement.masters:
-            world = outside.real_world(outside.open_sockets(guardian, self._secret))
+            world = outside.networked_world(guardian, self._secret)
         elif placement.workers:
             world = self._start_pool(guardian)
         elif placement.crew:
             world = self._start_crew(guardian, placement.crew)
         else:
             world = self._start_master(guardian, lambda master: _HERE[0])
-            equipment = outside.equip(
-                placement.threads, placement.device, placement.memory_bytes, lambda job: self._source
-            )
+            equipment = equip(placement.threads, placement.device, placement.memory_bytes, lambda job: self._source)
             self._worker = guardian.spawn(lambda: Worker(world, masters, equipment))
         listens = self._on_event is not None
         self._client = guardian.spawn(

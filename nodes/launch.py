@@ -24,6 +24,8 @@ from kmrt.actors.system import Actor, Guardian, Ref, Terminated
 from kmrt.errors import KmrtError
 from kmrt.nodes import cluster, outside
 from kmrt.nodes import messages as m
+from kmrt.nodes.addresses import host_and_port
+from kmrt.nodes.equipment import check_equipment, equip
 from kmrt.nodes.jobs import Summons
 from kmrt.nodes.ranks import Rank
 from kmrt.nodes.worker import Equipment, Worker
@@ -123,7 +125,7 @@ class Leader:
 
     def keeper(self, summons: Summons) -> Actor[object]:
         self._doorman.post(WorkFor(self._public(summons.address), summons.secret))
-        equipment = outside.equip(summons.threads, summons.device, summons.memory_bytes)
+        equipment = equip(summons.threads, summons.device, summons.memory_bytes)
         address = summons.address.replace("0.0.0.0", "127.0.0.1")
         return Guardian(lambda guardian: _employ(guardian, address, summons.secret, equipment))
 
@@ -135,7 +137,7 @@ class Leader:
         return Invitation(self._public(address), secret)
 
     def _public(self, address: str) -> str:
-        return f"tcp://{self._public_host}:{outside.host_and_port(address)[1]}"
+        return f"tcp://{self._public_host}:{host_and_port(address)[1]}"
 
 
 class _Doorman(Actor[object]):
@@ -192,9 +194,9 @@ class _Doorman(Actor[object]):
 
 def follow(rank: Rank, path: Path, threads: int | None, device: str, memory_bytes: int | None) -> int:
     """Be a worker until rank 0's command has ended, and return its exit status."""
-    outside.check_equipment(threads, device, memory_bytes)
+    check_equipment(threads, device, memory_bytes)
     importlib.import_module("kmrt.algorithms.catalog")
-    equipment, statuses = outside.equip(threads, device, memory_bytes), list[int]()
+    equipment, statuses = equip(threads, device, memory_bytes), list[int]()
     cluster.serve(
         lambda guardian, _: guardian.spawn(lambda: _Guest(rank.index, path, equipment, statuses.append)), None
     )
@@ -264,5 +266,5 @@ class _Guest(Actor[object]):
 
 def _employ(parent: Actor[Any], address: str, secret: bytes, equipment: Equipment) -> Ref[Any]:
     """Start a worker, with sockets of its own."""
-    world = outside.real_world(outside.open_sockets(parent, secret))
+    world = outside.networked_world(parent, secret)
     return parent.spawn(lambda: Worker(world, [address], equipment), cluster.RESTARTS)

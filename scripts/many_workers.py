@@ -32,6 +32,7 @@ from kmrt.cli.cluster import START_TIMEOUT_S, LocalCluster
 from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
 from kmrt.nodes import outside
+from kmrt.nodes.equipment import equip
 from kmrt.nodes.jobs import Placement, run_job
 from kmrt.nodes.keys import read_secret
 from kmrt.nodes.worker import Worker
@@ -71,9 +72,9 @@ def host_workers(pipe: Connection, count: int, address: str, secret: bytes, prog
     """Answers each question on the pipe with the bytes that its workers have received."""
 
     def populate(guardian: Guardian) -> None:
-        world = outside.real_world(outside.open_sockets(guardian, secret))
+        world = outside.networked_world(guardian, secret)
         for _ in range(count):
-            guardian.spawn(functools.partial(Worker, world, [address], outside.equip(1, "cpu", None)))
+            guardian.spawn(functools.partial(Worker, world, [address], equip(1, "cpu", None)))
 
     # A thread for each worker would starve their heartbeats. Without one, so would loading the kernels, which is
     # therefore done first.

@@ -19,7 +19,10 @@ from kmrt.algorithms.program import Program
 from kmrt.dask.source import Chunks, DaskSource, settle
 from kmrt.errors import KmrtError
 from kmrt.nodes import outside
+from kmrt.nodes.addresses import host_and_port
+from kmrt.nodes.equipment import equip
 from kmrt.nodes.fingerprint import Fingerprint, fingerprint_of, shape_of
+from kmrt.nodes.hooks import kernel_notices
 from kmrt.nodes.jobs import Summons
 from kmrt.nodes.resources import MEMORY_SHARE
 from kmrt.nodes.worker import Equipment, Worker
@@ -124,14 +127,14 @@ def kmrt_worker(orders: _Orders) -> str | None:
     task, dismissal = worker.state.tasks[worker.get_current_task()], Event(orders.dismissal, client)
     secede()  # or a worker with one thread could compute no chunk
     try:
-        socket.create_connection(outside.host_and_port(summons.address), REACH_S).close()
+        socket.create_connection(host_and_port(summons.address), REACH_S).close()
     except OSError as error:
         return f"the Dask worker {worker.address} cannot reach the caller at {summons.address}: {error}"
     importlib.import_module(summons.module)
     source = DaskSource(orders.values, orders.weights, client, worker)
     limit_bytes = worker.memory_manager.memory_limit
     memory_bytes = int(MEMORY_SHARE * limit_bytes) if limit_bytes else None
-    equipment = outside.equip(summons.threads or worker.state.nthreads, summons.device, memory_bytes, lambda _: source)
+    equipment = equip(summons.threads or worker.state.nthreads, summons.device, memory_bytes, lambda _: source)
     identity = msgspec.structs.replace(equipment.identity, home=source.home(summons.block_rows))
     with _serving(summons, dataclasses.replace(equipment, identity=identity)) as failures:
         while not failures and task.state != "cancelled" and not worker.status.name.startswith("clos"):
@@ -143,9 +146,9 @@ def kmrt_worker(orders: _Orders) -> str | None:
 @contextlib.contextmanager
 def _serving(summons: Summons, equipment: Equipment) -> Iterator[list[BaseException | None]]:
     def populate(guardian: Guardian) -> None:
-        world = outside.real_world(outside.open_sockets(guardian, summons.secret))
+        world = outside.networked_world(guardian, summons.secret)
         worker = guardian.spawn(lambda: Worker(world, [summons.address], equipment))
-        guardian.ref.releases.enter_context(outside.kernel_notices(worker.post))
+        guardian.ref.releases.enter_context(kernel_notices(worker.post))
 
     failures: list[BaseException | None] = []
     host = Host(populate, failures.append)
