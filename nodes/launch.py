@@ -22,8 +22,8 @@ from kmrt.actors.host import Host
 from kmrt.actors.sockets import Sockets
 from kmrt.actors.system import Actor, Guardian, Ref, Terminated
 from kmrt.errors import KmrtError
-from kmrt.nodes import cluster, outside
 from kmrt.nodes import messages as m
+from kmrt.nodes import outside, serving
 from kmrt.nodes.addresses import host_and_port
 from kmrt.nodes.equipment import check_equipment, equip
 from kmrt.nodes.jobs import Summons
@@ -197,7 +197,7 @@ def follow(rank: Rank, path: Path, threads: int | None, device: str, memory_byte
     check_equipment(threads, device, memory_bytes)
     importlib.import_module("kmrt.algorithms.catalog")
     equipment, statuses = equip(threads, device, memory_bytes), list[int]()
-    cluster.serve(
+    serving.serve(
         lambda guardian, _: guardian.spawn(lambda: _Guest(rank.index, path, equipment, statuses.append)), None
     )
     return statuses[0]
@@ -267,4 +267,4 @@ class _Guest(Actor[object]):
 def _employ(parent: Actor[Any], address: str, secret: bytes, equipment: Equipment) -> Ref[Any]:
     """Start a worker, with sockets of its own."""
     world = outside.networked_world(parent, secret)
-    return parent.spawn(lambda: Worker(world, [address], equipment), cluster.RESTARTS)
+    return parent.spawn(lambda: Worker(world, [address], equipment), serving.RESTARTS)

@@ -113,7 +113,7 @@ def _main() -> None:
     threading.Thread(target=_exit_with_parent, args=(orders,), daemon=True).start()
     sys.path[:] = [*orders.search_path, *(entry for entry in sys.path if entry not in orders.search_path)]
     importlib.import_module(orders.module)
-    from kmrt.nodes.cluster import work_for
+    from kmrt.nodes.serving import work_for
 
     work_for([orders.address], orders.secret, orders.threads, orders.device, orders.memory_bytes, None)
 

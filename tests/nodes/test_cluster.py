@@ -15,9 +15,10 @@ from kmrt.algorithms.kmeans import Fit
 from kmrt.cli.cluster import LocalCluster
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import InputError, KmrtError
-from kmrt.nodes.cluster import cancel, serve_worker, status, watch
+from kmrt.nodes.cluster import cancel, status, watch
 from kmrt.nodes.jobs import Placement, run_job
 from kmrt.nodes.keys import ensure_key
+from kmrt.nodes.serving import serve_worker
 from tests.nodes.toys import at_iteration, interrupt, of_kind
 
 POINTS = np.random.default_rng(0).random((40_000, 8), np.float32)
