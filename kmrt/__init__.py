@@ -1,24 +1,22 @@
 """Fast, exact k-means that gives one answer and survives the death of any process."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kmrt.estimator import KMeans, load
     from kmrt.moving import moving_points
+    from kmrt.nodes.placement import Placement
 
-__all__ = ["KMeans", "load", "moving_points"]
+__all__ = ["KMeans", "Placement", "load", "moving_points"]
+
+# The estimator brings in scikit-learn, which the command line and the workers must not wait for.
+_HOMES = {"KMeans": "estimator", "Placement": "nodes.placement", "load": "estimator", "moving_points": "moving"}
 
 
 def __getattr__(name: str) -> Any:
-    # The estimator brings in scikit-learn, which the command line and the workers must not wait for.
-    if name == "moving_points":
-        from kmrt.moving import moving_points
-
-        return moving_points
-    if name in __all__:
-        from kmrt import estimator
-
-        return getattr(estimator, name)
+    if name in _HOMES:
+        return getattr(import_module(f"kmrt.{_HOMES[name]}"), name)
     if name == "__version__":
         from importlib.metadata import version
 

@@ -31,7 +31,8 @@ from kmrt.errors import InputError
 from kmrt.events import Event, Iteration, Notice
 from kmrt.nodes.fingerprint import shape_of
 from kmrt.nodes.hooks import kernel_notices
-from kmrt.nodes.jobs import Crew, Placement, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.placement import Crew, Placement
 from kmrt.nodes.resources import allowed_cpus
 from kmrt.rows import Array
 

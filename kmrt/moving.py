@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from kmrt.algorithms.moving import Moving, Occurrence
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import BadRowError, InputError
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.placement import Placement
 
 
 def moving_points(

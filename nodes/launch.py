@@ -26,7 +26,7 @@ from kmrt.nodes import messages as m
 from kmrt.nodes import outside, serving
 from kmrt.nodes.addresses import host_and_port
 from kmrt.nodes.equipment import check_equipment, equip
-from kmrt.nodes.jobs import Summons
+from kmrt.nodes.placement import Summons
 from kmrt.nodes.ranks import Rank
 from kmrt.nodes.worker import Equipment, Worker
 

@@ -125,7 +125,8 @@ def kmrt_engine(workers: int, trial: Trial, start: np.ndarray) -> Call:
     from kmrt.algorithms.kmeans import Fit
     from kmrt.data.arrays import ArraySource
     from kmrt.events import Event, Iteration
-    from kmrt.nodes.jobs import Placement, run_job
+    from kmrt.nodes.jobs import run_job
+    from kmrt.nodes.placement import Placement
 
     def fit(rows: np.ndarray) -> Answer:
         labels = np.empty(len(rows), np.int32)

@@ -26,7 +26,8 @@ from kmrt import events
 from kmrt.algorithms.kmeans import Fit
 from kmrt.cli.cluster import LocalCluster
 from kmrt.data.inputs import open_inputs
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.placement import Placement
 
 JOBS_A_ROUND = 2
 FROZEN_JOBS = 10

@@ -33,8 +33,9 @@ from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
 from kmrt.nodes import outside
 from kmrt.nodes.equipment import equip
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
 from kmrt.nodes.keys import read_secret
+from kmrt.nodes.placement import Placement
 from kmrt.nodes.worker import Worker
 
 BLOCKS_A_WORKER = 4

@@ -23,7 +23,8 @@ from kmrt.algorithms.kmeans import Fit
 from kmrt.cli.cluster import LocalCluster
 from kmrt.data.inputs import open_inputs
 from kmrt.events import Iteration
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.placement import Placement
 
 CORES = len(os.sched_getaffinity(0))
 MODES = {"MRC": True, "MR": False}  # whether there is a combiner

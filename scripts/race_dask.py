@@ -26,7 +26,7 @@ from workloads import DEFAULT_FOLDER, WORKLOADS, provide
 from kmrt import events
 from kmrt.algorithms.kmeans import Fit
 from kmrt.dask.jobs import run_on_chunks
-from kmrt.nodes.jobs import Placement
+from kmrt.nodes.placement import Placement
 
 WORKERS = 2
 WARM_UP_ROWS = 20_000

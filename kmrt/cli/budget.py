@@ -3,7 +3,7 @@
 import dataclasses
 
 from kmrt.data.source import Source
-from kmrt.nodes.jobs import Placement
+from kmrt.nodes.placement import Placement
 from kmrt.nodes.resources import default_memory_bytes
 
 CLIENT_SHARE = 3  # parsed rows may take a third

@@ -18,7 +18,7 @@ from kmrt.cli.options import RUNNING, Running, option, spread
 from kmrt.errors import InputError
 
 if TYPE_CHECKING:
-    from kmrt.nodes.jobs import Crew, Placement
+    from kmrt.nodes.placement import Crew, Placement
 
 EXAMPLES: dict[Callable[..., None], str] = {
     jobs.fit: "mpirun -n 4 --bind-to none kmrt launch -- fit rows.npy -k 100 --out result",

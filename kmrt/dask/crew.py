@@ -23,7 +23,7 @@ from kmrt.nodes.addresses import host_and_port
 from kmrt.nodes.equipment import equip
 from kmrt.nodes.fingerprint import Fingerprint, fingerprint_of, shape_of
 from kmrt.nodes.hooks import kernel_notices
-from kmrt.nodes.jobs import Summons
+from kmrt.nodes.placement import Summons
 from kmrt.nodes.resources import MEMORY_SHARE
 from kmrt.nodes.worker import Equipment, Worker
 

@@ -10,7 +10,8 @@ from scipy.optimize import minimize
 
 from kmrt.cli.cluster import LocalCluster
 from kmrt.data.arrays import ArraySource
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.placement import Placement
 from tests.algorithms.running import run
 from tests.algorithms.test_fit import as_bytes
 

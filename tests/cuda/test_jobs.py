@@ -13,7 +13,8 @@ from kmrt.algorithms.moving import Moving
 from kmrt.cli.app import run
 from kmrt.data.arrays import ArraySource
 from kmrt.events import Notice, WorkerJoined
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.placement import Placement
 
 ROWS = np.random.default_rng(0).integers(1, 6, (70, 2)).astype(np.float32) / 10
 FIT = Fit(k=3, init="first", max_iter=2, distances=True)

@@ -16,8 +16,9 @@ from kmrt.cli.cluster import LocalCluster
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.cluster import cancel, status, watch
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
 from kmrt.nodes.keys import ensure_key
+from kmrt.nodes.placement import Placement
 from kmrt.nodes.serving import serve_worker
 from tests.nodes.toys import at_iteration, interrupt, of_kind
 

@@ -18,7 +18,8 @@ from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
 from kmrt.errors import BadRowError, InputError, KmrtError
 from kmrt.nodes import pool, run
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.placement import Placement
 from tests.nodes.toys import Churn, at_iteration, expected, interrupt, of_kind, run_and_check, table
 
 PACED = {"pace_s": 0.02}
@@ -143,7 +144,7 @@ def test_a_slow_worker_hands_over_the_rest_of_its_task(tmp_path):
 
 def test_workers_exit_with_a_killed_parent(tmp_path):
     code = (
-        "from tests.nodes.toys import *; from kmrt.nodes.jobs import Placement;"
+        "from tests.nodes.toys import *; from kmrt import Placement;"
         "run_and_check(Churn(rounds=10**6), Placement(workers=2), react=at_iteration(1, lambda _: print(flush=True)))"
     )
     with subprocess.Popen(

@@ -15,8 +15,8 @@ from kmrt import events
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes import spill
 from kmrt.nodes.fingerprint import shape_of, take_fingerprint
-from kmrt.nodes.jobs import Placement
 from kmrt.nodes.messages import Job
+from kmrt.nodes.placement import Placement
 from tests.nodes.toys import Churn, at_iteration, of_kind, run_and_check, table
 
 N_BLOCKS = 20
