@@ -10,8 +10,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from kmrt import events
+from kmrt.cli.logs import event_file
 from kmrt.cli.options import Reporting
-from kmrt.cli.progress import PlainLines, display, event_file
+from kmrt.cli.progress import PlainLines, display
 from kmrt.events import Listener
 
 T = TypeVar("T")

@@ -42,7 +42,7 @@ def master(
     events: EventsFile = None,
 ) -> None:
     """Queue jobs and share them among workers, until stopped."""
-    from kmrt.cli.progress import node_log
+    from kmrt.cli.logs import node_log
     from kmrt.nodes.serving import serve_master
 
     with node_log(quiet, events) as publish:
@@ -59,7 +59,7 @@ def worker(
     events: EventsFile = None,
 ) -> None:
     """Lend this machine to a master, until stopped."""
-    from kmrt.cli.progress import node_log
+    from kmrt.cli.logs import node_log
     from kmrt.nodes.serving import serve_worker
 
     with node_log(quiet, events) as publish:
