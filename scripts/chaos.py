@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from harms import Release, freeze, slow_down
 from relay import Relay
 from running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
 
@@ -91,6 +92,7 @@ class Ordeal:
         self._phase_began: dict[str, float] = {}
         self._phase, self._leader = "starting", ""
         self._harmed: dict[Node, tuple[Fault, float]] = {}  # with the time at which the harm ends
+        self._releases: dict[Node, Release] = {}  # of the harmed nodes that still run
         self.timeline: set[tuple[float, str]] = set()  # the client and a master tell some events twice
         self.landed: Counter[str] = Counter()  # faults by phase
 
@@ -147,17 +149,20 @@ class Ordeal:
         for node in victims:
             if fault.harm in LINK_HARMS:
                 self._workers[node].hold(inward=fault.harm == "cut")
+                self._releases[node] = self._workers[node].release
             elif fault.harm == "slow":
-                node.pace(0.1)
+                self._releases[node] = slow_down(node, 0.1)
+            elif fault.harm == "freeze":
+                self._releases[node] = freeze(node)
             else:
-                {"kill": node.kill, "terminate": node.terminate, "freeze": node.freeze}[fault.harm]()
+                {"kill": node.kill, "terminate": node.terminate}[fault.harm]()
             self._harmed[node] = fault, time.time() + fault.lasts_s
             self._note(f"{fault.harm.upper()} {node.name}", time.time())
         self.landed[self._phase] += bool(victims)
 
     def _heal(self, node: Node, fault: Fault) -> None:
-        if fault.harm not in ("kill", "terminate"):
-            (self._workers[node].release if fault.harm in LINK_HARMS else node.thaw)()
+        if release := self._releases.pop(node, None):
+            release()
             self._note(f"RELEASE {node.name}", time.time())
         elif node.alive:  # still saving after SIGTERM
             return

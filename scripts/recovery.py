@@ -8,12 +8,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
 import psutil
+from harms import Release, freeze, kill, slow_down
 from running import Arguments, EventLog, digests
 from tables import markdown
 from workloads import DEFAULT_FOLDER, noise, provide
@@ -57,13 +58,13 @@ def detection(options: argparse.Namespace, folder: Path) -> None:
             time.sleep(draw.uniform(0, 0.5))
             return time.time()
 
-        def harm_worker(freeze: bool) -> tuple[float, float, float]:
+        def harm_worker(harm: Callable[[Node], Release]) -> tuple[float, float, float]:
             worker, began = cluster.workers[0], calm()
-            (worker.freeze if freeze else worker.kill)()
+            heal = harm(worker)
             lost = log.wait_for(events.WorkerLost, began)
             moved = log.wait_for(events.Reassigned, began, lambda event: event.worker == lost.worker)
             second = log.wait_for(events.Iteration, log.wait_for(events.Iteration, began).time)
-            (worker.thaw if freeze else worker.start)()
+            heal()
             return lost.time - began, moved.time - began, second.time - began
 
         def kill_master() -> tuple[float, float]:
@@ -78,8 +79,8 @@ def detection(options: argparse.Namespace, folder: Path) -> None:
 
         worker_stages = ("it is given up", "its rows are reassigned", "two more iterations are done")
         trials = [
-            ("A worker is killed", worker_stages, lambda: harm_worker(freeze=False)),
-            ("A worker is frozen", worker_stages, lambda: harm_worker(freeze=True)),
+            ("A worker is killed", worker_stages, lambda: harm_worker(kill)),
+            ("A worker is frozen", worker_stages, lambda: harm_worker(freeze)),
             ("The master is killed", ("the client is with the standby", "the standby ends an iteration"), kill_master),
         ]
         rows = [
@@ -137,7 +138,7 @@ def slow_worker(options: argparse.Namespace, folder: Path) -> None:
 
     with watched_cluster(folder, 1, 2) as (cluster, _):
         both_s = job_s("both")  # which also loads the kernels in each worker
-        cluster.workers[1].pace(0.2)
+        slow_down(cluster.workers[1], 0.2)
         slowed_s = job_s("slowed")
         cluster.workers[1].kill()
         alone_s = job_s("alone")

@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +14,6 @@ from kmrt.errors import KmrtError
 from kmrt.nodes.cluster import status
 from kmrt.nodes.keys import ensure_key
 
-PACE_PERIOD_S = 0.05
 START_TIMEOUT_S = 60  # for those who wait for a node to come up
 POLL_S = 0.2
 
@@ -32,8 +29,6 @@ class Node:
         self.name, self.address = name, address
         self.output, self.log = cluster.folder / f"{name}.out", cluster.folder / f"{name}.log"
         self._cluster, self._arguments = cluster, arguments
-        self._pacer: threading.Thread | None = None
-        self._stop_pacing = threading.Event()
         self.start()
 
     def start(self) -> None:
@@ -69,39 +64,9 @@ class Node:
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
-        self._end_pacing()
 
     def terminate(self) -> None:
-        self.thaw()
         self._process.terminate()
-
-    def freeze(self) -> None:
-        self._end_pacing()
-        self.signal(signal.SIGSTOP)
-
-    def thaw(self) -> None:
-        self._end_pacing()
-        self.signal(signal.SIGCONT)
-
-    def pace(self, share: float) -> None:
-        """Let the process run for only this share of the time, until it is thawed."""
-        self.thaw()
-        if share < 1:
-            self._stop_pacing.clear()
-            self._pacer = threading.Thread(target=self._stop_and_go, args=(share,), daemon=True)
-            self._pacer.start()
-
-    def _stop_and_go(self, share: float) -> None:
-        while not self._stop_pacing.wait(share * PACE_PERIOD_S):
-            self.signal(signal.SIGSTOP)
-            self._stop_pacing.wait((1 - share) * PACE_PERIOD_S)
-            self.signal(signal.SIGCONT)
-
-    def _end_pacing(self) -> None:
-        if self._pacer is not None:
-            self._stop_pacing.set()
-            self._pacer.join()
-            self._pacer = None
 
 
 class LocalCluster:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
@@ -121,11 +122,11 @@ def test_a_frozen_worker_is_lost_and_comes_back(cluster):
         freeze(event, seen)
         if isinstance(event, events.WorkerLost):
             told.put(event.reason)
-            cluster.workers[0].thaw()
+            cluster.workers[0].signal(signal.SIGCONT)
         elif isinstance(event, events.WorkerJoined) and not told.empty():
             interrupt(seen)
 
-    freeze = at_iteration(1, lambda _: cluster.workers[0].freeze())
+    freeze = at_iteration(1, lambda _: cluster.workers[0].signal(signal.SIGSTOP))
     with pytest.raises(KeyboardInterrupt):
         fit(on(cluster, 0.3), react)
     assert "silent" in told.get()

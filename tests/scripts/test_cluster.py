@@ -5,10 +5,10 @@ import time
 import psutil
 
 OWNER = """
-import pathlib, sys
+import pathlib, signal, sys
 from kmrt.cli.cluster import LocalCluster
 with LocalCluster(pathlib.Path(sys.argv[1]), masters=1, workers=0) as cluster:
-    cluster.masters[0].freeze()
+    cluster.masters[0].signal(signal.SIGSTOP)
     print(cluster.masters[0].pid, flush=True)
     sys.stdin.read()
 """
