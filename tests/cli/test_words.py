@@ -30,9 +30,10 @@ def test_the_examples_in_the_help_parse(kmrt, name):
             COMMANDS[name].commands[job].make_context(job, job_arguments)
 
 
-@pytest.mark.parametrize("name", ["fit", "predict", "master", "worker", "status", "cancel"])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_the_manual_has_every_option(kmrt, name):
-    assert set(re.findall(r"--[a-z-]+", kmrt(name, "--help").out)) <= set(re.findall(r"--[a-z-]+", MANUAL.read_text()))
+    options = kmrt(name, "--help").out.partition("Examples:")[0]
+    assert set(re.findall(r"--[a-z-]+", options)) <= set(re.findall(r"--[a-z-]+", MANUAL.read_text()))
 
 
 def test_a_misspelling_gets_a_suggestion(kmrt):
