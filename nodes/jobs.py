@@ -2,16 +2,14 @@
 
 import contextlib
 import functools
-import math
 import os
 import sys
 import time
 import typing
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -26,82 +24,19 @@ from kmrt.errors import InputError, KmrtError
 from kmrt.nodes import messages as m
 from kmrt.nodes import outside, resources
 from kmrt.nodes.client import FAREWELL_S, CancelledError, Client, Conclude
+from kmrt.nodes.equipment import equip
 from kmrt.nodes.fingerprint import Fingerprint, shape_of, take_fingerprint
+from kmrt.nodes.hooks import kernel_notices, sigterm_interrupts
 from kmrt.nodes.master import Charter, Master
 from kmrt.nodes.observer import Delivery
+from kmrt.nodes.placement import Crew, Placement, Summons
 from kmrt.nodes.uplink import World
 from kmrt.nodes.worker import Worker
 from kmrt.rows import Array
 
-MAX_WORKERS = 1024
-
 Result = TypeVar("Result")
 
 _HERE = ["this process"]
-
-
-@dataclass(frozen=True)
-class Summons:
-    """What a worker needs in order to join one job's master."""
-
-    address: str
-    secret: bytes = field(repr=False)
-    module: str  # the one that defines the program
-    block_rows: int
-    threads: int | None
-    device: str
-    memory_bytes: int | None
-
-
-class Crew(Protocol):
-    """Workers that another engine places. Their master runs in the caller's process."""
-
-    host: str  # this machine, as they reach it
-    size: int  # how many are expected at the start
-
-    def keeper(self, summons: Summons) -> Actor[object]:
-        """An actor that has them at work for as long as it lives. Its failure ends the job."""
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where and how a job runs. Nothing here changes its result."""
-
-    threads: int | None = None  # for each worker; by default the allowed CPUs are divided among them
-    workers: int = 0  # processes to start
-    masters: Sequence[str] = ()
-    crew: Crew | None = None
-    key_file: Path | None = None
-    device: str = "auto"
-    memory_bytes: int | None = None  # for all local workers together
-    checkpoint: str = "optimistic"
-    journal: Path | None = None  # its folder; with `masters` the journal is theirs
-    overwrite: bool = False  # drop another job's snapshots from `journal`, instead of refusing
-    pace_s: float = 0.0  # the least time that a pass takes
-
-    def __post_init__(self) -> None:
-        outside.check_equipment(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.crew)
-        if not 0 <= self.workers <= MAX_WORKERS:
-            raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
-        if self.checkpoint not in typing.get_args(m.Checkpoint):
-            raise InputError(f"checkpoint must be optimistic, pessimistic or off, not {self.checkpoint!r}")
-        if not 0 <= self.pace_s < math.inf:
-            raise InputError(f"the pace must be a number of seconds, not {self.pace_s}")
-        if self.crew and (self.workers or self.masters):
-            raise InputError("the job runs on the workers that hold its rows, so give neither workers nor a master")
-        if self.masters:
-            outside.check_masters(self.masters)
-            if self.workers:
-                raise InputError("give either workers or a master: a master's cluster has its own workers")
-
-    @property
-    def elsewhere(self) -> bool:
-        """Whether the workers are in other processes."""
-        return bool(self.masters or self.workers or self.crew)
-
-    @property
-    def journalled(self) -> bool:
-        return self.journal is not None and self.checkpoint != "off" and not self.masters
 
 
 def run_job(
@@ -110,7 +45,7 @@ def run_job(
     placement: Placement = Placement(),
     *,
     title: str = "",
-    on_event: Callable[[events.Event], object] | None = None,
+    on_event: events.Listener | None = None,
     on_rows: Callable[[int, dict[str, Array]], object] | None = None,
     on_result: Callable[[Result], object] | None = None,
     fingerprint: Fingerprint | None = None,
@@ -126,8 +61,10 @@ def run_job(
     lasting = placement.journalled or placement.elsewhere
     with contextlib.ExitStack() as stack:
         if lasting:
-            stack.enter_context(outside.sigterm_interrupts())
+            stack.enter_context(sigterm_interrupts())
         secret = _secret(placement)
+        if lasting and fingerprint is None:
+            fingerprint = take_fingerprint(program, source, placement.reading_threads, on_event)
         job = m.Job(
             id=outside.new_id(),
             title=title[: m.MAX_TEXT],
@@ -136,14 +73,14 @@ def run_job(
             shape=shape,
             block_rows=program.block_rows(shape),
             recipe=source.recipe() if placement.elsewhere else None,
-            fingerprint=fingerprint or take_fingerprint(program, source, on_event) if lasting else None,
+            fingerprint=fingerprint if lasting else None,
             checkpoint=typing.cast(m.Checkpoint, placement.checkpoint),
             pace_s=placement.pace_s,
             emits=on_rows is not None,
         )
         session = _Session(job, source, placement, secret, on_event, inline=not lasting and on_event is None)
         if on_event is not None:
-            stack.enter_context(outside.kernel_notices(session.post_notice))
+            stack.enter_context(kernel_notices(session.post_notice))
         result: Result = session.attend(on_rows, on_result)
         return result
 
@@ -170,7 +107,7 @@ class _Session:
         source: Source,
         placement: Placement,
         secret: bytes,
-        on_event: Callable[[events.Event], object] | None,
+        on_event: events.Listener | None,
         *,
         inline: bool,
     ) -> None:
@@ -208,7 +145,7 @@ class _Session:
                 case m.Output(_, outputs) if on_rows:
                     for start, columns in outputs:
                         on_rows(start, columns)
-                case m.Result(_, value):
+                case m.Result(value):
                     results.append(msgspec.convert(value, self._job.program.result_type))
                     if on_result:
                         on_result(results[0])
@@ -248,16 +185,14 @@ class _Session:
     def _populate(self, guardian: Guardian) -> None:
         placement, masters = self._placement, self._placement.masters or _HERE
         if placement.masters:
-            world = outside.real_world(outside.open_sockets(guardian, self._secret))
+            world = outside.networked_world(guardian, self._secret)
         elif placement.workers:
             world = self._start_pool(guardian)
         elif placement.crew:
             world = self._start_crew(guardian, placement.crew)
         else:
             world = self._start_master(guardian, lambda master: _HERE[0])
-            equipment = outside.equip(
-                placement.threads, placement.device, placement.memory_bytes, lambda job: self._source
-            )
+            equipment = equip(placement.threads, placement.device, placement.memory_bytes, lambda job: self._source)
             self._worker = guardian.spawn(lambda: Worker(world, masters, equipment))
         listens = self._on_event is not None
         self._client = guardian.spawn(

@@ -17,13 +17,16 @@ from typing import Any
 
 import msgspec
 
+from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.sockets import Sockets
 from kmrt.actors.system import Actor, Guardian, Ref, Terminated
 from kmrt.errors import KmrtError
-from kmrt.nodes import cluster, outside
 from kmrt.nodes import messages as m
-from kmrt.nodes.jobs import Summons
+from kmrt.nodes import outside, serving
+from kmrt.nodes.addresses import host_and_port
+from kmrt.nodes.equipment import check_equipment, equip
+from kmrt.nodes.placement import Summons
 from kmrt.nodes.ranks import Rank
 from kmrt.nodes.worker import Equipment, Worker
 
@@ -122,8 +125,9 @@ class Leader:
 
     def keeper(self, summons: Summons) -> Actor[object]:
         self._doorman.post(WorkFor(self._public(summons.address), summons.secret))
-        equipment = outside.equip(summons.threads, summons.device, summons.memory_bytes)
-        return _employment(summons.address.replace("0.0.0.0", "127.0.0.1"), summons.secret, equipment)
+        equipment = equip(summons.threads, summons.device, summons.memory_bytes)
+        address = summons.address.replace("0.0.0.0", "127.0.0.1")
+        return Guardian(lambda guardian: _employ(guardian, address, summons.secret, equipment))
 
     def _invite(self, doorman: Actor[Any]) -> Invitation:
         secret = os.urandom(32)
@@ -133,7 +137,7 @@ class Leader:
         return Invitation(self._public(address), secret)
 
     def _public(self, address: str) -> str:
-        return f"tcp://{self._public_host}:{outside.host_and_port(address)[1]}"
+        return f"tcp://{self._public_host}:{host_and_port(address)[1]}"
 
 
 class _Doorman(Actor[object]):
@@ -190,10 +194,10 @@ class _Doorman(Actor[object]):
 
 def follow(rank: Rank, path: Path, threads: int | None, device: str, memory_bytes: int | None) -> int:
     """Be a worker until rank 0's command has ended, and return its exit status."""
-    outside.check_equipment(threads, device, memory_bytes)
+    check_equipment(threads, device, memory_bytes)
     importlib.import_module("kmrt.algorithms.catalog")
-    equipment, statuses = outside.equip(threads, device, memory_bytes), list[int]()
-    cluster.serve(
+    equipment, statuses = equip(threads, device, memory_bytes), list[int]()
+    serving.serve(
         lambda guardian, _: guardian.spawn(lambda: _Guest(rank.index, path, equipment, statuses.append)), None
     )
     return statuses[0]
@@ -207,7 +211,7 @@ class _Guest(Actor[object]):
         self._invitation: Invitation | None = None
         self._link: Ref[Any] | None = None
         self._admitted = self._ever_admitted = False
-        self._employment: Ref[Any] | None = None
+        self._worker: Ref[Any] | None = None
 
     def started(self) -> None:
         self._closing = self.ref.releases.enter_context(contextlib.ExitStack())
@@ -223,8 +227,10 @@ class _Guest(Actor[object]):
                 self._admitted = self._ever_admitted = True
             case Present() if self._link:
                 self._link.tell(message)
-            case WorkFor(address, secret) if self._employment is None:
-                self._employment = self.spawn(lambda: _employment(address, secret, self._equipment))
+            case WorkFor(address, secret) if self._worker is None:
+                self._worker = _employ(self, address, secret, self._equipment)
+            case events.Notice() if self._worker:
+                self._worker.tell(message)
             case Dismissed(status):
                 self._on_status(status)
                 self.ref.stop()
@@ -258,11 +264,7 @@ class _Guest(Actor[object]):
         )
 
 
-def _employment(address: str, secret: bytes, equipment: Equipment) -> Guardian:
-    """A worker, with sockets of its own."""
-
-    def populate(guardian: Guardian) -> None:
-        world = outside.real_world(outside.open_sockets(guardian, secret))
-        guardian.spawn(lambda: Worker(world, [address], equipment), cluster.RESTARTS)
-
-    return Guardian(populate)
+def _employ(parent: Actor[Any], address: str, secret: bytes, equipment: Equipment) -> Ref[Any]:
+    """Start a worker, with sockets of its own."""
+    world = outside.networked_world(parent, secret)
+    return parent.spawn(lambda: Worker(world, [address], equipment), serving.RESTARTS)

@@ -31,11 +31,11 @@ from kmrt.algorithms.kmeans import Fit
 from kmrt.cli.cluster import START_TIMEOUT_S, LocalCluster
 from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
-from kmrt.errors import KmrtError
 from kmrt.nodes import outside
-from kmrt.nodes.cluster import status
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.equipment import equip
+from kmrt.nodes.jobs import run_job
 from kmrt.nodes.keys import read_secret
+from kmrt.nodes.placement import Placement
 from kmrt.nodes.worker import Worker
 
 BLOCKS_A_WORKER = 4
@@ -73,9 +73,9 @@ def host_workers(pipe: Connection, count: int, address: str, secret: bytes, prog
     """Answers each question on the pipe with the bytes that its workers have received."""
 
     def populate(guardian: Guardian) -> None:
-        world = outside.real_world(outside.open_sockets(guardian, secret))
+        world = outside.networked_world(guardian, secret)
         for _ in range(count):
-            guardian.spawn(functools.partial(Worker, world, [address], outside.equip(1, "cpu", None)))
+            guardian.spawn(functools.partial(Worker, world, [address], equip(1, "cpu", None)))
 
     # A thread for each worker would starve their heartbeats. Without one, so would loading the kernels, which is
     # therefore done first.
@@ -85,17 +85,6 @@ def host_workers(pipe: Connection, count: int, address: str, secret: bytes, prog
     with contextlib.suppress(EOFError):
         while pipe.recv():
             pipe.send(host.system.received_bytes)
-
-
-def await_workers(cluster: LocalCluster, n_workers: int) -> None:
-    timeout_s = START_TIMEOUT_S * -(-n_workers // WORKERS_A_PROCESS)  # their processes may all start on one CPU
-    deadline = time.monotonic() + timeout_s
-    while time.monotonic() < deadline:
-        with contextlib.suppress(KmrtError):
-            if len(status(cluster.addresses, cluster.key_file).workers) == n_workers:
-                return
-        time.sleep(0.2)
-    sys.exit(f"{n_workers} workers did not join in {timeout_s} s")
 
 
 def measure_kmrt(program: Fit, rows: Path, n_workers: int, folder: Path) -> Cost:
@@ -108,7 +97,8 @@ def measure_kmrt(program: Fit, rows: Path, n_workers: int, folder: Path) -> Cost
         mock.patch.object(Fit, "block_rows", lambda *_: source.n_rows // n_workers // BLOCKS_A_WORKER),
     ):
         master = psutil.Process(cluster.masters[0].pid)
-        await_workers(cluster, n_workers)
+        n_processes = -(-n_workers // WORKERS_A_PROCESS)
+        cluster.await_workers(n_workers, START_TIMEOUT_S * n_processes)  # they may all start on one CPU
         for thread in master.threads():
             os.sched_setaffinity(thread.id, [MASTER_CPU])
 

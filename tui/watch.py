@@ -8,11 +8,10 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from kmrt.errors import InputError
-from kmrt.events import Event
+from kmrt.events import Event, Listener
 from kmrt.tui.app import Dashboard
 
 T = TypeVar("T")
-Listener = Callable[[Event], None]
 
 
 def has_terminal() -> bool:
@@ -59,7 +58,6 @@ def attend(dashboard: Dashboard, work: Callable[[Listener], T], after: Listener 
             after(event)
 
     outcome = behind(dashboard, lambda: work(listen))
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         run(dashboard)
         left.set()
@@ -67,8 +65,6 @@ def attend(dashboard: Dashboard, work: Callable[[Listener], T], after: Listener 
     except KeyboardInterrupt:
         stopping.set()
         return outcome.result()
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def run(dashboard: Dashboard) -> None:

@@ -2,19 +2,20 @@
 
 import contextlib
 import os
-import signal
 import socket
 import subprocess
 import sys
-import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from kmrt.errors import KmrtError
+from kmrt.nodes.cluster import status
 from kmrt.nodes.keys import ensure_key
 
-PACE_PERIOD_S = 0.05
 START_TIMEOUT_S = 60  # for those who wait for a node to come up
+POLL_S = 0.2
 
 # Leads the nodes' process group. Its stdin closes however the parent ends, and then it takes the group with it.
 # The hang-up that the system sends to an orphaned group with a frozen member must not end it first.
@@ -28,8 +29,6 @@ class Node:
         self.name, self.address = name, address
         self.output, self.log = cluster.folder / f"{name}.out", cluster.folder / f"{name}.log"
         self._cluster, self._arguments = cluster, arguments
-        self._pacer: threading.Thread | None = None
-        self._stop_pacing = threading.Event()
         self.start()
 
     def start(self) -> None:
@@ -65,39 +64,9 @@ class Node:
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
-        self._end_pacing()
 
     def terminate(self) -> None:
-        self.thaw()
         self._process.terminate()
-
-    def freeze(self) -> None:
-        self._end_pacing()
-        self.signal(signal.SIGSTOP)
-
-    def thaw(self) -> None:
-        self._end_pacing()
-        self.signal(signal.SIGCONT)
-
-    def pace(self, share: float) -> None:
-        """Let the process run for only this share of the time, until it is thawed."""
-        self.thaw()
-        if share < 1:
-            self._stop_pacing.clear()
-            self._pacer = threading.Thread(target=self._stop_and_go, args=(share,), daemon=True)
-            self._pacer.start()
-
-    def _stop_and_go(self, share: float) -> None:
-        while not self._stop_pacing.wait(share * PACE_PERIOD_S):
-            self.signal(signal.SIGSTOP)
-            self._stop_pacing.wait((1 - share) * PACE_PERIOD_S)
-            self.signal(signal.SIGCONT)
-
-    def _end_pacing(self) -> None:
-        if self._pacer is not None:
-            self._stop_pacing.set()
-            self._pacer.join()
-            self._pacer = None
 
 
 class LocalCluster:
@@ -111,7 +80,6 @@ class LocalCluster:
         *,
         threads: int = 1,
         master_args: Sequence[str] = (),
-        worker_args: Sequence[str] = (),
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.key_file = folder, folder / "key"
@@ -122,7 +90,7 @@ class LocalCluster:
         self.workers: list[Node] = []
         self._nodes: list[Node] = []
         self._n_workers = workers
-        self._master_args, self._worker_args = master_args, ["--threads", str(threads), *worker_args]
+        self._master_args, self._threads = master_args, threads
 
     def __enter__(self) -> Self:
         self._guard = subprocess.Popen([sys.executable, "-ISc", _GUARD], stdin=subprocess.PIPE, process_group=0)
@@ -156,8 +124,20 @@ class LocalCluster:
         return [sys.executable, "-m", "kmrt"]
 
     def add_worker(self) -> Node:
-        self.workers.append(self.client(["worker", *self._worker_args], f"worker-{len(self.workers) + 1}"))
+        name = f"worker-{len(self.workers) + 1}"
+        self.workers.append(self.client(["worker", "--threads", str(self._threads)], name))
         return self.workers[-1]
+
+    def await_workers(self, count: int | None = None, timeout_s: float = START_TIMEOUT_S) -> None:
+        """Wait until one master has that many workers, by default all that were added."""
+        count, deadline = len(self.workers) if count is None else count, time.monotonic() + timeout_s
+        while time.monotonic() < deadline:
+            with contextlib.suppress(KmrtError):  # no master is up yet
+                if len(status(self.addresses, self.key_file).workers) == count:
+                    return
+            time.sleep(POLL_S)
+        log = f": {self.workers[0].log.read_text()}" if self.workers else ""
+        raise KmrtError(f"{count} workers did not gather at one master in {timeout_s:g} s{log}")
 
     def _add_master(self, address: str) -> None:
         name = f"master-{len(self.masters) + 1}"

@@ -12,9 +12,9 @@ import msgspec
 from kmrt import events
 from kmrt.algorithms.kmeans import Fit, Labelling, Model, Predict
 from kmrt.algorithms.program import Program
+from kmrt.cli.budget import client_bytes, with_remaining_memory
 from kmrt.cli.following import follow
 from kmrt.cli.options import Reading, Reporting, Results, Running
-from kmrt.cli.progress import Listener
 from kmrt.cli.summary import describe_result
 from kmrt.clustering import describe_fit, describe_labelling, locating_bad_rows, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
@@ -23,11 +23,9 @@ from kmrt.data.results import PARTITION_MEMORY_BYTES, ResultWriter
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.resources import default_memory_bytes
 from kmrt.rows import Array
 from kmrt.tui.history import History
 
-CLIENT_MEMORY_SHARE = 3  # parsed rows may take a third of the budget; local workers get what is left
 BAD_ROW_ADVICE = ". Correct it, choose other --columns, or give --skip-invalid to label such rows -1"
 
 
@@ -35,6 +33,13 @@ class Outcome(NamedTuple):
     centroids: Array
     info: ModelInfo
     warnings: list[str]
+
+
+def _deciding_options(program: Program[Any]) -> tuple[str, dict[str, Any]]:
+    """Distances only fill the tables, and a result may gain files without being another job's."""
+    ignored = program.presentation | {"distances"}
+    options = {name: value for name, value in msgspec.structs.asdict(program).items() if name not in ignored}
+    return type(program).__name__, options
 
 
 @dataclasses.dataclass
@@ -79,13 +84,12 @@ class LabellingRun:
         began_s = time.monotonic()
         results = self.results
         placement = self.running.placement(results.out / "journal", results.overwrite)
-        budget_bytes = self.running.memory or default_memory_bytes()
-        memory_bytes = budget_bytes // CLIENT_MEMORY_SHARE
+        memory_bytes = client_bytes(placement)
         partition_bytes = min(memory_bytes // 2, PARTITION_MEMORY_BYTES)
         history = History()
         warnings: list[str] = []
 
-        def work(publish: Listener) -> Program[Any]:
+        def work(publish: events.Listener) -> Program[Any]:
             def progress(rows: int) -> None:
                 publish(events.Progress(rows))
 
@@ -103,18 +107,23 @@ class LabellingRun:
 
             publish(events.Phase("reading"))
             options = self.reading.read_options()
-            table = open_inputs(self.inputs, options, like=like, memory_bytes=memory_bytes, progress=progress)
+            table = open_inputs(
+                self.inputs,
+                options,
+                like=like,
+                memory_bytes=memory_bytes,
+                threads=placement.reading_threads,
+                progress=progress,
+            )
             for note in table.notes:
                 publish(events.Notice(note))
             program = plan(table)
             publish(events.Phase("starting"))
-            held_bytes = table.resident * table.n_rows * table.n_columns * table.dtype.itemsize
-            held_bytes = min(held_bytes, memory_bytes) + results.by_cluster * partition_bytes
             advice = "" if self.reading.skip_invalid else BAD_ROW_ADVICE
             writer = ResultWriter(
                 results.out,
                 table,
-                program,
+                _deciding_options(program),
                 results.overwrite,
                 results.by_cluster,
                 partition_bytes,
@@ -124,7 +133,7 @@ class LabellingRun:
                 run_job(
                     program,
                     table,
-                    dataclasses.replace(placement, memory_bytes=budget_bytes - held_bytes),
+                    with_remaining_memory(placement, table, results.by_cluster * partition_bytes),
                     title=f"fit {table.title}, k={program.k}" if isinstance(program, Fit) else f"predict {table.title}",
                     on_event=on_event,
                     on_rows=lambda start, columns: writer.write(start, **columns),

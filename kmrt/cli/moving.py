@@ -37,21 +37,25 @@ def moving(
     """Find the first moment at which moving points form K good clusters."""
     from kmrt import events
     from kmrt.algorithms.moving import Moving
+    from kmrt.cli.budget import client_bytes, with_remaining_memory
     from kmrt.cli.following import follow
-    from kmrt.cli.progress import Listener
     from kmrt.clustering import locating_bad_rows
     from kmrt.data.moving import read_moving
+    from kmrt.nodes.fingerprint import shape_of
     from kmrt.nodes.jobs import run_job
-    from kmrt.nodes.resources import default_memory_bytes
 
     if out is not None:
         _prepare(out, Path(file), overwrite)
     placement = running.placement(out and out.with_name(f"{out.name}.journal"), overwrite)
 
-    def work(publish: Listener) -> str:
+    def work(publish: events.Listener) -> str:
         publish(events.Phase("reading"))
-        given = read_moving(file, (running.memory or default_memory_bytes()) // 3)
+        given = read_moving(file, client_bytes(placement), placement.reading_threads)
         program = Moving(k=given.k, end=given.end, step=given.step, limit=given.limit, quality=given.quality)
+        try:
+            program.check(shape_of(given.points))
+        except InputError as error:
+            raise InputError(f"{given.header_place}: {error}") from None
 
         def describe(result: "Occurrence") -> str:
             return _as_json(result) if as_json else _as_text(result, given.quality)
@@ -61,7 +65,7 @@ def moving(
             result = run_job(
                 program,
                 given.points,
-                placement,
+                with_remaining_memory(placement, given.points),
                 title=f"moving {Path(file).name}",
                 on_event=publish,
                 on_result=None if out is None else lambda result: _write(out.resolve(), describe(result)),

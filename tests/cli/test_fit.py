@@ -1,11 +1,15 @@
 import csv
 import json
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import kmrt as library
+from kmrt.data import chunks
+from kmrt.data.parse import Parser
+from kmrt.nodes import resources
 from tests import oracle
 from tests.cli.traces import answer, contents, events, model
 
@@ -54,14 +58,27 @@ def test_events_begin_on_a_new_line_after_a_torn_one(kmrt, blobs):
     assert json.loads(Path("events.jsonl").read_text().split("\n")[1])["name"] == "reading"
 
 
-@pytest.mark.parametrize(
-    "how",
-    ["--threads 1", "--threads 2", "--no-combiner", "--checkpoint off", "--checkpoint pessimistic", "--device cpu"],
-)
+@pytest.mark.parametrize("how", ["--no-combiner", "--checkpoint off", "--checkpoint pessimistic", "--device cpu"])
 def test_how_a_job_runs_changes_no_byte(kmrt, blobs, how):
     kmrt("fit blobs.csv -k 12 --out plain")
     kmrt(f"fit blobs.npy -k 12 --out other {how}")
     assert answer("other") == answer("plain")
+
+
+def test_the_number_of_threads_changes_no_byte(kmrt, blocks):
+    for threads in 1, 2:
+        kmrt(f"fit blocks.npy -k 12 --max-iter 10 --no-tables --out {threads} --threads {threads}")
+    assert answer("1") == answer("2")
+
+
+@pytest.mark.parametrize(("how", "quota"), [("--threads 1", 8), ("", 1)])
+def test_parsing_keeps_to_the_threads_asked_for_and_to_the_containers_quota(kmrt, blobs, monkeypatch, how, quota):
+    parsers, parse = set(), Parser.parse
+    monkeypatch.setattr(resources, "cgroup_limits", lambda: (quota, 1 << 30))
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 512)
+    monkeypatch.setattr(Parser, "parse", lambda *given: parsers.add(threading.current_thread()) or parse(*given))
+    kmrt(f"fit blobs.csv -k 2 --out result {how}")
+    assert len(parsers) == 1
 
 
 def test_a_memory_limit_changes_no_byte(kmrt):
@@ -176,6 +193,15 @@ def test_no_tables_leaves_the_same_arrays_alone(kmrt, blobs):
     assert answer("bare") == answer("again") == answer("whole")
     assert sorted(path.name for path in Path("again").iterdir()) == ["centroids.npy", "labels.npy", "model.json"]
     assert "--no-tables" in kmrt("fit blobs.csv -k 5 --out both --no-tables --by-cluster", status=2).err
+
+
+@pytest.mark.parametrize("job", ["fit blobs.csv -k 5", "predict model blobs.csv"])
+def test_the_same_job_may_add_its_tables_but_drops_them_only_when_asked(kmrt, blobs, job):
+    kmrt("fit blobs.npy -k 5 --out model --no-tables")
+    kmrt(f"{job} --out result --no-tables")
+    kmrt(f"{job} --out result")
+    assert "--overwrite" in kmrt(f"{job} --out result --no-tables", status=2).err
+    assert Path("result/labels.csv").exists()
 
 
 def test_not_even_overwrite_removes_an_input_or_the_model_in_use(kmrt, blobs):

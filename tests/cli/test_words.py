@@ -24,12 +24,16 @@ def test_the_examples_in_the_help_parse(kmrt, name):
     for example in examples:
         program, command, *arguments = shlex.split(example[example.index("kmrt") :].partition("|")[0], comments=True)
         assert (program, command) == ("kmrt", name)
-        COMMANDS[name].make_context(name, arguments)
+        COMMANDS[name].make_context(name, list(arguments))
+        if name == "launch":
+            job, *job_arguments = arguments[arguments.index("--") + 1 :]
+            COMMANDS[name].commands[job].make_context(job, job_arguments)
 
 
-@pytest.mark.parametrize("name", ["fit", "predict", "master", "worker", "status", "cancel"])
+@pytest.mark.parametrize("name", COMMANDS)
 def test_the_manual_has_every_option(kmrt, name):
-    assert set(re.findall(r"--[a-z-]+", kmrt(name, "--help").out)) <= set(re.findall(r"--[a-z-]+", MANUAL.read_text()))
+    options = kmrt(name, "--help").out.partition("Examples:")[0]
+    assert set(re.findall(r"--[a-z-]+", options)) <= set(re.findall(r"--[a-z-]+", MANUAL.read_text()))
 
 
 def test_a_misspelling_gets_a_suggestion(kmrt):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
@@ -15,9 +16,11 @@ from kmrt.algorithms.kmeans import Fit
 from kmrt.cli.cluster import LocalCluster
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import InputError, KmrtError
-from kmrt.nodes.cluster import cancel, serve_worker, status, watch
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.cluster import cancel, status, watch
+from kmrt.nodes.jobs import run_job
 from kmrt.nodes.keys import ensure_key
+from kmrt.nodes.placement import Placement
+from kmrt.nodes.serving import serve_worker
 from tests.nodes.toys import at_iteration, interrupt, of_kind
 
 POINTS = np.random.default_rng(0).random((40_000, 8), np.float32)
@@ -119,11 +122,11 @@ def test_a_frozen_worker_is_lost_and_comes_back(cluster):
         freeze(event, seen)
         if isinstance(event, events.WorkerLost):
             told.put(event.reason)
-            cluster.workers[0].thaw()
+            cluster.workers[0].signal(signal.SIGCONT)
         elif isinstance(event, events.WorkerJoined) and not told.empty():
             interrupt(seen)
 
-    freeze = at_iteration(1, lambda _: cluster.workers[0].freeze())
+    freeze = at_iteration(1, lambda _: cluster.workers[0].signal(signal.SIGSTOP))
     with pytest.raises(KeyboardInterrupt):
         fit(on(cluster, 0.3), react)
     assert "silent" in told.get()

@@ -18,7 +18,8 @@ from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
 from kmrt.errors import BadRowError, InputError, KmrtError
 from kmrt.nodes import pool, run
-from kmrt.nodes.jobs import Placement, run_job
+from kmrt.nodes.jobs import run_job
+from kmrt.nodes.placement import Placement
 from tests.nodes.toys import Churn, at_iteration, expected, interrupt, of_kind, run_and_check, table
 
 PACED = {"pace_s": 0.02}
@@ -128,7 +129,9 @@ def test_a_worker_that_stays_frozen_is_replaced(monkeypatch):
 def test_a_frozen_workers_rows_move_before_it_is_suspected():
     freeze = at_iteration(2, lambda seen: os.kill(of_kind(events.WorkerJoined, seen)[0].pid, signal.SIGSTOP))
     seen = run_and_check(Churn(rounds=10), Placement(workers=2, **PACED), react=freeze)
-    assert of_kind(events.WorkerJoined, seen)[0].worker in [one.worker for one in of_kind(events.Reassigned, seen)]
+    frozen, frozen_at = of_kind(events.WorkerJoined, seen)[0].worker, seen.index(of_kind(events.Iteration, seen)[1])
+    reasons = [one.reason for one in of_kind(events.Reassigned, seen[frozen_at:]) if one.worker == frozen]
+    assert reasons[0] == "it is slow"
     assert not worker_processes()
 
 
@@ -141,7 +144,7 @@ def test_a_slow_worker_hands_over_the_rest_of_its_task(tmp_path):
 
 def test_workers_exit_with_a_killed_parent(tmp_path):
     code = (
-        "from tests.nodes.toys import *; from kmrt.nodes.jobs import Placement;"
+        "from tests.nodes.toys import *; from kmrt import Placement;"
         "run_and_check(Churn(rounds=10**6), Placement(workers=2), react=at_iteration(1, lambda _: print(flush=True)))"
     )
     with subprocess.Popen(
@@ -196,7 +199,7 @@ def test_an_interrupted_job_resumes_where_it_was(interrupted, settings):
 
 def test_another_job_is_refused_by_what_changed_until_told_to_overwrite(interrupted):
     placement = Placement(journal=interrupted[0])
-    with pytest.raises(InputError, match="rounds was 40 and is now 41"):
+    with pytest.raises(InputError, match=r"rounds was 40 and is now 41.*delete the journal"):
         run_and_check(Churn(rounds=41), placement)
     with pytest.raises(InputError, match="the input's values have changed"):
         run_and_check(Churn(rounds=40), placement, table() + 1)
