@@ -253,6 +253,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             max_iter=_whole(self.max_iter, "max_iter"),
             tol=float(check_scalar(self.tol, "tol", Real, min_val=0)),
             metric=self.metric,
+            progress=bool(self.verbose or self.master or self.checkpoint_dir),
             picture=bool(self.master),  # for whoever watches the cluster
         )
 

@@ -114,8 +114,8 @@ def estimator_call(contender: str, case: Case, rows: np.ndarray, start: np.ndarr
     if case.call in ("predict", "transform"):
         fitted = KMeans(case.k, init=start, max_iter=1).fit(start)
         return lambda: getattr(fitted, case.call)(rows)
-    model = KMeans(case.k, init=start, max_iter=case.iterations, tol=0, **options)
     unit = case.call == "cosine" and contender != "kmrt"
+    model = KMeans(case.k, init=normalize(start) if unit else start, max_iter=case.iterations, tol=0, **options)
     return lambda: model.fit(normalize(rows) if unit else rows, sample_weight=weights)
 
 

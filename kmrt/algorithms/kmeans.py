@@ -75,6 +75,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     skip_invalid: bool = False
     combiner: bool = True
     distances: bool = False
+    progress: bool = True  # report each Iteration; its inertia may cost a pass of distances
     picture: bool = False  # report a Picture, and sizes and centroids with each Iteration
 
     def check(self, shape: Shape) -> None:
@@ -151,7 +152,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             report(self._iteration_event(progress, current, state))
 
         report(Phase("iterating"))
-        yield from lloyd(rules, current, on_iteration)
+        yield from lloyd(rules, current, on_iteration if self.progress else None)
         inertia = round_total((yield Measure(rules.selection, current.centroids)).inertia) if self._runs > 1 else 0.0
         return Run(current.centroids, current.iteration, current.converged, current.n_distinct, inertia)
 
@@ -161,14 +162,12 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             centres = yield from seed(self.init, rules, shape, self.k, (self.seed, state.run), state.seeding)
             if centres is None or not len(centres):
                 raise InputError("the sample holds no valid row with a weight above zero; take a larger one")
-            centres = np.resize(
-                centres.astype(np.float64), (self.k, shape.n_columns)
-            )  # repeats start empty, and are refilled
+            centres = np.resize(centres, (self.k, shape.n_columns))  # repeats start empty, and are refilled
         else:
-            centres = self.start.reshape(-1, self.k, shape.n_columns)[state.run].astype(np.float64, order="C")
+            centres = self.start.reshape(-1, self.k, shape.n_columns)[state.run]
         if rules.selection.cosine:
-            centres = directions(centres)[0]
-        return centres.astype(centroid_type(shape))
+            centres = directions(centres.astype(np.float64, order="C"))[0]
+        return centres.astype(centroid_type(shape), order="C")
 
     def _iteration_event(self, progress: Progress, current: LloydState, state: FitState) -> Iteration:
         sizes, centroids = [], []
@@ -196,6 +195,7 @@ class Predict(Program[Labelling], frozen=True, kw_only=True):
 
     state_type: ClassVar[type[State]] = State
     result_type: ClassVar[type] = Labelling
+    presentation: ClassVar[frozenset[str]] = frozenset({"distances"})
 
     centroids: Array
     metric: str = "euclidean"

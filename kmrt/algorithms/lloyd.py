@@ -56,20 +56,22 @@ class Means:
 
     def __init__(self, k: int, columns: int, grid: Grid) -> None:
         self._grid, self._scratch = grid, np.empty(len(grid.scales))
-        self._sums, self._started = new_sums(k, grid), False
+        self._sums: Array | None = None
         self.means, self.weights = np.zeros((k, columns)), np.zeros(k)
 
     def add(self, tally: Tally) -> None:
-        if not self._started and is_dense(tally, len(self._sums)):
+        k = len(self.means)
+        if self._sums is None and is_dense(tally, k):
             self._sums = tally.sums
         else:
+            self._sums = new_sums(k, self._grid) if self._sums is None else self._sums
             add_tally(self._sums, tally, self._grid)
-        self._started = True
-        clusters = np.arange(len(self._sums)) if tally.pairs else tally.clusters
+        clusters = np.arange(k) if tally.pairs else tally.clusters
         divide_sums(self._sums, readonly(clusters), self._grid, self.means, self.weights, self._scratch)
 
     def overall(self) -> Array:
         """The mean of all rows, (1, d)."""
+        assert self._sums is not None
         total = Means(1, self.means.shape[1], self._grid)
         total.add(Tally(np.zeros(1, np.int64), self._sums.sum(axis=0, keepdims=True)))
         return total.means

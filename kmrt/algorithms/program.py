@@ -136,9 +136,8 @@ class Program(Record, Generic[Result], frozen=True):
     state_type: ClassVar[type[State]]
     result_type: ClassVar[type]
     version: ClassVar[int] = 1  # raise it when the same options and rows would give other states
-    presentation: ClassVar[frozenset[str]] = (
-        frozenset()
-    )  # fields that change no state, so a resumed job may change them
+    # Fields that change no state, so a resumed job may change them.
+    presentation: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
         PROGRAMS[cls.__name__] = cls

@@ -36,10 +36,9 @@ class Outcome(NamedTuple):
 
 
 def _deciding_options(program: Program[Any]) -> tuple[str, dict[str, Any]]:
-    """Distances only fill the tables, and a result may gain files without being another job's."""
-    ignored = program.presentation | {"distances"}
-    options = {name: value for name, value in msgspec.structs.asdict(program).items() if name not in ignored}
-    return type(program).__name__, options
+    """A result may gain tables without being another job's."""
+    options = msgspec.structs.asdict(program)
+    return type(program).__name__, {name: options[name] for name in options if name not in program.presentation}
 
 
 @dataclasses.dataclass

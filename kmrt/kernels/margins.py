@@ -56,7 +56,7 @@ ZERO = np.float32(0)
 
 _BLUR = np.float32(4 * UNIT)
 _TYPICAL_EXPONENT = 20  # a typical centroid is staged about 2^20 from the centre
-_SAMPLE = 64
+_SAMPLE, _FEW = 64, 9  # centroids: for the centre, and for the median that tells its outliers
 
 
 class Frame(NamedTuple):
@@ -69,9 +69,9 @@ class Frame(NamedTuple):
 def choose_frame(centroids: Array, row_type: np.dtype, cosine: bool, kept_scale: float | None) -> Frame:
     """Centre on the centroids, ignoring outliers. The scale is kept while it serves, since bounds are stored in it."""
     sample = centroids[:: -(-len(centroids) // _SAMPLE)].astype(np.float64)
-    middle = len(sample) // 2
-    reach = np.abs(sample - np.partition(sample, middle, axis=0)[middle]).max(axis=1)
-    typical = float(np.partition(reach, middle)[middle])
+    few = np.sort(sample[:: -(-len(sample) // _FEW)], axis=0)
+    reach = np.abs(sample - few[len(few) // 2]).max(axis=1)
+    typical = float(np.sort(reach)[len(reach) // 2])
     centre = sample[reach <= 4 * typical].mean(axis=0)
     magnitude = float(np.abs(centre).max())
     # The second term keeps the rounding of the offset small beside ROW_LIMIT.

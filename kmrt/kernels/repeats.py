@@ -6,18 +6,19 @@ from kmrt.kernels.definition import Points, as_centroids
 from kmrt.kernels.labelling import Labelled, Labeller
 from kmrt.rows import Array
 
-_FEWEST = 64  # centroids for which ties can cost much
+_FEWEST_CELLS = 256  # of centroids, for ties to cost more than looking for them
 
 
 def firsts_of_repeats(centroids: Array) -> Array | None:
     """The first of each value, in order; or None unless a good many centroids repeat."""
     k, columns = centroids.shape
-    if k < _FEWEST:
+    if centroids.size < _FEWEST_CELLS:
         return None
     digests = np.einsum("ij,j->i", centroids, np.sqrt(np.arange(2, 2 + columns, dtype=centroids.dtype)))
     if len(np.unique(digests)) > 0.75 * k:
         return None
-    return np.sort(np.unique(centroids, axis=0, return_index=True)[1]).astype(np.int32)
+    firsts = {centroids[number].tobytes(): number for number in reversed(range(k))}
+    return np.array(sorted(firsts.values()), np.int32)
 
 
 class WithoutRepeats:

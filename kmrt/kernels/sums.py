@@ -19,6 +19,7 @@ from kmrt.kernels.vectors import (
     bits,
     first_lanes,
     float_bits,
+    float_from_bits,
     keep_branch,
     load,
     load_first,
@@ -168,15 +169,20 @@ def _halves(value: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inlined
+def _as_float(whole: Lanes) -> Lanes:
+    """For less than 2^51 in size. AVX2 has no instruction for it."""
+    return float_from_bits(whole + float_bits(_ROUNDER)) - _ROUNDER
+
+
+@inlined
 def _as_floats(sums: Array, cluster: int, column: int, grid: Grid) -> tuple[Lanes, Lanes]:
     """Scaled sums as a leading part and a remainder: about 100 bits in all."""
     total = lost = splat(0.0, _LANES)
     unit = 1.0
     for limb in range(grid.limbs):
         whole = load(sums, (cluster, limb, column), _LANES)
-        low = whole & 0xFFFFFFFF
-        total, lost_high = _two_sum(total, to_float64(whole - low) * unit)
-        total, lost_low = _two_sum(total, to_float64(low) * unit)
+        total, lost_high = _two_sum(total, _as_float(whole >> 32) * 2.0**32 * unit)
+        total, lost_low = _two_sum(total, _as_float(whole & 0xFFFFFFFF) * unit)
         lost = lost + lost_high + lost_low
         unit /= grid.radix
     return _two_sum(total, lost)

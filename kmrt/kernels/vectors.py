@@ -125,6 +125,7 @@ _define_operator(operator.mul, "fmul", "mul")
 _define_operator(operator.truediv, "fdiv", "sdiv")
 _define_operator(operator.and_, "and_", "and_")
 _define_operator(operator.or_, "or_", "or_")
+_define_operator(operator.rshift, "ashr", "ashr")
 _define_operator(operator.lt, "<")
 _define_operator(operator.gt, ">")
 _define_operator(operator.eq, "==")
@@ -428,8 +429,8 @@ def float_bits(_: Any, value: Any) -> Any:
 
 @intrinsic
 def float_from_bits(_: Any, vector: Any) -> Any:
-    floats = ir.VectorType(ir.FloatType(), vector.lanes)
-    return Vector(types.float32, vector.lanes)(vector), lambda _, builder, __, values: builder.bitcast(*values, floats)
+    result = Vector(types.float32 if vector.dtype.bitwidth == 32 else types.float64, vector.lanes)
+    return result(vector), lambda context, builder, _, values: builder.bitcast(*values, context.get_value_type(result))
 
 
 def _narrower(dtype: Any) -> Callable[..., Any]:
