@@ -100,7 +100,8 @@ class PanelLayout(Layout):
         elif HAS_INT8 and _FEWEST_INTEGER_COLUMNS <= columns <= MAX_INTEGER_COLUMNS:
             self.bits = 16 if crowd > _CROWDED else 8
 
-        most_groups = int(bytes_per_row) // 4 - 2
+        # Each group costs every row some upkeep, while a larger one costs more to score, the more so with many columns.
+        most_groups = min(int(bytes_per_row) // 4 - 2, math.isqrt(k * (columns + 8) // 16) + 1)
         group_size = round_up(-(-k // max(most_groups, 1)), PANEL)
         self.keeps_bounds = most_groups > 0 and group_size <= _LARGEST_GROUP
         if not self.keeps_bounds:

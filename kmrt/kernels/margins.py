@@ -68,11 +68,14 @@ class Frame(NamedTuple):
 
 def choose_frame(centroids: Array, row_type: np.dtype, cosine: bool, kept_scale: float | None) -> Frame:
     """Centre on the centroids, ignoring outliers. The scale is kept while it serves, since bounds are stored in it."""
-    sample = centroids[:: -(-len(centroids) // _SAMPLE)].astype(np.float64)
+    sample = centroids[:: -(-len(centroids) // _SAMPLE)]
     few = np.sort(sample[:: -(-len(sample) // _FEW)], axis=0)
-    reach = np.abs(sample - few[len(few) // 2]).max(axis=1)
+    median = few[len(few) // 2].astype(np.float64)
+    apart = sample - median
+    reach = np.maximum(apart.max(axis=1), -apart.min(axis=1))
     typical = float(np.sort(reach)[len(reach) // 2])
-    centre = sample[reach <= 4 * typical].mean(axis=0)
+    ordinary = reach <= 4 * typical
+    centre = median + np.einsum("i,ij->j", ordinary / ordinary.sum(), apart)
     magnitude = float(np.abs(centre).max())
     # The second term keeps the rounding of the offset small beside ROW_LIMIT.
     size = max(typical or magnitude, magnitude * 2.0**-30, 1.0 if cosine else 0.0) or 1.0
