@@ -99,9 +99,9 @@ def _summarise(
 
 
 def _repair_budget(n_points: int, summary: Summary, k: int) -> int:
-    """A few milliseconds, some dozens of iterations on the summary, and one on all rows."""
+    """A few milliseconds, some twenty iterations on the summary, and one on all rows."""
     n_rows, columns = summary.rows.shape
-    return min(40_000_000 + 16 * n_rows * k * (columns + 24) + n_points * k * (columns + 8), _REPAIR_OPERATIONS)
+    return min(40_000_000 + 8 * n_rows * k * (columns + 24) + n_points * k * (columns + 8), _REPAIR_OPERATIONS)
 
 
 def seed(

@@ -9,7 +9,7 @@ from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least, products
-from kmrt.kernels.screens import BATCH, Panels, Scores, Staging, screen
+from kmrt.kernels.screens import BATCH, Panels, Scores, Staging, find_leasts, screen_floats
 from kmrt.kernels.vectors import lane_sum, load, maximum, multiply_add, splat, sqrt, store
 from kmrt.rows import Array
 
@@ -100,7 +100,8 @@ def measure_gaps(
         batch = slots[first : min(first + table.span, len(gaps))]
         for group in range(gaps.shape[1]):
             n_panels = min(per_group, len(panels.terms) - group * per_group)
-            screen(staging, rows, batch, panels, group * per_group, n_panels, table)
+            screen_floats(staging, rows, batch, panels, range(group * per_group, group * per_group + n_panels), table)
+            find_leasts(table, len(batch), n_panels, staging.partials)
             for number in range(len(batch)):
                 root = sqrt(maximum(table.leasts[number], ZERO))
                 gaps[batch[number], group] = at_least(root, frame.floor, frame)

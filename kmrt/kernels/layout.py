@@ -153,14 +153,14 @@ class PanelLayout(Layout):
         scratch = panels.PanelScratch(
             rows=aligned_zeros((chunk,), ROW),
             staging=new_staging(floats, chunk, bits),
-            doubtful=np.empty(chunk, np.uint16),
+            doubtful=np.empty(chunk, np.uint32),
             listed=np.zeros(self.n_groups * (chunk + BATCH), np.uint16),
             ends=np.empty(self.n_groups, np.int64),
             table=table,
             contests=np.zeros(table.span, CONTEST),
             lines=aligned_zeros((BATCH, 16), np.float32),
             nodes=np.empty(BATCH, np.uint32),
-            counting=np.arange(BATCH, dtype=np.uint16),
+            counting=np.arange(BATCH, dtype=np.uint32),
         )
         return scratch, self.new_lower(0 if self.keeps_bounds else chunk)
 

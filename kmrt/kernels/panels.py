@@ -35,9 +35,11 @@ from kmrt.kernels.screens import (
     Panels,
     Scores,
     Staging,
+    find_leasts,
     find_terms,
     note_terms,
-    screen,
+    screen_floats,
+    screen_words,
 )
 from kmrt.kernels.vectors import (
     load,
@@ -59,14 +61,14 @@ class PanelScratch(NamedTuple):
 
     rows: Array  # ROW (chunk,)
     staging: Staging
-    doubtful: Array  # uint16 (chunk,): slots whose loosened bounds overlap
+    doubtful: Array  # uint32 (chunk,): slots whose loosened bounds overlap
     listed: Array  # uint16 (groups * (chunk + BATCH),): a list of slots for each group
     ends: Array  # int64 (groups,): where each list ends
     table: Scores
     contests: Array  # CONTEST (span,)
     lines: Array  # float32 (BATCH, 16)
     nodes: Array  # uint32 (BATCH,)
-    counting: Array  # uint16 (BATCH,): 0, 1, 2...
+    counting: Array  # uint32 (BATCH,): 0, 1, 2...
 
 
 @inlined
@@ -171,10 +173,15 @@ def label_in_panels(
             for group in range(len(scratch.ends)):
                 first_panel, end = group * per_group, scratch.ends[group]
                 n_panels = min(per_group, len(panels.terms) - first_panel)
+                chosen = range(first_panel, first_panel + n_panels)
                 members = panels.members[first_panel * PANEL : (first_panel + n_panels) * PANEL]
                 for first in range(group * (chunk + BATCH), end, table.span):
                     slots = scratch.listed[first : min(first + table.span, end)]
-                    screen(scratch.staging, rows, slots, panels, first_panel, n_panels, table)
+                    if panels.bits == 32:
+                        screen_floats(scratch.staging, rows, slots, panels, chosen, table)
+                    else:
+                        screen_words(scratch.staging, rows, slots, panels, chosen, table)
+                    find_leasts(table, len(slots), n_panels, scratch.staging.partials)
                     n_contests += hold_contests(
                         points, start, slots, members, centroids, frame, bounds, rows, table, contests
                     )

@@ -207,41 +207,45 @@ def _score_words(number: int, dots: Lanes, rows: Array, slots: Array, terms: Any
 
 
 @inlined
-def screen(
-    staging: Staging, rows: Array, slots: Array, panels: Panels, first_panel: int, n_panels: int, table: Scores
-) -> None:
+def screen_floats(staging: Staging, rows: Array, slots: Array, panels: Panels, chosen: range, table: Scores) -> None:
     """Score up to `table.span` slots against some panels. The memory after `slots` must hold a tile of valid slots."""
-    scores = table.scores
-    terms, stream = panels.terms, staging.stream
-    for panel in range(first_panel, first_panel + n_panels):
+    for number, panel in enumerate(chosen):
         for top in range(0, len(slots), TILE_ROWS):
-            corner = top, (panel - first_panel) * PANEL
-            if panels.bits == 32:
-                tile = dot_tile(staging.floats, slots, top, panels.floats, panel, stream, 32)
-                plain = load(panels.members, panel * PANEL, PANEL), load(terms, (panel, _NORM, 0), PANEL)
-                for_each_line(tile, _score_floats, (rows, slots, plain, table, corner))
-                continue
+            tile = dot_tile(staging.floats, slots, top, panels.floats, panel, staging.stream, 32)
+            terms = load(panels.members, panel * PANEL, PANEL), load(panels.terms, (panel, _NORM, 0), PANEL)
+            for_each_line(tile, _score_floats, (rows, slots, terms, table, (top, number * PANEL)))
+
+
+@inlined
+def screen_words(staging: Staging, rows: Array, slots: Array, panels: Panels, chosen: range, table: Scores) -> None:
+    """The same in integers."""
+    for number, panel in enumerate(chosen):
+        for top in range(0, len(slots), TILE_ROWS):
             if panels.bits == 16:
-                tile = dot_tile(staging.words, slots, top, panels.words, panel, stream, 16)
+                tile = dot_tile(staging.words, slots, top, panels.words, panel, staging.stream, 16)
             else:
-                tile = dot_tile(staging.words, slots, top, panels.words, panel, stream, 8)
-            scaled = (
+                tile = dot_tile(staging.words, slots, top, panels.words, panel, staging.stream, 8)
+            terms = (
                 load(panels.members, panel * PANEL, PANEL),
-                load(terms, (panel, _NORM, 0), PANEL),
-                load(terms, (panel, _UNIT, 0), PANEL),
-                load(terms, (panel, _LENGTH, 0), PANEL),
-                load(terms, (panel, _RESIDUAL, 0), PANEL),
+                load(panels.terms, (panel, _NORM, 0), PANEL),
+                load(panels.terms, (panel, _UNIT, 0), PANEL),
+                load(panels.terms, (panel, _LENGTH, 0), PANEL),
+                load(panels.terms, (panel, _RESIDUAL, 0), PANEL),
             )
-            for_each_line(tile, _score_words, (rows, slots, scaled, table, corner))
-    for first in range(0, len(slots), BATCH):
-        lines = scores[first:]
+            for_each_line(tile, _score_words, (rows, slots, terms, table, (top, number * PANEL)))
+
+
+@inlined
+def find_leasts(table: Scores, n_lines: int, n_panels: int, partials: Array) -> None:
+    for first in range(0, n_lines, BATCH):
+        lines = table.scores[first:]
         if n_panels > 1:
             for number in range(BATCH):
                 least = load(lines, (number, 0), PANEL)
                 for lane in range(PANEL, n_panels * PANEL, PANEL):
                     least = minimum(least, load(lines, (number, lane), PANEL))
-                store(staging.partials, (number, 0), least)
-            lines = staging.partials
+                store(partials, (number, 0), least)
+            lines = partials
         store(table.leasts, first, line_mins(lines, PANEL))
 
 

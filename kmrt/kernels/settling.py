@@ -12,7 +12,19 @@ from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import as_points, squared_distances
 from kmrt.kernels.strips import LANES, as_strips, squares_to
-from kmrt.kernels.vectors import bits, lane_min, load, lowest_bit, maximum, minimum, splat, sqrt, store, where
+from kmrt.kernels.vectors import (
+    bits,
+    keep_branch,
+    lane_min,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    store,
+    where,
+)
 from kmrt.rows import Array
 
 # An operation is one column of one distance. A distance, and a row's turn at the sums, cost this much more.
@@ -112,15 +124,17 @@ def _list_centres(points: Grouped, strip: int, runners_up: bool, scratch: _Scrat
 
 
 @inlined
-def _score(points: Grouped, strip: int, centres: Array, count: int, scratch: _Scratch) -> None:
+def _score(points: Grouped, strip: int, centres: Array, count: int, runners_up: bool, scratch: _Scratch) -> None:
     best = second = splat(centres.dtype.type(np.inf), LANES)
     label = runner_up = splat(np.int32(0), LANES)
     for position in range(count):
         centre = scratch.listed[np.uint64(position)]
         squares = squares_to(points.strips, strip, centres, centre)
-        runner_up = where(squares < best, label, where(squares < second, centre, runner_up))
-        label = where(squares < best, centre, label)
-        second, best = minimum(second, maximum(best, squares)), minimum(best, squares)
+        if runners_up:
+            keep_branch()
+            runner_up = where(squares < best, label, where(squares < second, centre, runner_up))
+            second = minimum(second, maximum(best, squares))
+        label, best = where(squares < best, centre, label), minimum(best, squares)
     store(scratch.squares, (0, 0), best)
     store(scratch.squares, (1, 0), second)
     store(scratch.nearest, (0, 0), label)
@@ -189,7 +203,7 @@ def _settle(
             if signature == scratch.signatures[strip] and not last:
                 continue
             scratch.signatures[strip] = signature
-            _score(points, strip, centres, count, scratch)
+            _score(points, strip, centres, count, last, scratch)
             spent += count * scoring_cost
             found = load(scratch.nearest, (0, 0), LANES)
             if last:
