@@ -4,28 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.bounds import (
-    Bounds,
-    adopt,
-    lower_to,
-)
+from kmrt.kernels.bounds import Bounds, adopt, lower_to
 from kmrt.kernels.compiling import inlined
 from kmrt.kernels.definition import Points, squared_distance
 from kmrt.kernels.lists import rows_before
 from kmrt.kernels.machine import PANEL
-from kmrt.kernels.margins import (
-    FAR,
-    ZERO,
-    Frame,
-    at_least,
-    at_most,
-    stage,
-    staging_factor,
-)
-from kmrt.kernels.screens import (
-    MOST_LINES,
-    Scores,
-)
+from kmrt.kernels.margins import FAR, ZERO, Frame, at_least, at_most, stage, staging_factor
+from kmrt.kernels.screens import MOST_LINES, Scores
 from kmrt.kernels.vectors import (
     Index,
     bits,

@@ -17,7 +17,7 @@ from kmrt.kernels.guides import measure_gaps
 from kmrt.kernels.lanes import label_in_lanes
 from kmrt.kernels.layout import ColumnLayout, Filter, Layout, PanelLayout, choose_layout
 from kmrt.kernels.machine import PANEL
-from kmrt.kernels.margins import Frame, choose_frame, for_sums_in_lanes, measure_drift
+from kmrt.kernels.margins import Frame, choose_frame, for_sums_in_lanes, margins_of, measure_drift
 from kmrt.kernels.panels import label_in_panels
 from kmrt.kernels.ranking import pair_centroids
 from kmrt.kernels.screens import (
@@ -188,7 +188,8 @@ class Labeller:
                 floats=aligned_zeros((count if bits == 32 else 0, lines, PANEL), np.float32),
                 words=aligned_zeros((count if bits < 32 else 0, lines, PANEL), np.int32),
             )
-            fill_panels(new_staging(self._staged, len(self._staged), bits), layout.order, self._frame_for(bits), panels)
+            staging = new_staging(self._staged, len(self._staged), bits, are_rows=False)
+            fill_panels(staging, layout.order, margins_of(self._frame_for(bits)), panels)
             return panels
 
         return self._once(("panels", bits), make)
@@ -200,8 +201,8 @@ class Labeller:
         rows, gaps = np.zeros(k, ROW), np.empty((k, layout.n_groups), np.float32)
         rows["norm"][layout.order], rows["label"] = panels.terms[:, 0].ravel()[:k], np.arange(k)
         slots = np.arange(k + BATCH, dtype=np.uint32) % np.uint32(k)
-        scores = new_scores(layout.group_size)
-        measure_gaps(new_staging(self._staged, k, 32), rows, slots, panels, self._frame, scores, gaps)
+        staging, scores = new_staging(self._staged, k, 32, are_rows=True), new_scores(layout.group_size)
+        measure_gaps(staging, rows, slots, panels, margins_of(self._frame), scores, gaps)
         gaps[np.arange(k), layout.group] = np.inf  # a guided row has already met its own group
         return gaps
 

@@ -15,17 +15,7 @@ from kmrt.kernels.machine import ROW_LANES
 from kmrt.kernels.margins import INFINITY, ZERO, Frame, staging_factor
 from kmrt.kernels.ranking import Tile, decide, rank
 from kmrt.kernels.slack import Slack, list_spent
-from kmrt.kernels.vectors import (
-    bits,
-    load,
-    lowest_bit,
-    multiply_add,
-    prefetch,
-    splat,
-    store,
-    to_float,
-    to_float32,
-)
+from kmrt.kernels.vectors import bits, load, lowest_bit, multiply_add, prefetch, splat, store, to_float, to_float32
 from kmrt.rows import Array
 
 

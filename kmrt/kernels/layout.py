@@ -152,7 +152,7 @@ class PanelLayout(Layout):
         table = new_scores(self.group_size)
         scratch = panels.PanelScratch(
             rows=aligned_zeros((chunk,), ROW),
-            staging=new_staging(floats, chunk, bits),
+            staging=new_staging(floats, chunk, bits, are_rows=True),
             doubtful=np.empty(chunk, np.uint32),
             listed=np.zeros(self.n_groups * (chunk + BATCH), np.uint16),
             ends=np.empty(self.n_groups, np.int64),

@@ -93,6 +93,11 @@ def choose_frame(centroids: Array, row_type: np.dtype, cosine: bool, kept_scale:
     return Frame(offset, scale, np.float32(columns + 16) * UNIT, np.float32(floor))
 
 
+def margins_of(frame: Frame) -> Frame:
+    """For kernels that stage nothing, so that they are compiled once for every type of row."""
+    return frame._replace(offset=np.empty(0, np.float32))
+
+
 def for_sums_in_lanes(frame: Frame, columns: int) -> Frame:
     """In 8 lanes or more, a term passes through at most d / 8 + 16 additions, which may stand for d in the error."""
     return frame._replace(error=min(frame.error, np.float32(columns // 8 + 32) * UNIT))

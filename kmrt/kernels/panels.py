@@ -22,14 +22,7 @@ from kmrt.kernels.definition import Points, nearest, rows_ahead
 from kmrt.kernels.guides import Tree, guess_groups
 from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL, TILE_ROWS
-from kmrt.kernels.margins import (
-    INFINITY,
-    ZERO,
-    Frame,
-    blur_of,
-    stage,
-    staging_factor,
-)
+from kmrt.kernels.margins import INFINITY, ZERO, Frame, blur_of, stage, staging_factor
 from kmrt.kernels.screens import (
     BATCH,
     Panels,
@@ -41,14 +34,7 @@ from kmrt.kernels.screens import (
     screen_floats,
     screen_words,
 )
-from kmrt.kernels.vectors import (
-    load,
-    multiply_add,
-    prefetch,
-    splat,
-    sqrt,
-    store,
-)
+from kmrt.kernels.vectors import load, multiply_add, prefetch, splat, sqrt, store
 from kmrt.rows import Array
 
 _UNLABELLED = np.float32(2.0**50)  # above the distance to the nearest centroid, and its square is below FAR
@@ -111,7 +97,7 @@ def _tighten(
             guess_groups(tree, staging, lines, scratch.nodes)
             for number in range(len(slots)):
                 lower_to(bounds.lower, slots[number], scratch.nodes[number], ZERO)
-        find_terms(staging, lines, slots, squared_lengths, bits, True, frame)
+        find_terms(staging, lines, slots, squared_lengths, bits, frame)
         for number in range(len(slots)):
             slot = slots[number]
             row = scratch.rows[slot]

@@ -85,6 +85,7 @@ class Panels(NamedTuple):
 class Staging(NamedTuple):
     """Staged points, and room to work on a batch of them. A point's *slot* is its line in what the screen reads."""
 
+    are_rows: bool  # or centroids
     floats: Array  # float32 (lines, d padded to 16)
     words: Array  # int32 (slots, that width * bits / 32): the same in integers
     partials: Array  # float32 (BATCH, PANEL): for each point, a vector that is waiting to be reduced
@@ -112,15 +113,15 @@ def new_scores(group_size: int) -> Scores:
     return Scores(lines // TILE_ROWS * TILE_ROWS, scores, *aligned_zeros((2, MOST_LINES), np.float32))
 
 
-def new_staging(floats: Array, slots: int, bits: int) -> Staging:
+def new_staging(floats: Array, slots: int, bits: int, *, are_rows: bool) -> Staging:
     words = aligned_zeros((slots if bits < 32 else 0, floats.shape[1] * bits // 32), np.int32)
     partials, terms = aligned_zeros((BATCH, PANEL), np.float32), aligned_zeros((4, BATCH), np.float32)
-    return Staging(floats, words, partials, terms, np.array([floats.ctypes.data, 0], np.int64))
+    return Staging(are_rows, floats, words, partials, terms, np.array([floats.ctypes.data, 0], np.int64))
 
 
 @inlined
-def _byte_units(staging: Staging, lines: Array, are_rows: bool) -> Lanes:
-    floats, run = staging.floats, BYTE_RUN or staging.floats.shape[1]
+def _byte_units(staging: Staging, lines: Array) -> Lanes:
+    are_rows, floats, run = staging.are_rows, staging.floats, BYTE_RUN or staging.floats.shape[1]
     for number in range(len(lines)):
         peaks, longest = splat(_SMALLEST_PEAK, 16), ZERO
         for first in range(0, floats.shape[1], run):
@@ -141,9 +142,7 @@ def _byte_units(staging: Staging, lines: Array, are_rows: bool) -> Lanes:
 
 
 @inlined
-def find_terms(
-    staging: Staging, lines: Array, slots: Array, squared_lengths: Lanes, bits: int, are_rows: bool, frame: Frame
-) -> None:
+def find_terms(staging: Staging, lines: Array, slots: Array, squared_lengths: Lanes, bits: int, frame: Frame) -> None:
     """For a batch of `lines` of the floats. Below 32 bits they are quantised too, into `slots` of the words."""
     floats, terms = staging.floats, staging.terms
     lengths = at_most(sqrt(squared_lengths), frame.floor, frame)
@@ -151,8 +150,8 @@ def find_terms(
     store(terms, (_LENGTH, 0), lengths)
     units, residuals, rounder = splat(_ONE, BATCH), splat(ZERO, BATCH), _ROUNDER
     if bits == 8:
-        units = _byte_units(staging, lines, are_rows)
-        rounder += np.float32(ROW_BIAS * are_rows)
+        units = _byte_units(staging, lines)
+        rounder += np.float32(ROW_BIAS * staging.are_rows)
     elif bits == 16:
         units = maximum(lengths, _SMALLEST_PEAK) / SHORT_LEVELS
     if bits < 32:
@@ -286,7 +285,7 @@ def fill_panels(staging: Staging, order: Array, frame: Frame, panels: Panels) ->
         slots, panel, first_lane = order[first : first + BATCH], first // PANEL, first % PANEL
         for number in range(len(slots)):
             store(staging.partials, (number, 0), products(floats, slots[number], floats[slots[number]]))
-        find_terms(staging, slots, slots, line_sums(staging.partials, 16), panels.bits, False, frame)
+        find_terms(staging, slots, slots, line_sums(staging.partials, 16), panels.bits, frame)
         for term in range(len(staging.terms)):
             factor, padding = (_ONE, FAR) if term == _NORM else (-_TWO, ZERO)
             values = where(first_lanes(len(slots), BATCH), load(staging.terms, (term, 0), BATCH) * factor, padding)

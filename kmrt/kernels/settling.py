@@ -10,7 +10,7 @@ import numpy as np
 
 from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
 from kmrt.kernels.compiling import inlined, kernel
-from kmrt.kernels.definition import as_points, squared_distances
+from kmrt.kernels.definition import as_centroids, as_points, squared_distances
 from kmrt.kernels.strips import LANES, as_strips, squares_to
 from kmrt.kernels.vectors import (
     bits,
@@ -80,9 +80,8 @@ def group_rows(rows: Array, weights: Array, groups: Array) -> Grouped:
     while (half := total.shape[2] // 2) > 0:  # a sum in one fixed order
         total = total[:, :, :half] + total[:, :, half:]
     middles = total[:, :, 0] / LANES
-    squares = squared_distances(
-        as_points(placed), middles.astype(np.float64), np.arange(len(order), dtype=np.int32) // LANES
-    )
+    homes = np.arange(len(order), dtype=np.int32) // LANES
+    squares = squared_distances(as_points(placed), as_centroids(middles, rows.dtype), homes)
     radii = np.sqrt(squares.reshape(-1, LANES).max(axis=1))
     return Grouped(readonly(rows), order, placed_weights, strips, middles, radii)
 
