@@ -134,8 +134,8 @@ class Labeller:
         if known is not None and layout.keeps_bounds and known.layout in (layout, layout.regrouped_from):
             bounds, before = known.bounds, known.centroids
             drift = self._once(id(before), lambda: (before, _by_group(self._drift_from(before), layout)))[1]
-            if known.layout is not layout:
-                bounds.lower.fill(0)
+            if known.layout is not layout:  # the least of a row's bounds holds for any group
+                bounds.lower[:] = bounds.lower.min(axis=1, keepdims=True)
         else:
             bounds, drift = _no_bounds(n_rows, layout.new_lower(n_rows if layout.keeps_bounds else 0)), _NO_DRIFT
             self._rows_unguided += n_rows
