@@ -61,6 +61,11 @@ class Found(Record, frozen=True):
     weights: Array
 
 
+def in_order(parts: list[Found]) -> Found:
+    parts = sorted(parts, key=lambda part: part.indexes[:1].tolist())
+    return Found(*map(np.concatenate, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+
+
 class Finds(Record, frozen=True):
     parts: list[Found]
 
@@ -89,8 +94,7 @@ class Fetch(Pass[Finds], frozen=True):
 def fetch(selection: Selection, indexes: Array | None) -> Steps[Found]:
     """In the input's order. Rows that the selection leaves out are missing."""
     finds: Finds = yield Fetch(selection, indexes)
-    parts = sorted(finds.parts, key=lambda part: part.indexes[:1].tolist())
-    return Found(*map(np.concatenate, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+    return in_order(finds.parts)
 
 
 class Choosing(msgspec.Struct):

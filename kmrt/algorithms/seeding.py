@@ -2,21 +2,14 @@
 
 import numpy as np
 
+from kmrt.algorithms.cells import ROUNDS, Draw, cell_means, oversample
 from kmrt.algorithms.choosing import Choose, choose
 from kmrt.algorithms.lloyd import Rules
 from kmrt.algorithms.program import Block, Shape, Steps, Workspace
 from kmrt.algorithms.regions import canopies, density_peaks
 from kmrt.algorithms.repair import repair
-from kmrt.algorithms.summary import (
-    ROUNDS,
-    Draw,
-    SeedingState,
-    Summary,
-    cell_means,
-    every_row,
-    oversample,
-    weighted_sample,
-)
+from kmrt.algorithms.sampling import weighted_sample
+from kmrt.algorithms.summary import SeedingState, Summary, every_row
 from kmrt.algorithms.views import View
 from kmrt.kernels.greedy import greedy_centres
 from kmrt.kernels.keyed import uniform

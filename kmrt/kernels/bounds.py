@@ -7,7 +7,7 @@ import numpy as np
 from kmrt.kernels.compiling import inlined
 from kmrt.kernels.lists import append_rows, rows_before
 from kmrt.kernels.margins import GROW, INFINITY, SHRINK, ZERO, Frame, at_least, at_most, threshold_of
-from kmrt.kernels.screens import BATCH, ROW_TERMS
+from kmrt.kernels.staging import BATCH, ROW_TERMS
 from kmrt.kernels.vectors import Index, bits, load, maximum, minimum, prefetch, splat, sqrt, store, where
 from kmrt.rows import Array
 

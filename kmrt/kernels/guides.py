@@ -9,7 +9,8 @@ from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least, products
-from kmrt.kernels.screens import BATCH, Panels, Scores, Staging, find_leasts, screen_floats
+from kmrt.kernels.screens import Panels, Scores, find_leasts, screen_floats
+from kmrt.kernels.staging import BATCH, Staging
 from kmrt.kernels.vectors import lane_sum, load, maximum, multiply_add, splat, sqrt, store
 from kmrt.rows import Array
 

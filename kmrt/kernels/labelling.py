@@ -20,17 +20,9 @@ from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import Frame, choose_frame, for_sums_in_lanes, margins_of, measure_drift
 from kmrt.kernels.panels import label_in_panels
 from kmrt.kernels.ranking import pair_centroids
-from kmrt.kernels.screens import (
-    BATCH,
-    TERMS,
-    Panels,
-    fill_panels,
-    new_scores,
-    new_staging,
-    panel_lines,
-    stage_centroids,
-)
+from kmrt.kernels.screens import Panels, fill_panels, new_scores, panel_lines
 from kmrt.kernels.slack import Slack, add_fastest_other
+from kmrt.kernels.staging import BATCH, TERMS, new_staging, stage_centroids
 from kmrt.rows import Array
 
 Made = TypeVar("Made")

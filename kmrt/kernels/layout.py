@@ -16,8 +16,9 @@ from kmrt.kernels.guides import crowding, group_neighbours
 from kmrt.kernels.machine import HAS_INT8, HAS_VNNI, PANEL, REGISTER_LANES, ROW_LANES
 from kmrt.kernels.margins import Frame
 from kmrt.kernels.ranking import MAX_PRODUCT_COLUMNS, Tile
-from kmrt.kernels.screens import BATCH, MAX_INTEGER_COLUMNS, new_scores, new_staging
+from kmrt.kernels.screens import new_scores
 from kmrt.kernels.slack import new_list
+from kmrt.kernels.staging import BATCH, MAX_INTEGER_COLUMNS, new_staging
 from kmrt.rows import Array
 
 Filter = Literal["lanes", "columns", "float32", "int16", "int8"]

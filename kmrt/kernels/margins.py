@@ -9,6 +9,7 @@ staged points; E any float32 evaluation of D~ from differences; and u = 2^-24.
 2. Each difference, square and addition rounds once, and the terms are positive, so in any order the sum is within
    (d + 2) u of D~^2, to first order. The root halves that and rounds once more. For d u <= 1/16, which MAX_COLUMNS
    ensures, E is within (0.54 d + 3) u of D~. The definition's own error is 2^-29 of that.
+   A sum in 8 lanes or more is shallower, and `for_sums_in_lanes` gives it a smaller error.
 3. Underflow adds at most sqrt(d) 2^-74 to E, and sqrt(d) 2^-537 scale to D. Under cosine the factor scale / norm and
    its product with a value are rounded too, which moves the row by at most 2.01 u scale. `floor` covers all three.
 

@@ -23,17 +23,8 @@ from kmrt.kernels.guides import Tree, guess_groups
 from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL, TILE_ROWS
 from kmrt.kernels.margins import INFINITY, ZERO, Frame, blur_of, stage, staging_factor
-from kmrt.kernels.screens import (
-    BATCH,
-    Panels,
-    Scores,
-    Staging,
-    find_leasts,
-    find_terms,
-    note_terms,
-    screen_floats,
-    screen_words,
-)
+from kmrt.kernels.screens import Panels, Scores, find_leasts, screen_floats, screen_words
+from kmrt.kernels.staging import BATCH, Staging, find_terms, note_terms
 from kmrt.kernels.vectors import load, multiply_add, prefetch, splat, sqrt, store
 from kmrt.rows import Array
 

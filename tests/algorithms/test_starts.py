@@ -6,7 +6,8 @@ from kmrt.algorithms import seeding
 from kmrt.algorithms.kmeans import Fit
 from kmrt.algorithms.lloyd import Rules
 from kmrt.algorithms.program import HeldBlock, Shape, Workspace, run_here
-from kmrt.algorithms.summary import SeedingState, weighted_sample
+from kmrt.algorithms.sampling import weighted_sample
+from kmrt.algorithms.summary import SeedingState
 from kmrt.algorithms.views import Selection
 from kmrt.errors import InputError
 from kmrt.kernels.settling import group_rows, nearest_centres, settle

@@ -81,7 +81,7 @@ def test_weights_cosine_and_refilling_an_empty_cluster(agree):
 
 def test_seeding_by_passes(agree, launches, monkeypatch):
     monkeypatch.setattr(seeding, "_SMALL_JOB", 0)
-    monkeypatch.setattr("kmrt.algorithms.summary.ROUNDS", 1)
+    monkeypatch.setattr("kmrt.algorithms.cells.ROUNDS", 1)
     agree(Fit(k=2, init="k-means++", max_iter=1), rows=ROWS[:30])
     assert launches.count("score") >= 4  # two rounds, the iteration and the labelling
 
