@@ -180,7 +180,7 @@ def _suits_lanes(staged: Array, columns: int, keeps_bounds: bool) -> bool:
 
 def choose_layout(staged: Array, columns: int, frame: Frame, bytes_per_row: float, only: Filter | None) -> Layout:
     k = len(staged)
-    if only == "columns" if only else k <= _MOST_ALONG_COLUMNS and columns >= 3 * k + 32:
+    if only == "columns" if only else k <= _MOST_ALONG_COLUMNS and columns >= 4 * k + 40:
         return ColumnLayout(k, columns, frame.scale)
     if columns <= MAX_PRODUCT_COLUMNS and (
         only == "lanes" if only else _suits_lanes(staged, columns, bytes_per_row > 0)
