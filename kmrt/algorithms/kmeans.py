@@ -122,7 +122,9 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         if self.sample is not None and self.sample < shape.n_rows:
             fitted = msgspec.structs.replace(everything, sample=self.sample, seed=self.seed)
         grid = state.profile.grid(shape, everything.cosine)
-        rules = Rules(fitted, grid, fitted.sample or n_valid, self.max_iter, self.tol, self.combiner)
+        rules = Rules(
+            fitted, grid, fitted.sample or n_valid, self.max_iter, self.tol, self.combiner, progress=self.progress
+        )
         while state.run < self._runs:
             run = yield from self._one_run(rules, shape, state, report)
             if state.best is None or run.inertia < state.best.inertia:
@@ -147,12 +149,13 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             state.lloyd, state.seeding, state.iteration = LloydState(start), SeedingState(), 0
         current = state.lloyd
 
-        def on_iteration(progress: Progress) -> None:
+        def on_iteration(progress: Progress | None) -> None:
             state.iteration = current.iteration
-            report(self._iteration_event(progress, current, state))
+            if progress:
+                report(self._iteration_event(progress, current, state))
 
         report(Phase("iterating"))
-        yield from lloyd(rules, current, on_iteration if self.progress else None)
+        yield from lloyd(rules, current, on_iteration)
         inertia = round_total((yield Measure(rules.selection, current.centroids)).inertia) if self._runs > 1 else 0.0
         return Run(current.centroids, current.iteration, current.converged, current.n_distinct, inertia)
 

@@ -29,6 +29,7 @@ class Rules:
     tol: float = 0.0
     combiner: bool = True
     refill: bool = True  # or leave an empty cluster where it is
+    progress: bool = False  # work out each iteration's Progress
 
 
 class LloydState(msgspec.Struct):
@@ -124,10 +125,12 @@ def _refill(rules: Rules, state: LloydState) -> Steps[None]:
     state.empty = None
 
 
-def lloyd(rules: Rules, state: LloydState, on_iteration: Callable[[Progress], None] | None = None) -> Steps[None]:
+def lloyd(
+    rules: Rules, state: LloydState, on_iteration: Callable[[Progress | None], None] = lambda _: None
+) -> Steps[None]:
     k, columns = state.centroids.shape
     assign = Assign if rules.combiner else AssignWithoutCombiner
-    needs_spread = rules.tol > 0 or on_iteration is not None
+    needs_spread = rules.tol > 0 or rules.progress
     running, overall = None, None
     while True:
         if state.empty is not None:
@@ -161,7 +164,9 @@ def lloyd(rules: Rules, state: LloydState, on_iteration: Callable[[Progress], No
         changed_goal = int(min(10 * rules.tol, 1.0) * rules.n_points)
         state.converged = changed == 0 or (shift <= shift_goal and changed <= changed_goal)
         state.previous, state.centroids, state.iteration = state.centroids, centroids, state.iteration + 1
-        if on_iteration:
+        progress = None
+        if rules.progress:
             inertia = (state.spread or 0.0) - running.cost(overall)
             inertia += running.cost(centroids) if rules.selection.cosine else 0.0
-            on_iteration(Progress(max(0.0, inertia), shift, changed, shift_goal, changed_goal, running.weights))
+            progress = Progress(max(0.0, inertia), shift, changed, shift_goal, changed_goal, running.weights)
+        on_iteration(progress)

@@ -50,7 +50,7 @@ def _measure_four(points: Points, upcoming: Array, centroids: Array, top: Index,
     for centroid in range(0, len(centroids), 2):
         pair = centroid, min(centroid + 1, len(centroids) - 1)
         first = second = third = fourth = zero, zero
-        ahead = upcoming[centroid & 2], upcoming[(centroid & 2) + 1]
+        ahead = upcoming[centroid & 2], upcoming[(centroid & 2) + 1]  # two of the four, by turns
         for column in range(0, points.values.shape[1], COLUMN_LANES):
             prefetch(points.values, (ahead[0], column))
             prefetch(points.values, (ahead[1], column))

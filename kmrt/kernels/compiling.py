@@ -106,8 +106,8 @@ class _Compiler(compiler.Compiler):  # type: ignore[misc]
             self.state.library = _PartLibrary(self.state.targetctx.codegen(), function.__name__)
         with contextlib.ExitStack() as stack:
             if gc.isenabled():  # collecting would add a tenth to the time, and find little
-                gc.disable()
                 stack.callback(gc.enable)
+                gc.disable()
             return super().compile_extra(function)
 
 

@@ -30,7 +30,7 @@ _CROWDED = 8  # from this on, the int8 margin would hide the differences between
 _WELL_GUIDED = 12  # from this on, guides spare more than lanes would gain
 _FEWEST_INTEGER_COLUMNS = 32
 _MOST_ALONG_COLUMNS = 20  # centroids: beyond this, an integer screen repays quantising the rows
-_MOST_IN_LANES = 8192  # centroids: beyond this, a label takes too many of a score's bits
+_MOST_IN_LANES = 8192  # centroids: beyond this, they outgrow the second-level cache
 _PATIENCE = 2e6  # cycles that an integer screen may lose, or have in credit
 
 
@@ -54,6 +54,7 @@ class Layout:
 
 class LaneLayout(Layout):
     def __init__(self, k: int, columns: int, frame: Frame) -> None:
+        assert columns <= MAX_PRODUCT_COLUMNS
         super().__init__(columns, frame.scale)
         self._k, self._factor_type = k, frame.offset.dtype
 
@@ -172,6 +173,8 @@ class PanelLayout(Layout):
 def _suits_lanes(staged: Array, columns: int, keeps_bounds: bool) -> bool:
     """Lanes are the quicker way to meet every centroid. Panels win by bounds, by guides, or by an integer screen."""
     k = len(staged)
+    if columns > MAX_PRODUCT_COLUMNS:
+        return False
     if k * (columns + 2) <= 3000:
         return True
     unscreened = k * (columns + 2) <= 7000 or (columns < _FEWEST_INTEGER_COLUMNS and k <= _MOST_IN_LANES)
@@ -182,8 +185,6 @@ def choose_layout(staged: Array, columns: int, frame: Frame, bytes_per_row: floa
     k = len(staged)
     if only == "columns" if only else k <= _MOST_ALONG_COLUMNS and columns >= 4 * k + 40:
         return ColumnLayout(k, columns, frame.scale)
-    if columns <= MAX_PRODUCT_COLUMNS and (
-        only == "lanes" if only else _suits_lanes(staged, columns, bytes_per_row > 0)
-    ):
+    if only == "lanes" if only else _suits_lanes(staged, columns, bytes_per_row > 0):
         return LaneLayout(k, columns, frame)
     return PanelLayout(staged, columns, frame.scale, bytes_per_row, only)

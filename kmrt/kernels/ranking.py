@@ -141,7 +141,8 @@ def rank(tile: Tile, pairs: Array, frame: Frame, by_products: bool) -> None:
 def decide(tile: Tile, close: int, points: Points, rows: Array, centroids: Array, pairs: Array) -> None:
     """Label the `close` lanes by definition, among the centroids that differences do not rule out."""
     store(tile.leasts, 0, splat(np.inf, ROW_LANES))
-    store(tile.labels, 0, minimum(load(tile.labels, 0, ROW_LANES), len(centroids) - 1))  # an invalid row keeps its own
+    # A row with NaN finds no centroid below, and the grid may have given it a place where there is none.
+    store(tile.labels, 0, minimum(load(tile.labels, 0, ROW_LANES), len(centroids) - 1))
     for number in range(len(pairs)):
         thresholds = load(tile.thresholds, 0, ROW_LANES)
         one, other = _two_sums(tile, pairs[number], False, splat(ZERO, ROW_LANES))

@@ -6,6 +6,7 @@ from kmrt.kernels.definition import Points, as_centroids
 from kmrt.kernels.labelling import Labelled, Labeller
 from kmrt.rows import Array
 
+_MOST_DISTINCT = 0.75
 _FEWEST_CELLS = 256  # of centroids, for ties to cost more than looking for them
 
 
@@ -15,10 +16,10 @@ def firsts_of_repeats(centroids: Array) -> Array | None:
     if centroids.size < _FEWEST_CELLS:
         return None
     digests = np.einsum("ij,j->i", centroids, np.sqrt(np.arange(2, 2 + columns, dtype=centroids.dtype)))
-    if len(np.unique(digests)) > 0.75 * k:
+    if len(np.unique(digests)) > _MOST_DISTINCT * k:  # quick, but a large column can hide the others
         return None
     firsts = {centroids[number].tobytes(): number for number in reversed(range(k))}
-    return np.array(sorted(firsts.values()), np.int32)
+    return np.array(sorted(firsts.values()), np.int32) if len(firsts) <= _MOST_DISTINCT * k else None
 
 
 class WithoutRepeats:

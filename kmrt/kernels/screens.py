@@ -8,8 +8,8 @@ taking 1.25 * error of each squared length off it leaves a lower bound. Underflo
 
 Integers: write x~ = x' + e and c~ = c' + f, where x' and c' are whole multiples of a unit of their own. The product
 x' . c' is exact in int32, and by Cauchy-Schwarz x~ . c~ - x' . c' = e . c~ + x' . f is at most
-|e| |c~| + (|x~| + |e|) |f|. The residuals |e| and |f| are measured and rounded up. The float32 margin stays, and
-covers the roundings in scaling the product.
+|e| |c~| + (|x~| + |e|) |f|. The residuals |e| and |f| are measured and rounded up. The squared lengths keep their
+margin, but the smaller error of `for_sums_in_lanes` will do: that of each length, and 12 u for putting terms together.
 """
 
 from typing import Any, NamedTuple

@@ -146,3 +146,12 @@ def test_of_repeated_centroids_the_first_is_the_label():
     fitted = run(Fit(k=300, start=centroids), rows, block_rows=700)
     np.testing.assert_array_equal(fitted.labels, oracle.nearest(rows, fitted.result.centroids)[0])
     assert (fitted.result.n_distinct, fitted.result.labelling.inertia) == (36, 0)
+
+
+@pytest.mark.parametrize("tol", [0, 1e-3])
+def test_a_fit_that_reports_no_progress_has_the_same_answer(tol):
+    rows = np.random.default_rng(0).normal(size=(2000, 3))
+    loud, silent = (run(Fit(k=9, init="first", tol=tol, progress=progress), rows) for progress in (True, False))
+    assert silent.result.centroids.tobytes() == loud.result.centroids.tobytes()
+    assert silent.result.n_iter == loud.result.n_iter > 2
+    assert not any(isinstance(event, Iteration) for event in silent.events)

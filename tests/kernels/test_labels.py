@@ -99,6 +99,48 @@ def test_the_largest_integer_products_do_not_overflow(only, d):
     check_walk(rows, centroids, rng, only, steps=2)
 
 
+@pytest.mark.parametrize("only", FILTERS)
+def test_bounds_hold_where_every_rounding_goes_one_way(only):
+    """A sum of equal terms does that, so it comes near the margins, which random rows never do."""
+    rng, d = np.random.default_rng(6), MAX_PRODUCT_COLUMNS if only == "lanes" else 16384
+    levels = rng.uniform(1, 2, (300, 1)).astype(np.float32)
+    at = np.float32([[-1.7], [-1.3], [1.3], [1.7]])
+    labelled = Labeller(at.repeat(d, 1), np.float32, bytes_per_row=1000, only=only).label(
+        as_points(levels.repeat(d, 1))
+    )
+    apart = np.abs(levels.astype(np.float64) - at.T) * np.sqrt(d) * labelled.layout.scale
+    own, others = np.sort(apart)[:, :2].T
+    bound = labelled.bounds.upper[:300]
+    if only in ("lanes", "columns"):
+        assert (bound <= others - own).all() and np.median(bound / (others - own)) > 0.99
+    else:
+        assert (bound >= own).all() and (labelled.bounds.lower[:, 0].ravel()[:300] <= others).all()
+
+
+def test_bounds_carry_over_as_the_screen_widens():
+    rng = np.random.default_rng(7)
+    rows = rng.normal(size=(500, 90)).astype(np.float32)
+    labeller = known = None
+    for bits, centroids in zip((8, 8, 16, 32, 32), wandering(rows[:70], rows, rng, 5), strict=True):
+        labeller = Labeller(centroids, rows.dtype, bytes_per_row=1000, earlier=labeller, only="int8")
+        labeller._layout.bits = bits
+        known = labeller.label(as_points(rows), known)
+        np.testing.assert_array_equal(known.labels, defined_labels(rows, centroids))
+
+
+def test_bounds_carry_over_a_regrouping():
+    rng = np.random.default_rng(8)
+    rows = rng.normal(size=(2000, 40)).astype(np.float32)
+    labeller = known = None
+    for step in range(3):
+        centroids = rows[:192].copy()
+        centroids[::2] += np.float32(0.02 * step) * rows[200:296]
+        labeller = Labeller(centroids, rows.dtype, bytes_per_row=1000, earlier=labeller, only="int16")
+        known = labeller.label(as_points(rows), known)
+        np.testing.assert_array_equal(known.labels, defined_labels(rows, centroids))
+    assert known.layout.regrouped_from is not None
+
+
 def test_distances_add_column_by_column():
     rng = np.random.default_rng(3)
     for n, d in (1, 1), (7, 3), (50, 8), (50, 100):

@@ -11,7 +11,7 @@ from kmrt.kernels.cuda.device import TILE
 from kmrt.kernels.cuda.gpu import FULL_GRID, Gpu
 from kmrt.kernels.definition import Points
 from kmrt.kernels.margins import choose_frame
-from kmrt.kernels.screens import stage_centroids
+from kmrt.kernels.staging import stage_centroids
 from kmrt.kernels.sums import Grid
 from kmrt.rows import Array
 
