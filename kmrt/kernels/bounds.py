@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmrt.kernels.compiling import inlined
+from kmrt.kernels.lines import four_columns
 from kmrt.kernels.lists import append_rows, rows_before
 from kmrt.kernels.margins import GROW, INFINITY, SHRINK, ZERO, Frame, at_least, at_most, threshold_of
 from kmrt.kernels.staging import BATCH, ROW_TERMS
-from kmrt.kernels.vectors import Index, bits, load, maximum, minimum, prefetch, splat, sqrt, store, where
+from kmrt.kernels.vectors import Index, absolute, bits, load, maximum, minimum, prefetch, splat, sqrt, store, where
 from kmrt.rows import Array
 
 STRIP = 64  # rows whose bounds for one group lie side by side
@@ -74,13 +75,21 @@ def loosen(bounds: Bounds, drift: Drift, n_rows: int, unknown: np.float32, doubt
 
 
 @inlined
-def bound_by_gaps(gaps: Array, bounds: Bounds, n_rows: int, rows: Array) -> None:
-    """By the triangle inequality, D~ to another centroid is at least the gap less D~ to the row's own."""
-    for slot in range(n_rows):
-        label, reach = np.uint32(rows[slot].label), bounds.upper[slot] + rows[slot].blur
-        if reach > ZERO:
-            for group in range(gaps.shape[1]):
-                lower_to(bounds.lower, slot, group, gaps[label, group] - reach * GROW)
+def bound_by_gaps(gaps: Array, bounds: Bounds, n_rows: int) -> None:
+    """By the triangle inequality, D to another centroid is at least its gap from the row's own, less D to that.
+
+    An infinite lower bound stands for a group that the row has yet to meet.
+    """
+    n_groups = bounds.lower.shape[1]
+    for first in range(0, n_rows, 16):
+        reach = absolute(load(bounds.upper, first, 16)) * GROW
+        for four in range(0, n_groups, 4):
+            apart = four_columns(gaps, bounds.labels[first:], four)
+            for number in range(4):
+                if four + number < n_groups:
+                    at = (first // STRIP, four + number, first % STRIP)
+                    lower = load(bounds.lower, at, 16)
+                    store(bounds.lower, at, maximum(apart[number] - reach, where(lower < INFINITY, lower, ZERO)))
 
 
 @inlined

@@ -8,7 +8,7 @@ from kmrt.kernels.arrays import aligned_zeros
 from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.lines import line_sums
 from kmrt.kernels.machine import PANEL
-from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least, products
+from kmrt.kernels.margins import INFINITY, ZERO, Frame, at_least, blur_of, products
 from kmrt.kernels.screens import Panels, Scores, find_leasts, screen_floats
 from kmrt.kernels.staging import BATCH, Staging
 from kmrt.kernels.vectors import lane_sum, load, maximum, multiply_add, splat, sqrt, store
@@ -92,20 +92,20 @@ def guess_groups(tree: Tree, staging: Staging, lines: Array, nodes: Array) -> No
 def measure_gaps(
     staging: Staging, rows: Array, slots: Array, panels: Panels, frame: Frame, table: Scores, gaps: Array
 ) -> None:
-    """gaps[j, g] becomes at most (1 - error) D~ from centroid j to any other in group g.
+    """gaps[j, g] becomes a lower bound on D from centroid j to any other in group g.
 
     `staging` holds the centroids, `slots` their order, and `rows` their terms, which must be for float32.
     """
     per_group = table.scores.shape[1] // PANEL
     for first in range(0, len(gaps), table.span):
         batch = slots[first : min(first + table.span, len(gaps))]
-        for group in range(gaps.shape[1]):
+        for group in range(-(-len(panels.terms) // per_group)):
             n_panels = min(per_group, len(panels.terms) - group * per_group)
             screen_floats(staging, rows, batch, panels, range(group * per_group, group * per_group + n_panels), table)
             find_leasts(table, len(batch), n_panels, staging.partials)
             for number in range(len(batch)):
                 root = sqrt(maximum(table.leasts[number], ZERO))
-                gaps[batch[number], group] = at_least(root, frame.floor, frame)
+                gaps[batch[number], group] = at_least(root, blur_of(rows[batch[number]].norm, frame), frame)
 
 
 @kernel

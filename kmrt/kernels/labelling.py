@@ -71,13 +71,15 @@ class Labeller:
         self.centroids = centroids
         self.exact = as_centroids(centroids, row_type)
         self._lock, self._made = threading.RLock(), dict[Hashable, Any]()
-        self._rows_unguided = 0
+        self._rows_labelled, self._rows_before = 0, earlier._rows_labelled if earlier else 0
+        self._measuring_gaps, self._gaps = threading.Lock(), _NO_GAPS
         k, columns = centroids.shape
         if earlier and earlier.centroids.shape != centroids.shape:
             earlier = None
         if earlier:
             with earlier._lock:  # only a block that has lost its bounds would need these again
                 earlier._made.clear()
+                earlier._gaps = _NO_GAPS
         self._staged = aligned_zeros((k, round_up(columns, 16)), np.float32)
         self._generation: int = earlier._generation + 1 if earlier else 0
         # The earlier frame serves while no centroid strays far in it, but is renewed now and then to stay centred.
@@ -121,7 +123,8 @@ class Labeller:
         return bounds, label_in_lanes(points, self.exact, self._once("pairs", self._pairs), self._frame, slack, scratch)
 
     def _label_in_panels(self, points: Points, known: Labelled | None, layout: PanelLayout) -> tuple[Bounds, int]:
-        n_rows, bits, gaps = len(points.values), layout.bits, _NO_GAPS
+        n_rows, bits = len(points.values), layout.bits
+        self._rows_labelled += n_rows
         scratch, passing_lower = layout.scratch(n_rows, bits)
         if known is not None and layout.keeps_bounds and known.layout in (layout, layout.regrouped_from):
             bounds, before = known.bounds, known.centroids
@@ -130,9 +133,6 @@ class Labeller:
                 bounds.lower[:] = bounds.lower.min(axis=1, keepdims=True)
         else:
             bounds, drift = _no_bounds(n_rows, layout.new_lower(n_rows if layout.keeps_bounds else 0)), _NO_DRIFT
-            self._rows_unguided += n_rows
-            if layout.guided and layout.n_groups > 2 and self._rows_unguided > 2 * len(self.exact):
-                gaps = self._once("gaps", lambda: self._gaps(layout))
         n_wild, *counts = label_in_panels(
             points,
             Centroids(self.exact, self._staged, layout.group, layout.group_size // PANEL),
@@ -140,7 +140,7 @@ class Labeller:
             self._frame_for(bits),
             drift,
             layout.tree,
-            gaps,
+            self._gaps_worth_having(layout, cold=drift is _NO_DRIFT),
             bounds if layout.keeps_bounds else bounds._replace(lower=passing_lower),
             scratch,
         )
@@ -186,16 +186,25 @@ class Labeller:
 
         return self._once(("panels", bits), make)
 
-    def _gaps(self, layout: PanelLayout) -> Array:
-        if not self._all_near:  # a row might find no centroid within reach in its likeliest group
-            return _NO_GAPS
+    def _gaps_worth_having(self, layout: PanelLayout, cold: bool) -> Array:
+        """They cost as much as k rows with no bounds. Rows that have bounds gain less, and do not wait for them."""
+        k = len(self.exact)
+        repaid = self._rows_labelled > 2 * k if cold else self._rows_before > 32 * k
+        # Unless all are near, a row might find no centroid within reach in its likeliest group.
+        if repaid and layout.guided and layout.n_groups > 2 and self._all_near and self._measuring_gaps.acquire(cold):
+            try:
+                self._gaps = self._gaps if len(self._gaps) else self._measure_gaps(layout)
+            finally:
+                self._measuring_gaps.release()
+        return self._gaps
+
+    def _measure_gaps(self, layout: PanelLayout) -> Array:
         k, panels = len(self.exact), self._panels(layout, 32)
-        rows, gaps = np.zeros(k, ROW), np.empty((k, layout.n_groups), np.float32)
+        rows, gaps = np.zeros(k, ROW), np.zeros((k, round_up(layout.n_groups, 4)), np.float32)
         rows["norm"][layout.order], rows["label"] = panels.terms[:, 0].ravel()[:k], np.arange(k)
         slots = np.arange(k + BATCH, dtype=np.uint32) % np.uint32(k)
         staging, scores = new_staging(self._staged, k, 32, are_rows=True), new_scores(layout.group_size)
         measure_gaps(staging, rows, slots, panels, margins_of(self._frame), scores, gaps)
-        gaps[np.arange(k), layout.group] = np.inf  # a guided row has already met its own group
         return gaps
 
 

@@ -7,8 +7,8 @@ distance to the group's other centroids. A chunk of rows goes through three siev
 2. A screen scores the listed rows against the group's panels, a tile at a time.
 3. A centroid that the screen cannot rule out *contests* the label.
 
-Rows with no bounds yet may be *guided*: they try their likeliest group first, and the gaps between the centroid found
-there and the other groups give the missing bounds.
+Where centroids crowd together, the *gaps* between a row's centroid and the groups give lower bounds too. Rows with no
+bounds yet are then *guided*: they try their likeliest group first, and the gaps from the centroid found there do the rest.
 """
 
 from typing import NamedTuple
@@ -123,12 +123,13 @@ def label_in_panels(
     all_bounds: Bounds,
     scratch: PanelScratch,
 ) -> tuple[int, int, int, int]:
-    """Guided if there are `gaps`.
+    """`gaps` may be empty.
 
     Returns counts: of rows out of the filters' range, of rows staged, of rows scored against a panel, and of contests.
     """
     chunk, rows, per_group = len(scratch.rows), scratch.rows, centroids.panels_per_group
-    guided, labelled = len(gaps) > 0, len(drift.of_group) > 0
+    labelled = len(drift.of_group) > 0
+    guided = len(gaps) > 0 and not labelled
     table, contests = scratch.table, scratch.contests
     n_wild = n_staged = n_scored = n_contests = 0
     for start in range(0, len(points.values), chunk):
@@ -141,8 +142,8 @@ def label_in_panels(
         wanted = chunk if 2 * len(doubtful) > n_rows else 0  # the next chunk is likely to be like this one
 
         for attempt in range(1 + guided):
-            if attempt:
-                bound_by_gaps(gaps, bounds, n_rows, rows)
+            if len(gaps) and len(doubtful) and attempt == guided:
+                bound_by_gaps(gaps, bounds, n_rows)
             n_listed = list_rows(bounds, n_rows, scratch.listed, scratch.ends)
             n_scored += n_listed * per_group
             upcoming = points.values[start + n_rows : start + n_rows + wanted * (attempt == guided)]
@@ -163,8 +164,10 @@ def label_in_panels(
                         points, start, slots, members, centroids, frame, bounds, rows, table, contests
                     )
                     note_leasts(table.leasts, slots, group, frame, bounds.lower, rows)
+            for slot in doubtful:
+                bounds.labels[slot] = rows[slot].label
 
         for slot in doubtful:
-            bounds.labels[slot], bounds.upper[slot] = rows[slot].label, abs(bounds.upper[slot])
+            bounds.upper[slot] = abs(bounds.upper[slot])
             n_wild += bounds.upper[slot] == INFINITY
     return n_wild, n_staged, n_scored, n_contests
