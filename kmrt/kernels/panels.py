@@ -8,7 +8,7 @@ distance to the group's other centroids. A chunk of rows goes through three siev
 3. A centroid that the screen cannot rule out *contests* the label.
 
 Where centroids crowd together, the *gaps* between a row's centroid and the groups give lower bounds too. Rows with no
-bounds yet are then *guided*: they try their likeliest group first, and the gaps from the centroid found there do the rest.
+bounds yet are then *guided*: they try their likeliest group first, and the gaps from its best centroid do the rest.
 """
 
 from typing import NamedTuple
