@@ -97,7 +97,7 @@ def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, 
             moved = ~bits(load(before, first, 64) == load(after, first, 64))
         elif len(before):
             for lane in range(left):
-                moved ^= int(before[first + lane] == after[first + lane]) << lane
+                moved ^= int(before[np.uint64(first + lane)] == after[np.uint64(first + lane)]) << lane
         count = append_rows(listed, count, first, moved)  # listing first lets the rows' cache misses overlap
         if count + 64 <= len(listed) and left > 64:
             continue
