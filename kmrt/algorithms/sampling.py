@@ -15,7 +15,6 @@ from kmrt.kernels.definition import as_points, coordinates, squared_distances
 from kmrt.kernels.greedy import greedy_centres
 from kmrt.kernels.keyed import uniform
 from kmrt.kernels.settling import nearest_centres
-from kmrt.kernels.strips import narrowed
 
 _PILOT_KEY, _GUIDE_KEY, _SAMPLE_KEY = 1 << 37, 1 << 38, 1 << 39
 
@@ -70,18 +69,19 @@ def _take(work: Sample) -> Steps[Summary | None]:
     return Summary(found.rows, found.weights)
 
 
-def _make_guide(pilot: Summary, row_type: str, chance: float, k: int, size: int, key: tuple[int, int]) -> Guide | None:
+def _make_guide(pilot: Summary, chance: float, k: int, size: int, key: tuple[int, int]) -> Guide | None:
     """Half the sample is shared out equally among rough clusters, and half goes by the error under them.
 
     The centres come from one half of the pilot and the error from the other, since centres fit their own rows too well.
     """
     draws = uniform((*key, _GUIDE_KEY), np.arange(2 * k)).reshape(k, 2)
-    rows = narrowed(pilot.rows, row_type)
-    chosen = 2 * greedy_centres(rows[::2].copy(), pilot.weights[::2], draws)
+    halves, searched = greedy_centres(pilot.rows[::2].copy(), pilot.weights[::2], draws)
+    chosen = 2 * halves
     if not len(chosen):
         return None
     centres = pilot.rows[chosen]
-    labels = nearest_centres(rows, rows[chosen])
+    limit = math.sqrt(np.finfo(searched.dtype).max) / 2**14  # any centre will do for a row that is farther out
+    labels = nearest_centres(pilot.rows.clip(-limit, limit).astype(searched.dtype), searched[halves])
     errors = (squared_distances(as_points(pilot.rows), centres, labels) * pilot.weights)[1::2]
     # A stray row in the pilot would claim the whole error, though it can be taken only once.
     error = 2 * math.fsum(np.sort(errors)[: len(errors) - 1 - len(errors) // 200].tolist())
@@ -92,7 +92,7 @@ def _make_guide(pilot: Summary, row_type: str, chance: float, k: int, size: int,
 
 
 def weighted_sample(
-    rules: Rules, row_type: str, k: int, size: int, key: tuple[int, int], state: SeedingState
+    rules: Rules, k: int, size: int, key: tuple[int, int], state: SeedingState
 ) -> Steps[Summary | None]:
     """Of about `size` rows, among which are the far ones and those of small clusters (sensitivity sampling).
 
@@ -101,7 +101,7 @@ def weighted_sample(
     if state.guide is None and not state.sampling_failed:
         chance = min(1.0, size / 4 / rules.n_points)
         pilot = yield from _take(Sample(rules.selection, (*key, _PILOT_KEY), size, chance))
-        state.guide = None if pilot is None else _make_guide(pilot, row_type, chance, k, size, key)
+        state.guide = None if pilot is None else _make_guide(pilot, chance, k, size, key)
     if (guide := state.guide) is not None:
         sample = yield from _take(Sample(rules.selection, (*key, _SAMPLE_KEY), 3 * size, guide=guide))
         if sample is not None:

@@ -13,7 +13,6 @@ from kmrt.algorithms.summary import SeedingState, Summary, every_row
 from kmrt.algorithms.views import View
 from kmrt.kernels.greedy import greedy_centres
 from kmrt.kernels.keyed import uniform
-from kmrt.kernels.strips import narrowed
 from kmrt.rows import Array
 
 __all__ = ["INITS", "MAX_K", "SeedingState", "seed"]
@@ -56,11 +55,9 @@ def _trials(n_rows: int, columns: int, k: int) -> int:
     return min(2 + 7 * (k.bit_length() - 1) // 10, _GREEDY_OPERATIONS // (n_rows * (columns + 2) * k))
 
 
-def _greedy(summary: Summary, k: int, key: tuple[int, int]) -> Array:
+def _greedy(summary: Summary, k: int, key: tuple[int, int]) -> tuple[Array, Array]:
     trials = max(1, _trials(len(summary.rows), summary.rows.shape[1], k))
-    draws = uniform((*key, _GREEDY_KEY), np.arange(k * trials)).reshape(k, trials)
-    centres: Array = summary.rows[greedy_centres(*summary, draws)]
-    return centres
+    return greedy_centres(*summary, uniform((*key, _GREEDY_KEY), np.arange(k * trials)).reshape(k, trials))
 
 
 def _is_tiny(n_points: int, columns: int, k: int) -> bool:
@@ -87,7 +84,7 @@ def _summarise(
     is_small = init == "k-means++" and rules.n_points * (columns + 2) * k <= _SMALL_JOB
     if is_small or rules.n_points <= max(2 * size, ROUNDS * _per_round(k)):
         return (yield from every_row(rules))
-    sample = (yield from weighted_sample(rules, shape.dtype, k, size, key, state)) if size >= 16 * k else None
+    sample = (yield from weighted_sample(rules, k, size, key, state)) if size >= 16 * k else None
     return sample or (yield from cell_means(rules, _per_round(k), key, state))
 
 
@@ -110,14 +107,16 @@ def seed(
     summary = yield from _summarise(init, rules, shape, k, key, state)
     if summary is None:
         return None
-    if init not in MAX_K:
-        summary = summary._replace(rows=narrowed(summary.rows, shape.dtype))
-    centres = _greedy(summary, k, key)
+    chosen, searched = _greedy(summary, k, key)
+    centres: Array = summary.rows[chosen]
     if init == "k-means++" or len(centres) < k:
         return centres
     if init == "auto":
         finish = 100 * _TINY_JOB * _is_tiny(rules.n_points, shape.n_columns, k)
-        return repair(*summary, centres, key, _repair_budget(rules.n_points, summary, k), finish)
+        budget = _repair_budget(rules.n_points, summary, k)
+        return repair(searched, summary.weights, searched[chosen], key, budget, finish)
     if init == "density":
         return density_peaks(summary, centres)
-    return _greedy(canopies(summary, centres, key), k, key)
+    covering = canopies(summary, centres, key)
+    centres = covering.rows[_greedy(covering, k, key)[0]]
+    return centres

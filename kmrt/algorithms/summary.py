@@ -11,7 +11,7 @@ from kmrt.rows import Array
 
 
 class Summary(NamedTuple):
-    rows: Array  # float64, until narrowed
+    rows: Array  # float64
     weights: Array
 
 

@@ -107,7 +107,7 @@ class PanelLayout(Layout):
         group_size = round_up(-(-k // max(most_groups, 1)), PANEL)
         self.keeps_bounds = most_groups > 0 and group_size <= _LARGEST_GROUP
         if not self.keeps_bounds:
-            group_size = min(round_up(k // 64 + 1, 32), _UNPRUNED_GROUP) if self.guided else _UNPRUNED_GROUP
+            group_size = min(round_up(math.isqrt(3 * k), 32), _UNPRUNED_GROUP) if self.guided else _UNPRUNED_GROUP
         self.group_size, self.n_groups = group_size, -(-k // group_size)
         self.regrouped_from: PanelLayout | None = None
         self.settled = crowd > _CROWDED or not self.keeps_bounds
@@ -175,7 +175,7 @@ def _suits_lanes(staged: Array, columns: int, keeps_bounds: bool) -> bool:
     k = len(staged)
     if columns > MAX_PRODUCT_COLUMNS:
         return False
-    if k * (columns + 2) <= 3000:
+    if k * (columns + 2) <= (3000 if keeps_bounds else 5000):
         return True
     unscreened = k * (columns + 2) <= 7000 or (columns < _FEWEST_INTEGER_COLUMNS and k <= _MOST_IN_LANES)
     return unscreened and not keeps_bounds and crowding(staged) < _WELL_GUIDED

@@ -13,15 +13,6 @@ from kmrt.rows import Array
 LANES = 32
 
 
-def narrowed(rows: Array, row_type: str) -> Array:
-    """The float64 rows in float32, which is twice as fast, if the input was no wider and squares stay in range."""
-    if row_type == "float64":
-        return rows
-    narrow = rows.astype(np.float32)
-    sizes = np.abs(narrow)
-    return narrow if sizes.max() <= 2.0**50 and not ((sizes > 0) & (sizes < 2.0**-40)).any() else rows
-
-
 def as_strips(rows: Array) -> Array:
     """(strips, columns, LANES). The last strip is padded with zeros."""
     (whole, rest), columns = divmod(len(rows), LANES), rows.shape[1]

@@ -100,7 +100,7 @@ def test_one_start_from_any_blocks_caches_and_snapshot(sampling, kind, options):
 def test_a_weighted_sample_stands_for_all_rows():
     rng = np.random.default_rng(0)
     rows, weights = rng.standard_t(3, size=(100_000, 2)), rng.exponential(size=100_000)
-    steps = weighted_sample(Rules(Selection(), None, len(rows), 1), "float32", 10, 4000, (0, 0), SeedingState())
+    steps = weighted_sample(Rules(Selection(), None, len(rows), 1), 10, 4000, (0, 0), SeedingState())
     sample = run_here(steps, [HeldBlock(Rows(rows, weights))], Workspace(Shape(*rows.shape, "float64", True)))
     assert 3000 < len(sample.rows) < 8000
     assert sample.weights.sum() == pytest.approx(weights.sum(), rel=0.05)
@@ -128,6 +128,14 @@ def test_weightless_and_repeated_rows_mislead_no_start(sampling, init):
             repeated = run(Fit(k=k, init=init, tol=0, max_iter=10**6), np.eye(3).repeat(copies, axis=0)).result
             assert repeated.labelling.inertia == pytest.approx(2 * copies if k == 1 else 0, abs=1e-9)
             assert repeated.n_distinct == (3 if k == 5 else None)
+
+
+def test_clusters_too_fine_for_float32_are_found():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(12, size=3000)
+    rows = rng.normal(size=(3000, 2)) + (30 * truth + 1e10 * (truth % 2))[:, None]
+    labels = run(Fit(k=12, max_iter=1), rows).labels
+    assert len(set(zip(truth, labels, strict=True))) == len(set(labels)) == 12
 
 
 def test_a_small_input_starts_where_lloyd_would_end():
