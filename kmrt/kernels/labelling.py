@@ -15,12 +15,13 @@ from kmrt.kernels.contests import Centroids
 from kmrt.kernels.definition import Points, as_centroids
 from kmrt.kernels.guides import measure_gaps
 from kmrt.kernels.lanes import label_in_lanes
-from kmrt.kernels.layout import ColumnLayout, Filter, Layout, PanelLayout, choose_layout
+from kmrt.kernels.layout import ColumnLayout, Filter, LaneLayout, Layout, PanelLayout, choose_layout
 from kmrt.kernels.machine import PANEL
 from kmrt.kernels.margins import Frame, choose_frame, for_sums_in_lanes, margins_of, measure_drift
 from kmrt.kernels.panels import label_in_panels
 from kmrt.kernels.ranking import pair_centroids
 from kmrt.kernels.screens import Panels, fill_panels, new_scores, panel_lines
+from kmrt.kernels.shorts import label_in_shorts, round_centroids
 from kmrt.kernels.slack import Slack, add_fastest_other
 from kmrt.kernels.staging import BATCH, TERMS, new_staging, stage_centroids
 from kmrt.rows import Array
@@ -120,6 +121,10 @@ class Labeller:
         slack, scratch = Slack(bounds.labels, bounds.upper, losses), self._layout.scratch(len(points.values))
         if isinstance(self._layout, ColumnLayout):
             return bounds, label_along_columns(points, self.exact, self._staged, self._tight_frame, slack, scratch)
+        assert isinstance(self._layout, LaneLayout)
+        if self._layout.shorts_first:
+            shorts = self._once("shorts", lambda: round_centroids(self._staged, self._layout.columns))
+            label_in_shorts(points, shorts, self._frame, slack, scratch)
         return bounds, label_in_lanes(points, self.exact, self._once("pairs", self._pairs), self._frame, slack, scratch)
 
     def _label_in_panels(self, points: Points, known: Labelled | None, layout: PanelLayout) -> tuple[Bounds, int]:

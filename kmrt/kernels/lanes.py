@@ -50,6 +50,14 @@ def _stage(points: Points, first: int, last: int, top: int, frame: Frame, scratc
 
 
 @inlined
+def stage_tile(points: Points, first: int, count: int, frame: Frame, scratch: LaneScratch) -> None:
+    """The listed rows from `first`, of `count` in all."""
+    store(scratch.listed, count, splat(np.uint32(0), 16))  # any row will do to fill the last vector
+    for top in range(0, min(ROW_LANES, count - first), 16):
+        _stage(points, first + top, count, top, frame, scratch)
+
+
+@inlined
 def _sieve(
     points: Points,
     count: int,
@@ -62,13 +70,11 @@ def _sieve(
 ) -> int:
     """Label the listed rows. Those that were too close to call stay listed, and their number is returned."""
     listed, tile, n_close = scratch.listed, scratch.tile, 0
-    store(listed, count, splat(np.uint32(0), 16))  # any row will do to fill the last vector
     for first in range(0, count, ROW_LANES):
         lanes = min(ROW_LANES, count - first)
         close = rows_before(lanes, 0)
         if not by_products or 3 * n_close <= first + ROW_LANES:  # else products are not paying their way
-            for top in range(0, lanes, 16):
-                _stage(points, first + top, count, top, frame, scratch)
+            stage_tile(points, first, count, frame, scratch)
             rank(tile, pairs, frame, by_products)
             close &= ~bits(load(tile.slack, 0, ROW_LANES) > ZERO)
             if close and not by_products:

@@ -21,7 +21,7 @@ from kmrt.kernels.slack import new_list
 from kmrt.kernels.staging import BATCH, MAX_INTEGER_COLUMNS, new_staging
 from kmrt.rows import Array
 
-Filter = Literal["lanes", "columns", "float32", "int16", "int8"]
+Filter = Literal["lanes", "shorts", "columns", "float32", "int16", "int8"]
 
 _STAGED_BYTES = 300_000  # a chunk of staged rows stays in the second-level cache
 _UNPRUNED_GROUP, _LARGEST_GROUP = 256, 1024
@@ -30,6 +30,7 @@ _CROWDED = 8  # from this on, the int8 margin would hide the differences between
 _WELL_GUIDED = 12  # from this on, guides spare more than lanes would gain
 _FEWEST_INTEGER_COLUMNS = 32
 _MOST_ALONG_COLUMNS = 20  # centroids: beyond this, an integer screen repays quantising the rows
+_WORTH_SHORTS = 1000  # k (d + 2)
 _MOST_IN_LANES = 8192  # centroids: beyond this, they outgrow the second-level cache
 _PATIENCE = 2e6  # cycles that an integer screen may lose, or have in credit
 
@@ -53,10 +54,10 @@ class Layout:
 
 
 class LaneLayout(Layout):
-    def __init__(self, k: int, columns: int, frame: Frame) -> None:
+    def __init__(self, k: int, columns: int, frame: Frame, shorts_first: bool) -> None:
         assert columns <= MAX_PRODUCT_COLUMNS
         super().__init__(columns, frame.scale)
-        self._k, self._factor_type = k, frame.offset.dtype
+        self._k, self._factor_type, self.shorts_first = k, frame.offset.dtype, shorts_first
 
     def _new_scratch(self, n_rows: int, bits: int) -> lanes.LaneScratch:
         files = round_up(math.isqrt(self._k - 1) + 1, 2)  # no fewer than lines
@@ -185,6 +186,8 @@ def choose_layout(staged: Array, columns: int, frame: Frame, bytes_per_row: floa
     k = len(staged)
     if only == "columns" if only else k <= _MOST_ALONG_COLUMNS and columns >= 4 * k + 40:
         return ColumnLayout(k, columns, frame.scale)
-    if only == "lanes" if only else _suits_lanes(staged, columns, bytes_per_row > 0):
-        return LaneLayout(k, columns, frame)
+    if only in ("lanes", "shorts") if only else _suits_lanes(staged, columns, bytes_per_row > 0):
+        # Shorts would leave less slack, which matters only to rows that keep it.
+        worth_shorts = HAS_INT8 and not bytes_per_row and k * (columns + 2) > _WORTH_SHORTS
+        return LaneLayout(k, columns, frame, only == "shorts" if only else worth_shorts)
     return PanelLayout(staged, columns, frame.scale, bytes_per_row, only)

@@ -7,7 +7,7 @@ D~^2 + m N. Up to MAX_PRODUCT_COLUMNS that is less than m N, with 40 u N to spar
 N <= 3 |x~|^2 + 2 D~^2, it follows that (1 - 4 m) S - 6 m |x~|^2 <= D~^2 <= S. Underflow is within the frame's floor.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,7 +67,10 @@ def pair_centroids(staged: Array, frame: Frame, pairs: Array) -> None:
 
 @inlined
 def _two_sums(tile: Tile, pair: Array, by_products: bool, starts: Lanes) -> Lanes:
-    """Two centroids at a time share the loads of the rows. `starts` is the rows' share, or zero for differences."""
+    """Two centroids at a time share the loads of the rows. `starts` is the rows' share, or zero for differences.
+
+    Returns the sums' bits, which compare faster. One that underflow has left below zero still comes before the rest.
+    """
     one = other = starts
     if by_products:
         one, other = starts + pair[0], starts + pair[1]
@@ -80,7 +83,7 @@ def _two_sums(tile: Tile, pair: Array, by_products: bool, starts: Lanes) -> Lane
             one = multiply_add(values - left, values - left, one)
             other = multiply_add(values - right, values - right, other)
         end_step()
-    return one, other
+    return float_bits(one), float_bits(other)
 
 
 @inlined
@@ -91,11 +94,11 @@ def _enter(sums: Lanes, place: int, tile: Tile, leaders: Lanes) -> Lanes:
 
 
 @inlined
-def _two_least(tile: Tile, pairs: Array, by_products: bool, starts: Lanes) -> Lanes:
-    """The centroids stand in a grid, so that each costs just two minima: that of its line, and that of its file.
+def two_least(tile: Tile, pairs: Array, two_sums: Any, arguments: Any) -> Lanes:
+    """Sets the labels, and returns bounds: above the least of the integers that `two_sums` gives, and below the next.
 
-    The least sum is where the least line and file cross, and the next is in another line or another file. Sums are
-    compared as integers, which is faster; one that underflow has left below zero still comes before all above it.
+    The centroids stand in a grid, so that each costs just two minima: that of its line, and that of its file. The least
+    sum is where the least line and file cross, and the next is in another line or another file.
     """
     files, width = tile.files, len(tile.files) // (2 * ROW_LANES)
     far = float_bits(splat(FAR, ROW_LANES))
@@ -105,32 +108,43 @@ def _two_least(tile: Tile, pairs: Array, by_products: bool, starts: Lanes) -> La
     for line, first in enumerate(range(0, len(pairs), width)):
         least = far
         for number in range(min(width, len(pairs) - first)):
-            one, other = _two_sums(tile, pairs[np.uint64(first + number)], by_products, starts)
+            one, other = two_sums(tile, pairs[np.uint64(first + number)], *arguments)
             at = 2 * number * ROW_LANES
-            least = minimum(least, minimum(float_bits(one), float_bits(other)))
-            store(files, at, minimum(load(files, at, ROW_LANES), float_bits(one)))
-            store(files, at + ROW_LANES, minimum(load(files, at + ROW_LANES, ROW_LANES), float_bits(other)))
+            least = minimum(least, minimum(one, other))
+            store(files, at, minimum(load(files, at, ROW_LANES), one))
+            store(files, at + ROW_LANES, minimum(load(files, at + ROW_LANES, ROW_LANES), other))
         by_line = _enter(least, line, tile, by_line)
     for file in range(2 * width):
         by_file = _enter(load(files, file * ROW_LANES, ROW_LANES), file, tile, by_file)
     store(tile.labels, 0, (by_line[0] & tile.place_mask) * (2 * width) + (by_file[0] & tile.place_mask))
-    own, others = by_line[0] | tile.place_mask, minimum(by_line[1], by_file[1]) & ~tile.place_mask
+    return by_line[0] | tile.place_mask, minimum(by_line[1], by_file[1]) & ~tile.place_mask
+
+
+@inlined
+def _two_least_floats(tile: Tile, pairs: Array, by_products: bool, starts: Lanes) -> Lanes:
+    own, others = two_least(tile, pairs, _two_sums, (by_products, starts))
     return float_from_bits(maximum(own, 0)), float_from_bits(maximum(others, 0))
+
+
+@inlined
+def squared_lengths_of(tile: Tile) -> Lanes:
+    squares = splat(ZERO, ROW_LANES)
+    for column in range(tile.columns):
+        values = load(tile.staged, column * ROW_LANES, ROW_LANES)
+        squares = multiply_add(values, values, squares)
+    return squares
 
 
 @inlined
 def rank(tile: Tile, pairs: Array, frame: Frame, by_products: bool) -> None:
     """Fill in labels and slack, and by differences the thresholds too. Only a label with slack above zero is sure."""
-    squared_lengths = splat(ZERO, ROW_LANES)
-    for column in range(tile.columns):
-        values = load(tile.staged, column * ROW_LANES, ROW_LANES)
-        squared_lengths = multiply_add(values, values, squared_lengths)
+    squared_lengths = squared_lengths_of(tile)
     if by_products:
-        own, others = _two_least(tile, pairs, True, _start(squared_lengths, frame))
+        own, others = _two_least_floats(tile, pairs, True, _start(squared_lengths, frame))
         own, others = own + own, others + others
         others = maximum(others - (others * 4 + squared_lengths * 6) * (frame.error * _MARGIN), ZERO)
     else:
-        own, others = _two_least(tile, pairs, False, splat(ZERO, ROW_LANES))
+        own, others = _two_least_floats(tile, pairs, False, splat(ZERO, ROW_LANES))
     blur = blur_of(squared_lengths, frame)
     store(tile.slack, 0, slack_between(own, others, blur, frame))
     if not by_products:
@@ -146,7 +160,7 @@ def decide(tile: Tile, close: int, points: Points, rows: Array, centroids: Array
     for number in range(len(pairs)):
         thresholds = load(tile.thresholds, 0, ROW_LANES)
         one, other = _two_sums(tile, pairs[number], False, splat(ZERO, ROW_LANES))
-        masks = close & ~bits(one > thresholds), close & ~bits(other > thresholds)
+        masks = close & ~bits(float_from_bits(one) > thresholds), close & ~bits(float_from_bits(other) > thresholds)
         for centroid in range(2 * number, min(2 * number + 2, len(centroids)) if masks[0] | masks[1] else 0):
             mask = masks[centroid & 1]
             while mask:

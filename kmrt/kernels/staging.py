@@ -42,7 +42,7 @@ MAX_INTEGER_COLUMNS = 1 << 16  # 255 * 127 * d must fit int32
 ROW_LEVELS, ROW_BIAS = 127, 128  # rows are stored as unsigned bytes
 SHORT_LEVELS = 32_700
 
-_ROUNDER = np.float32(1.5 * 2**23)  # adding it rounds to a whole number, which is then in the low bits
+ROUNDER = np.float32(1.5 * 2**23)  # adding it rounds to a whole number, which is then in the low bits
 _ROW_HALF_RUN, _CENTROID_HALF_RUN = 210, 150
 _FIRST_PAIRS = np.tile(np.array([1, 1, 0, 0], np.float32), 4)
 _SMALLEST_PEAK = np.float32(2.0**-40)
@@ -102,7 +102,7 @@ def find_terms(staging: Staging, lines: Array, slots: Array, squared_lengths: La
     lengths = at_most(sqrt(squared_lengths), frame.floor, frame)
     store(terms, (NORM_TERM, 0), squared_lengths - squared_lengths * frame.error * _MARGIN)
     store(terms, (LENGTH_TERM, 0), lengths)
-    units, residuals, rounder = splat(_ONE, BATCH), splat(ZERO, BATCH), _ROUNDER
+    units, residuals, rounder = splat(_ONE, BATCH), splat(ZERO, BATCH), ROUNDER
     if bits == 8:
         units = _byte_units(staging, lines)
         rounder += np.float32(ROW_BIAS * staging.are_rows)

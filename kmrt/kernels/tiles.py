@@ -55,6 +55,20 @@ def _add_short_products(builder: Any, row: Any, centroids: Any, total: Any) -> A
     return _add_products_slowly(builder, row, centroids, total, 16)
 
 
+@intrinsic
+def add_short_products(_: Any, left: Any, right: Any, total: Any) -> Any:
+    """Each word of the total gains the two products of the shorts in that word of the others."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        def register(first: int) -> Any:
+            lanes = _WORDS(list(range(first, first + REGISTER_LANES)))
+            return _add_short_products(builder, *(builder.shuffle_vector(value, value, lanes) for value in values))
+
+        return joined(builder, [register(first) for first in range(0, total.lanes, REGISTER_LANES)])
+
+    return total(left, right, total), emit
+
+
 def _add_byte_products(builder: Any, row: Any, centroids: Any, total: Any) -> Any:
     """A word gains four products of the row's unsigned bytes and a centroid's signed ones; a short gains two."""
     as_bytes = builder.bitcast(row, _BYTES), builder.bitcast(centroids, _BYTES)

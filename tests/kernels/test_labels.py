@@ -9,7 +9,7 @@ from kmrt.kernels.machine import PANEL, TILE_ROWS
 from kmrt.kernels.ranking import MAX_PRODUCT_COLUMNS
 from tests.kernels.hard_rows import KINDS, defined_labels, hard_rows, wandering
 
-FILTERS = ["lanes", "columns", "float32", "int16", "int8"]
+FILTERS = ["lanes", "shorts", "columns", "float32", "int16", "int8"]
 
 
 def check_walk(rows, centroids, rng, only, steps=4, cosine=False, bytes_per_row=1000):
@@ -68,7 +68,7 @@ def test_every_remainder_over_the_tile_sizes(only):
 @pytest.mark.parametrize(("n", "d", "k"), [(9000, 3, 130), (3000, 20, 300), (400, 256, 70), (300, 1500, 19)])
 @pytest.mark.parametrize("bytes_per_row", [0, 1000])
 def test_many_chunks_and_long_walks(only, n, d, k, bytes_per_row):
-    if only == "lanes" and d > MAX_PRODUCT_COLUMNS:
+    if only in ("lanes", "shorts") and d > MAX_PRODUCT_COLUMNS:
         only = None
     rng = np.random.default_rng(1)
     rows = (rng.normal(size=(n, d)) + 3 * rng.normal(size=(n, 1))).astype(np.float32)
@@ -102,7 +102,7 @@ def test_the_largest_integer_products_do_not_overflow(only, d):
 @pytest.mark.parametrize("only", FILTERS)
 def test_bounds_hold_where_every_rounding_goes_one_way(only):
     """A sum of equal terms does that, so it comes near the margins, which random rows never do."""
-    rng, d = np.random.default_rng(6), MAX_PRODUCT_COLUMNS if only == "lanes" else 16384
+    rng, d = np.random.default_rng(6), MAX_PRODUCT_COLUMNS if only in ("lanes", "shorts") else 16384
     levels = rng.uniform(1, 2, (300, 1)).astype(np.float32)
     at = np.float32([[-1.7], [-1.3], [1.3], [1.7]])
     labelled = Labeller(at.repeat(d, 1), np.float32, bytes_per_row=1000, only=only).label(
@@ -111,7 +111,7 @@ def test_bounds_hold_where_every_rounding_goes_one_way(only):
     apart = np.abs(levels.astype(np.float64) - at.T) * np.sqrt(d) * labelled.layout.scale
     own, others = np.sort(apart)[:, :2].T
     bound = labelled.bounds.upper[:300]
-    if only in ("lanes", "columns"):
+    if only in ("lanes", "shorts", "columns"):
         assert (bound <= others - own).all() and np.median(bound / (others - own)) > 0.99
     else:
         assert (bound >= own).all() and (labelled.bounds.lower[:, 0].ravel()[:300] <= others).all()
