@@ -30,7 +30,8 @@ _CROWDED = 8  # from this on, the int8 margin would hide the differences between
 _WELL_GUIDED = 12  # from this on, guides spare more than lanes would gain
 _FEWEST_INTEGER_COLUMNS = 32
 _MOST_ALONG_COLUMNS = 20  # centroids: beyond this, an integer screen repays quantising the rows
-_WORTH_SHORTS = 1000  # k (d + 2)
+_WORTH_SHORTS = 2000  # k (d + 2)
+_LANES_BEAT_SCREENS = 64 if HAS_INT8 else 32  # below so many columns, if every centroid must be met
 _MOST_IN_LANES = 8192  # centroids: beyond this, they outgrow the second-level cache
 _PATIENCE = 2e6  # cycles that an integer screen may lose, or have in credit
 
@@ -178,7 +179,7 @@ def _suits_lanes(staged: Array, columns: int, keeps_bounds: bool) -> bool:
         return False
     if k * (columns + 2) <= (3000 if keeps_bounds else 5000):
         return True
-    unscreened = k * (columns + 2) <= 7000 or (columns < _FEWEST_INTEGER_COLUMNS and k <= _MOST_IN_LANES)
+    unscreened = k * (columns + 2) <= 7000 or (columns < _LANES_BEAT_SCREENS and k <= _MOST_IN_LANES)
     return unscreened and not keeps_bounds and crowding(staged) < _WELL_GUIDED
 
 
