@@ -17,6 +17,7 @@ from kmrt.kernels.vectors import (
     lane_min,
     lane_sum,
     load,
+    load_first,
     lowest_bit,
     minimum,
     multiply_add,
@@ -65,6 +66,16 @@ def _estimate(points: Points, row: Index, staged_centroids: Array, centroid: Ind
 
 
 @inlined
+def _are_equal(one: Array, other: Array) -> bool:
+    """Equal centroids tie for every row, and this is far quicker than the definition."""
+    for column in range(0, len(one), 16):
+        left = len(one) - column
+        if bits(load_first(one, column, left, 16) == load_first(other, column, left, 16)) != 0xFFFF:
+            return False
+    return True
+
+
+@inlined
 def _decide(
     points: Points, start: int, contest: Any, centroids: Centroids, frame: Frame, bounds: Bounds, rows: Array
 ) -> None:
@@ -73,6 +84,8 @@ def _decide(
     if at_least(estimate, row.blur, frame) <= bounds.upper[slot]:
         if row.label < 0 or at_most(estimate, row.blur, frame) < at_least(row.estimate, row.blur, frame):
             wins = True
+        elif _are_equal(centroids.exact[challenger], centroids.exact[row.label]):
+            wins = challenger < row.label
         else:
             held = squared_distance(points, start + slot, centroids.exact, row.label)
             offered = squared_distance(points, start + slot, centroids.exact, challenger)
