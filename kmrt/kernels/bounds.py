@@ -78,7 +78,7 @@ def loosen(bounds: Bounds, drift: Drift, n_rows: int, unknown: np.float32, doubt
 def bound_by_gaps(gaps: Array, bounds: Bounds, n_rows: int) -> None:
     """By the triangle inequality, D to another centroid is at least its gap from the row's own, less D to that.
 
-    An infinite lower bound stands for a group that the row has yet to meet.
+    An infinite lower bound stands for a group that a guided row has yet to meet; no other bound is ever infinite.
     """
     n_groups = bounds.lower.shape[1]
     for first in range(0, n_rows, 16):

@@ -195,8 +195,9 @@ class Labeller:
         """They cost as much as k rows with no bounds. Rows that have bounds gain less, and do not wait for them."""
         k = len(self.exact)
         repaid = self._rows_labelled > 2 * k if cold else self._rows_before > 32 * k
-        # Unless all are near, a row might find no centroid within reach in its likeliest group.
-        if repaid and layout.guided and layout.n_groups > 2 and self._all_near and self._measuring_gaps.acquire(cold):
+        # Unless all are near, a guided row might find no centroid within reach, and have no label to look a gap up by.
+        wanted = repaid and layout.guided and layout.n_groups > 2 and self._all_near
+        if wanted and self._measuring_gaps.acquire(blocking=cold):
             try:
                 self._gaps = self._gaps if len(self._gaps) else self._measure_gaps(layout)
             finally:

@@ -142,11 +142,12 @@ def label_in_panels(
         wanted = chunk if 2 * len(doubtful) > n_rows else 0  # the next chunk is likely to be like this one
 
         for attempt in range(1 + guided):
-            if len(gaps) and len(doubtful) and attempt == guided:
+            is_last = attempt == guided
+            if is_last and len(gaps) and len(doubtful):
                 bound_by_gaps(gaps, bounds, n_rows)
             n_listed = list_rows(bounds, n_rows, scratch.listed, scratch.ends)
             n_scored += n_listed * per_group
-            upcoming = points.values[start + n_rows : start + n_rows + wanted * (attempt == guided)]
+            upcoming = points.values[start + n_rows : start + n_rows + wanted * is_last]
             _aim_stream(upcoming, n_listed * per_group, panels.bits, scratch.staging.stream)
             for group in range(len(scratch.ends)):
                 first_panel, end = group * per_group, scratch.ends[group]

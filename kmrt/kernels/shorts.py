@@ -3,7 +3,7 @@
 Staged points within a ball around the centre are rounded to whole units, which moves each by at most 0.51 sqrt(d)
 units, and the distances between them are then exact. A centroid outside the ball is first drawn in to its surface. That
 only brings it nearer to rows inside, so lower bounds hold. A row outside, or one that such a centroid wins, is left to
-the float32 lanes, as is any close call.
+the float32 lanes, as is any close call. Half a squared distance is at most 2 (SHORT_LEVELS + 8)^2, which fits int32.
 """
 
 import math
@@ -97,7 +97,7 @@ def _rank(tile: Tile, shorts: Shorts, frame: Frame) -> None:
 
 @kernel
 def label_in_shorts(points: Points, shorts: Shorts, frame: Frame, slack: Slack, scratch: LaneScratch) -> None:
-    """Gives a label and slack to the rows that it is sure of. It stops if they are too few."""
+    """Gives a label and slack to the rows that it is sure of. It stops if they are under two in three."""
     tile, start, credit = scratch.tile, 0, 4 * ROW_LANES
     while start < len(points.values) and credit > 0:
         start, count = list_spent(slack, start, len(points.values), scratch.listed)

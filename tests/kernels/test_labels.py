@@ -22,6 +22,7 @@ def check_walk(rows, centroids, rng, only, steps=4, cosine=False, bytes_per_row=
         )
         known = labeller.label(points, known)
         np.testing.assert_array_equal(known.labels, defined_labels(exact, current))
+    return labeller
 
 
 @pytest.mark.parametrize("only", FILTERS)
@@ -89,13 +90,14 @@ def test_lanes_with_so_many_centroids_that_labels_blunt_the_scores(kind):
     check_walk(rows[:300], rows[300:], rng, "lanes", steps=2)
 
 
-@pytest.mark.parametrize("only", ["int16", "int8"])
+@pytest.mark.parametrize("only", ["int16", "int8", "shorts"])
 @pytest.mark.parametrize("d", [64, 130, 1000])
 def test_the_largest_integer_products_do_not_overflow(only, d):
+    d = min(d, MAX_PRODUCT_COLUMNS) if only == "shorts" else d
     rng = np.random.default_rng(4)
     signs = rng.choice(np.float32([-1, 1]), (40, d))
     centroids = np.vstack([signs, -signs])  # every coordinate is at the top level, and a row agrees with them all
-    rows = np.vstack([centroids * scale for scale in np.float32([1, 0.7, 3])])
+    rows = np.vstack([centroids * scale for scale in np.float32([1, 0.7, 1.098, 3])])
     check_walk(rows, centroids, rng, only, steps=2)
 
 
@@ -139,6 +141,29 @@ def test_bounds_carry_over_a_regrouping():
         known = labeller.label(as_points(rows), known)
         np.testing.assert_array_equal(known.labels, defined_labels(rows, centroids))
     assert known.layout.regrouped_from is not None
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_gaps_for_rows_that_have_bounds(kind, cosine):
+    rng = np.random.default_rng(9)
+    rows = hard_rows(kind, rng, (4000, 4), "float32")
+    rows[lengths(rows) == 0] = 1
+    centroids = (rows / lengths(rows)[:, None] if cosine else rows)[:100].astype(np.float32)
+    labeller = check_walk(rows, centroids, rng, "float32", steps=3, cosine=cosine)
+    assert len(labeller._gaps) or not labeller._all_near
+
+
+def test_shorts_settle_most_rows_and_leave_those_that_are_not_finite(monkeypatch):
+    rng = np.random.default_rng(10)
+    rows, centroids = np.split(rng.normal(size=(2500, 7)).astype(np.float32), [2000])
+    rows[5, 3], centroids[0] = np.nan, 1e4
+    assert not Labeller(centroids, np.float32, only="shorts").label(as_points(rows)).finite
+    monkeypatch.setattr("kmrt.kernels.labelling.label_in_lanes", lambda *_: 0)
+    labelled = Labeller(centroids, np.float32, only="shorts").label(as_points(rows))
+    sure = labelled.bounds.upper[:2000] > 0
+    assert sure.mean() > 0.95 and not sure[5]
+    np.testing.assert_array_equal(labelled.labels[sure], defined_labels(rows[sure], centroids))
 
 
 def test_distances_add_column_by_column():
