@@ -96,6 +96,6 @@ def greedy_centres(rows: Array, weights: Array, draws: Array) -> tuple[Array, Ar
     if largest.max() <= 2.0**50 and smallest.min() >= 2.0**-40:  # so squares stay in range
         narrow = rows.astype(np.float32)
         chosen, error = _greedy(narrow, weights, draws)
-        if error > _RESOLVED * math.fsum((np.square(lengths(narrow)) * weights).tolist()) or (narrow == rows).all():
+        if error > _RESOLVED * math.fsum((np.square(lengths(rows)) * weights).tolist()) or (narrow == rows).all():
             return chosen, narrow
     return _greedy(rows, weights, draws)[0], rows
