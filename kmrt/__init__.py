@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kmrt.estimator import KMeans, load
     from kmrt.moving import moving_points
-    from kmrt.nodes.placement import Placement
+    from kmrt.nodes.deploy.placement import Placement
 
 __all__ = ["KMeans", "Placement", "load", "moving_points"]
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from kmrt.algorithms.kmeans import Fit, Labelling, Model
+from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model
 from kmrt.data.model import ModelInfo
 from kmrt.data.source import Source
 from kmrt.errors import BadRowError, InputError

@@ -21,7 +21,7 @@ from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
-from kmrt.algorithms.kmeans import Fit, Labelling, Predict
+from kmrt.algorithms.kmeans.programs import Fit, Labelling, Predict
 from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, run_here
 from kmrt.clustering import describe_fit, too_few_distinct
 from kmrt.data.arrays import ArraySource, as_rows
@@ -29,11 +29,11 @@ from kmrt.data.model import load_model
 from kmrt.distances import Distances
 from kmrt.errors import InputError
 from kmrt.events import Event, Iteration, Notice
-from kmrt.nodes.fingerprint import shape_of
-from kmrt.nodes.hooks import kernel_notices
+from kmrt.nodes.deploy.hooks import kernel_notices
+from kmrt.nodes.deploy.placement import Crew, Placement
+from kmrt.nodes.deploy.resources import allowed_cpus
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.placement import Crew, Placement
-from kmrt.nodes.resources import allowed_cpus
+from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.rows import Array
 
 Result = TypeVar("Result")
@@ -182,7 +182,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a folder that `kmrt.load` and `kmrt predict` read. It holds JSON and .npy files, and no pickle."""
-        from kmrt.data.results import save_model
+        from kmrt.data.results.writer import save_model
 
         check_is_fitted(self)
         if not hasattr(self, "_info") or self.cluster_centers_.shape != (self._info.k, self.n_features_in_):

@@ -5,11 +5,11 @@ import operator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kmrt.algorithms.moving import Moving, Occurrence
+from kmrt.algorithms.moving.program import Moving, Occurrence
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import BadRowError, InputError
+from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.placement import Placement
 
 
 def moving_points(

@@ -12,13 +12,13 @@ from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.system import Cell, Guardian
 from kmrt.errors import InputError, KmrtError
-from kmrt.nodes import messages as m
-from kmrt.nodes import outside
-from kmrt.nodes.addresses import check_masters
-from kmrt.nodes.inquiry import Inquiry, Reply
-from kmrt.nodes.keys import read_secret
-from kmrt.nodes.observer import Delivery, Watcher
-from kmrt.nodes.uplink import no_master
+from kmrt.nodes.client.observer import Delivery, Watcher
+from kmrt.nodes.client.request import Inquiry, Reply
+from kmrt.nodes.deploy import outside
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.addresses import check_masters
+from kmrt.nodes.protocol.connection import no_master
+from kmrt.nodes.protocol.keys import read_secret
 
 
 def status(masters: Sequence[str], key_file: Path | None = None) -> events.Status:

@@ -17,21 +17,21 @@ from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.network import InMemory
 from kmrt.actors.system import Actor, Cell, Guardian
-from kmrt.algorithms.devices import deal_devices
+from kmrt.algorithms.backends.devices import deal_devices
 from kmrt.algorithms.program import Program
 from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
-from kmrt.nodes import messages as m
-from kmrt.nodes import outside, resources
-from kmrt.nodes.client import FAREWELL_S, CancelledError, Client, Conclude
-from kmrt.nodes.equipment import equip
-from kmrt.nodes.fingerprint import Fingerprint, shape_of, take_fingerprint
-from kmrt.nodes.hooks import kernel_notices, sigterm_interrupts
-from kmrt.nodes.master import Charter, Master
-from kmrt.nodes.observer import Delivery
-from kmrt.nodes.placement import Crew, Placement, Summons
-from kmrt.nodes.uplink import World
-from kmrt.nodes.worker import Worker
+from kmrt.nodes.client.client import FAREWELL_S, CancelledError, Client, Conclude
+from kmrt.nodes.client.observer import Delivery
+from kmrt.nodes.deploy import outside, resources
+from kmrt.nodes.deploy.equipment import equip
+from kmrt.nodes.deploy.hooks import kernel_notices, sigterm_interrupts
+from kmrt.nodes.deploy.placement import Crew, Placement, Summons
+from kmrt.nodes.master.master import Charter, Master
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.connection import World
+from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerprint
+from kmrt.nodes.worker.worker import Worker
 from kmrt.rows import Array
 
 Result = TypeVar("Result")
@@ -88,7 +88,7 @@ def run_job(
 def _secret(placement: Placement) -> bytes:
     if not placement.masters:
         return os.urandom(32)
-    from kmrt.nodes.keys import read_secret
+    from kmrt.nodes.protocol.keys import read_secret
 
     return read_secret(placement.key_file)
 
@@ -237,7 +237,7 @@ class _Session:
         return world
 
     def _start_pool(self, guardian: Guardian) -> World:
-        from kmrt.nodes import pool
+        from kmrt.nodes.deploy import pool
 
         placement, module = self._placement, type(self._job.program).__module__
         if module == "__main__":

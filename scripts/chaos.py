@@ -19,15 +19,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from harms import Release, freeze, slow_down
-from relay import Relay
-from running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
+
+sys.path.append(str(Path(__file__).parents[1]))  # for `scripts`, when this file is run by its path
 
 from kmrt.cli.cluster import LocalCluster, Node
 from kmrt.events import Event, Finished, JobQueued, JobStarted, Phase, Status
-from kmrt.nodes.balance import BENCH_S
-from kmrt.nodes.liveness import SILENCE_S
+from kmrt.nodes.master.balance import BENCH_S
+from kmrt.nodes.protocol.liveness import SILENCE_S
 from kmrt.tui import story
+from scripts.faults.harms import Release, freeze, slow_down
+from scripts.faults.relay import Relay
+from scripts.running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
 
 HARMS = {"kill": 4, "freeze": 3, "slow": 2, "terminate": 1}  # with their odds
 # For workers. A muted one hears its tasks but its answers come late, which is the hardest test of the master's fence.
@@ -180,7 +182,7 @@ class Ordeal:
 
 class UnfencedCluster(LocalCluster):
     def program(self, name: str) -> list[str]:
-        return [sys.executable, str(Path(__file__).with_name("unfenced.py"))]
+        return [sys.executable, str(Path(__file__).parent / "faults" / "unfenced.py")]
 
 
 def default_job(folder: Path) -> Arguments:

@@ -20,19 +20,20 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-from tables import markdown
-from workloads import DEFAULT_FOLDER, WORKLOADS, provide
 
-from kmrt.algorithms.devices import check_device
+sys.path.append(str(Path(__file__).parents[1]))  # for `scripts`, when this file is run by its path
+
+from kmrt.algorithms.backends.devices import check_device
 from kmrt.errors import InputError
 from kmrt.rows import ROW_TYPES
+from scripts.benchmarks.workloads import DEFAULT_FOLDER, WORKLOADS, provide
+from scripts.tables import markdown
 
 HARD_SHAPES = [(1, 1, 1), (63, 2, 65), (1_000, 17, 130), (70_001, 5, 300), (300, 1_100, 70)]  # rows, columns, k
 CHUNK_CELLS = 1 << 28  # of PyTorch's table of scores
 
 
 def hard_differences(index: int, quick: bool) -> Iterator[str]:
-    sys.path.append(str(Path(__file__).parents[1]))
     from kmrt.kernels.cuda.gpu import Gpu
     from kmrt.kernels.cuda.selfcheck import differences, hard_case
     from kmrt.kernels.definition import as_points

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from kmrt.data.folder import HISTORY
+from kmrt.data.results.folder import HISTORY
 from kmrt.events import Event
 from kmrt.tui import history
 

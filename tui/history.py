@@ -10,7 +10,7 @@ from typing import BinaryIO
 import msgspec
 
 from kmrt import events
-from kmrt.data.folder import HISTORY
+from kmrt.data.results.folder import HISTORY
 from kmrt.errors import InputError
 from kmrt.events import Event
 from kmrt.tui.view import Job, View, fold

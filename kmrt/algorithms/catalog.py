@@ -3,7 +3,8 @@
 import importlib
 import os
 
-from kmrt.algorithms import kmeans, moving
+from kmrt.algorithms.kmeans import programs as kmeans
+from kmrt.algorithms.moving import program as moving
 from kmrt.errors import InputError
 
 __all__ = ["kmeans", "moving"]

@@ -3,8 +3,8 @@
 import dataclasses
 
 from kmrt.data.source import Source
-from kmrt.nodes.placement import Placement
-from kmrt.nodes.resources import default_memory_bytes
+from kmrt.nodes.deploy.placement import Placement
+from kmrt.nodes.deploy.resources import default_memory_bytes
 
 CLIENT_SHARE = 3  # parsed rows may take a third
 

@@ -12,7 +12,7 @@ from typing import Self
 
 from kmrt.errors import KmrtError
 from kmrt.nodes.cluster import status
-from kmrt.nodes.keys import ensure_key
+from kmrt.nodes.protocol.keys import ensure_key
 
 START_TIMEOUT_S = 60  # for those who wait for a node to come up
 POLL_S = 0.2

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kmrt import events
-from kmrt.algorithms.kmeans import Fit, Labelling, Model, Predict
+from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
 from kmrt.algorithms.program import Program
 from kmrt.cli.budget import client_bytes, with_remaining_memory
 from kmrt.cli.following import follow
@@ -19,7 +19,7 @@ from kmrt.cli.summary import describe_result
 from kmrt.clustering import describe_fit, describe_labelling, locating_bad_rows, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import ModelInfo, load_model, read_info
-from kmrt.data.results import PARTITION_MEMORY_BYTES, ResultWriter
+from kmrt.data.results.writer import PARTITION_MEMORY_BYTES, ResultWriter
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
 from kmrt.nodes.jobs import run_job

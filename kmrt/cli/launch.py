@@ -18,7 +18,7 @@ from kmrt.cli.options import RUNNING, Running, option, spread
 from kmrt.errors import InputError
 
 if TYPE_CHECKING:
-    from kmrt.nodes.placement import Crew, Placement
+    from kmrt.nodes.deploy.placement import Crew, Placement
 
 EXAMPLES: dict[Callable[..., None], str] = {
     jobs.fit: "mpirun -n 4 --bind-to none kmrt launch -- fit rows.npy -k 100 --out result",
@@ -61,7 +61,7 @@ def meeting_file(out: Path | None, launch_id: str) -> Path:
 def _on_ranks(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def play_part(context: typer.Context, running: Running, **values: Any) -> None:
-        from kmrt.nodes import launch, ranks
+        from kmrt.nodes.deploy import launch, ranks
 
         if running.workers or running.master:
             raise InputError("under `kmrt launch` the ranks are the workers, so give neither --workers nor --master")

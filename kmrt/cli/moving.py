@@ -12,7 +12,7 @@ from kmrt.cli.options import RESULTS, Json, Reporting, Running, option
 from kmrt.errors import InputError
 
 if TYPE_CHECKING:
-    from kmrt.algorithms.moving import Occurrence
+    from kmrt.algorithms.moving.program import Occurrence
 
 EXAMPLES = ["kmrt moving input.txt", "kmrt moving input.txt --workers 4 --out output.txt"]
 ANSWER_STARTS = (b"First occurrence", b"No occurrence", b'{"found"')
@@ -36,13 +36,13 @@ def moving(
 ) -> None:
     """Find the first moment at which moving points form K good clusters."""
     from kmrt import events
-    from kmrt.algorithms.moving import Moving
+    from kmrt.algorithms.moving.program import Moving
     from kmrt.cli.budget import client_bytes, with_remaining_memory
     from kmrt.cli.following import follow
     from kmrt.clustering import locating_bad_rows
-    from kmrt.data.moving import read_moving
-    from kmrt.nodes.fingerprint import shape_of
+    from kmrt.data.formats.moving import read_moving
     from kmrt.nodes.jobs import run_job
+    from kmrt.nodes.protocol.fingerprint import shape_of
 
     if out is not None:
         _prepare(out, Path(file), overwrite)

@@ -13,7 +13,7 @@ from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
     from kmrt.data.source import ReadOptions
-    from kmrt.nodes.placement import Placement
+    from kmrt.nodes.deploy.placement import Placement
 
 CLUSTERING = "Clustering"
 READING = "Reading the input"
@@ -140,7 +140,7 @@ class Running:
     pace: Annotated[float, option(RUNNING, "SECONDS", "The least time that a pass takes.", min=0, hidden=True)] = 0.0
 
     def placement(self, journal: Path | None, overwrite: bool = False) -> "Placement":
-        from kmrt.nodes.placement import Placement
+        from kmrt.nodes.deploy.placement import Placement
 
         return Placement(
             threads=self.threads,

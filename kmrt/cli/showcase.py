@@ -12,12 +12,12 @@ import numpy as np
 from rich.text import Text
 
 from kmrt import events
-from kmrt.algorithms.kmeans import Fit
+from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.cli.cluster import LocalCluster, Node
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import KmrtError
+from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.placement import Placement
 from kmrt.rows import Array
 from kmrt.tui import palette, story, watch, words
 from kmrt.tui.app import Action, Dashboard

@@ -43,7 +43,7 @@ def master(
 ) -> None:
     """Queue jobs and share them among workers, until stopped."""
     from kmrt.cli.logs import node_log
-    from kmrt.nodes.serving import serve_master
+    from kmrt.nodes.deploy.serving import serve_master
 
     with node_log(quiet, events) as publish:
         serve_master(bind, state, addresses(masters) if masters else (), key_file=key_file, on_event=publish)
@@ -60,7 +60,7 @@ def worker(
 ) -> None:
     """Lend this machine to a master, until stopped."""
     from kmrt.cli.logs import node_log
-    from kmrt.nodes.serving import serve_worker
+    from kmrt.nodes.deploy.serving import serve_worker
 
     with node_log(quiet, events) as publish:
         serve_worker(

@@ -18,14 +18,14 @@ from kmrt.actors.system import Actor, Guardian, Ref
 from kmrt.algorithms.program import Program
 from kmrt.dask.source import Chunks, DaskSource, settle
 from kmrt.errors import KmrtError
-from kmrt.nodes import outside
-from kmrt.nodes.addresses import host_and_port
-from kmrt.nodes.equipment import equip
-from kmrt.nodes.fingerprint import Fingerprint, fingerprint_of, shape_of
-from kmrt.nodes.hooks import kernel_notices
-from kmrt.nodes.placement import Summons
-from kmrt.nodes.resources import MEMORY_SHARE
-from kmrt.nodes.worker import Equipment, Worker
+from kmrt.nodes.deploy import outside
+from kmrt.nodes.deploy.equipment import equip
+from kmrt.nodes.deploy.hooks import kernel_notices
+from kmrt.nodes.deploy.placement import Summons
+from kmrt.nodes.deploy.resources import MEMORY_SHARE
+from kmrt.nodes.protocol.addresses import host_and_port
+from kmrt.nodes.protocol.fingerprint import Fingerprint, fingerprint_of, shape_of
+from kmrt.nodes.worker.worker import Equipment, Worker
 
 REVIEW_S = 0.5  # how soon a new Dask worker is put to work, and a task whose caller has died ends
 REACH_S = 10.0

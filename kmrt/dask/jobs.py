@@ -14,8 +14,8 @@ from kmrt.dask.crew import DaskCrew
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import InputError
 from kmrt.events import Listener
+from kmrt.nodes.deploy.placement import Crew, Placement
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.placement import Crew, Placement
 
 Result = TypeVar("Result")
 

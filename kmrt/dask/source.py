@@ -18,8 +18,8 @@ from distributed.utils import sync
 
 from kmrt.data.arrays import as_rows, row_type
 from kmrt.errors import InputError, KmrtError, cell_place
-from kmrt.nodes.blocks import Blocks
-from kmrt.nodes.fingerprint import hash_rows
+from kmrt.nodes.protocol.blocks import Blocks
+from kmrt.nodes.protocol.fingerprint import hash_rows
 from kmrt.rows import Array, Rows
 
 

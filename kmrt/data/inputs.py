@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from kmrt.data.binary import BinaryTable
 from kmrt.data.columns import Field, choose, shares_names
 from kmrt.data.files import KINDS, URL, InputFile, find_files, shown
-from kmrt.data.folder import MODEL
+from kmrt.data.formats.binary import BinaryTable
 from kmrt.data.model import load_model
+from kmrt.data.results.folder import MODEL
 from kmrt.data.source import Columns, ReadOptions, Recipe, Source
 from kmrt.data.table import Table
 from kmrt.errors import InputError
@@ -67,11 +67,11 @@ def _open_files(
             f"the input mixes kinds of file ({mixed}); choose one with a pattern, such as '*{file.suffix}'"
         )
     if kind == "text":
-        from kmrt.data.text import TextTable
+        from kmrt.data.formats.text import TextTable
 
         return TextTable(files, options, like, memory_bytes, threads, progress)
     if kind == "Parquet":
-        from kmrt.data.parquet import ParquetTable
+        from kmrt.data.formats.parquet import ParquetTable
 
         return ParquetTable(files, options, like, memory_bytes, threads)
     return BinaryTable(files, options, like)

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from kmrt.data.binary import BinaryTable
 from kmrt.data.files import find_files, reading, shown
-from kmrt.data.folder import MODEL, READY, ResultFolder
+from kmrt.data.formats.binary import BinaryTable
+from kmrt.data.results.folder import MODEL, READY, ResultFolder
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError, printable
 from kmrt.rows import Array

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmrt.kernels.arrays import aligned_zeros, readonly
-from kmrt.kernels.compiling import inlined, kernel
-from kmrt.kernels.lines import add_in_order
-from kmrt.kernels.vectors import Index, Lanes, load_first, prefetch, splat, store, to_float64
+from kmrt.kernels.simd.arrays import aligned_zeros, readonly
+from kmrt.kernels.simd.jit import inlined, kernel
+from kmrt.kernels.simd.transpose import add_in_order
+from kmrt.kernels.simd.vectors import Index, Lanes, load_first, prefetch, splat, store, to_float64
 from kmrt.rows import Array
 
 _ABSENT = readonly(np.empty(0))

@@ -6,7 +6,7 @@ in the definition's order, come to no less than the definition gives for any poi
 
 import numpy as np
 
-from kmrt.kernels.strips import as_strips, table_of_squares
+from kmrt.kernels.seeding.strips import as_strips, table_of_squares
 from kmrt.rows import Array
 
 _FEW_PAIRS = 1 << 17

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kmrt.kernels.arrays import readonly
-from kmrt.kernels.compiling import inlined, kernel
+from kmrt.kernels.simd.arrays import readonly
+from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.rows import Array
 
 # The constants of SplitMix64 (Steele, Lea and Flood).

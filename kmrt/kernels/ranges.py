@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from kmrt.kernels.compiling import kernel
 from kmrt.kernels.definition import as_points
-from kmrt.kernels.vectors import absolute, load, load_first, maximum, minimum, prefetch, store, to_float, where
+from kmrt.kernels.simd.jit import kernel
+from kmrt.kernels.simd.vectors import absolute, load, load_first, maximum, minimum, prefetch, store, to_float, where
 from kmrt.rows import Array
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.arrays import readonly, round_up
-from kmrt.kernels.compiling import inlined, kernel
 from kmrt.kernels.definition import Points, rows_ahead
-from kmrt.kernels.lists import append_rows, rows_before
-from kmrt.kernels.vectors import (
+from kmrt.kernels.simd.arrays import readonly, round_up
+from kmrt.kernels.simd.compress import append_rows, rows_before
+from kmrt.kernels.simd.jit import inlined, kernel
+from kmrt.kernels.simd.vectors import (
     Index,
     Lanes,
     absolute,

@@ -4,8 +4,19 @@ from fractions import Fraction
 
 import numpy as np
 
-from kmrt.kernels.compiling import inlined, kernel
-from kmrt.kernels.vectors import absolute, bits, float_bits, lane_min, lane_sum, load, load_first, minimum, splat, store
+from kmrt.kernels.simd.jit import inlined, kernel
+from kmrt.kernels.simd.vectors import (
+    absolute,
+    bits,
+    float_bits,
+    lane_min,
+    lane_sum,
+    load,
+    load_first,
+    minimum,
+    splat,
+    store,
+)
 from kmrt.rows import Array
 
 _LIMBS = 68  # of 32 bits: the whole range of float64, and room to carry

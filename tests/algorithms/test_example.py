@@ -10,10 +10,10 @@ from scipy.optimize import minimize
 
 from kmrt.cli.cluster import LocalCluster
 from kmrt.data.arrays import ArraySource
+from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.placement import Placement
+from tests.algorithms.kmeans.test_fit import as_bytes
 from tests.algorithms.running import run
-from tests.algorithms.test_fit import as_bytes
 
 DOCS = Path(__file__).parents[2] / "docs"
 ROWS = np.random.default_rng(0).exponential(size=(2000, 3))

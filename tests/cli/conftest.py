@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from kmrt.algorithms.kmeans import Fit
+from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.algorithms.program import Shape
 from kmrt.cli.app import run
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import kmrt as library
-from kmrt.data import chunks
-from kmrt.data.parse import Parser
-from kmrt.nodes import resources
+from kmrt.data.formats import chunks
+from kmrt.data.formats.parse import Parser
+from kmrt.nodes.deploy import resources
 from tests import oracle
 from tests.cli.traces import answer, contents, events, model
 

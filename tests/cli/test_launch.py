@@ -13,8 +13,8 @@ import pytest
 
 from kmrt.cli.launch import meeting_file
 from kmrt.errors import InputError, KmrtError
-from kmrt.nodes import launch
-from kmrt.nodes.ranks import Rank, find_rank
+from kmrt.nodes.deploy import launch
+from kmrt.nodes.deploy.ranks import Rank, find_rank
 from tests.cli.traces import answer, events, wait_until
 
 LAUNCH = [sys.executable, "-m", "kmrt", "launch", "--"]

@@ -7,7 +7,7 @@ import pytest
 
 from kmrt.nodes import jobs
 from tests import oracle
-from tests.algorithms.test_moving import closing_in, plain_moment
+from tests.algorithms.moving.test_moving import closing_in, plain_moment
 from tests.cli.traces import events, wait_until
 
 

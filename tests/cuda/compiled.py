@@ -8,9 +8,9 @@ import numpy as np
 from numba import cuda, typeof
 from numba.cuda import dispatcher
 
+from kmrt.kernels.assign.error_bounds import choose_frame
 from kmrt.kernels.cuda import device
 from kmrt.kernels.definition import Points
-from kmrt.kernels.margins import choose_frame
 from kmrt.kernels.sums import Grid
 
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 from numba.core import config
 
-from kmrt.algorithms import devices
+from kmrt.algorithms.backends import devices
 
 collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]  # the extra `cuda` is for Linux
 

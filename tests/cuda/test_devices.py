@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kmrt.algorithms.devices import check_device, choose_device, deal_devices
-from kmrt.algorithms.kmeans import Fit, Predict
+from kmrt.algorithms.backends.devices import check_device, choose_device, deal_devices
+from kmrt.algorithms.kmeans.programs import Fit, Predict
 from kmrt.algorithms.program import Shape
 from kmrt.errors import InputError
 from kmrt.kernels.cuda import presence

@@ -7,14 +7,15 @@ import msgspec
 import numpy as np
 import pytest
 
-from kmrt.algorithms import program, seeding
-from kmrt.algorithms.kmeans import Fit, Predict
-from kmrt.algorithms.moving import Moving
+from kmrt.algorithms import program
+from kmrt.algorithms.init import starts as seeding
+from kmrt.algorithms.kmeans.programs import Fit, Predict
+from kmrt.algorithms.moving.program import Moving
 from kmrt.cli.app import run
 from kmrt.data.arrays import ArraySource
 from kmrt.events import Notice, WorkerJoined
+from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.placement import Placement
 
 ROWS = np.random.default_rng(0).integers(1, 6, (70, 2)).astype(np.float32) / 10
 FIT = Fit(k=3, init="first", max_iter=2, distances=True)
@@ -81,7 +82,7 @@ def test_weights_cosine_and_refilling_an_empty_cluster(agree):
 
 def test_seeding_by_passes(agree, launches, monkeypatch):
     monkeypatch.setattr(seeding, "_SMALL_JOB", 0)
-    monkeypatch.setattr("kmrt.algorithms.cells.ROUNDS", 1)
+    monkeypatch.setattr("kmrt.algorithms.init.parallel.ROUNDS", 1)
     agree(Fit(k=2, init="k-means++", max_iter=1), rows=ROWS[:30])
     assert launches.count("score") >= 4  # two rounds, the iteration and the labelling
 
@@ -136,8 +137,8 @@ def test_the_self_check_keeps_a_wrong_gpu_from_the_job(unopened, monkeypatch, na
     from kmrt.kernels.cuda import device
 
     monkeypatch.setattr(device, name, spoil(getattr(device, name)))
-    monkeypatch.setattr("kmrt.algorithms.devices.JOB_OPERATIONS", 0)
-    monkeypatch.setattr("kmrt.algorithms.devices.BLOCK_OPERATIONS", 0)
+    monkeypatch.setattr("kmrt.algorithms.backends.devices.JOB_OPERATIONS", 0)
+    monkeypatch.setattr("kmrt.algorithms.backends.devices.BLOCK_OPERATIONS", 0)
     events = []
     assert outcome(FIT, "auto", events=events) == outcome(FIT, "cpu")
     assert len(notices(events)) == 1 and f"in the self-check its {wrong} were not the CPU's" in notices(events)[0]

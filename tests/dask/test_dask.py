@@ -20,10 +20,10 @@ from scipy import sparse
 
 import kmrt
 from kmrt import KMeans
-from kmrt.algorithms.tally import Assign
+from kmrt.algorithms.kmeans.tally import Assign
 from kmrt.dask import crew
 from kmrt.errors import KmrtError
-from kmrt.nodes.client import Client as JobClient
+from kmrt.nodes.client.client import Client as JobClient
 
 ROWS = np.random.default_rng(0).random((60_000, 16), np.float32)  # several blocks
 WEIGHTS = np.random.default_rng(1).random(len(ROWS))

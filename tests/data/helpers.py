@@ -2,7 +2,7 @@ import numpy as np
 
 from kmrt.data.inputs import open_inputs
 from kmrt.data.model import ModelInfo
-from kmrt.data.results import ResultWriter
+from kmrt.data.results.writer import ResultWriter
 from kmrt.data.source import ReadOptions
 
 

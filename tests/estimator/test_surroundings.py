@@ -14,7 +14,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from kmrt import KMeans
-from kmrt.algorithms.tally import Assign
+from kmrt.algorithms.kmeans.tally import Assign
 
 ROWS = np.random.default_rng(0).random((20_000, 16), np.float32)  # several blocks
 

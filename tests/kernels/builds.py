@@ -4,10 +4,10 @@ import hashlib
 
 import numpy as np
 
-from kmrt.algorithms.kmeans import Fit
-from kmrt.kernels import machine
+from kmrt.algorithms.kmeans.programs import Fit
+from kmrt.kernels.simd import cpu as machine
 from tests.algorithms.running import run
-from tests.kernels.test_labels import FILTERS, check_walk
+from tests.kernels.assign.test_labels import FILTERS, check_walk
 
 
 def digest():

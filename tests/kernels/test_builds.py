@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kmrt.kernels import machine
+from kmrt.kernels.simd import cpu as machine
 from tests.kernels.builds import digest
 
 ROOT = Path(__file__).parents[2]
@@ -26,7 +26,7 @@ def test_other_builds_give_the_same_bytes(cpu, lanes):
 
 KERNEL = """
 import logging
-from kmrt.kernels.compiling import kernel
+from kmrt.kernels.simd.jit import kernel
 logging.basicConfig(level=logging.INFO)
 
 @kernel

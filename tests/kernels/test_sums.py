@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmrt.algorithms.kmeans import Fit
+from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.kernels.ranges import column_ranges
 from kmrt.kernels.totals import exact_total, round_total
 from tests.algorithms.running import run

@@ -12,15 +12,15 @@ import numpy as np
 import pytest
 
 from kmrt import events
-from kmrt.algorithms.kmeans import Fit
+from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.cli.cluster import LocalCluster
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.cluster import cancel, status, watch
+from kmrt.nodes.deploy.placement import Placement
+from kmrt.nodes.deploy.serving import serve_worker
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.keys import ensure_key
-from kmrt.nodes.placement import Placement
-from kmrt.nodes.serving import serve_worker
+from kmrt.nodes.protocol.keys import ensure_key
 from tests.nodes.toys import at_iteration, interrupt, of_kind
 
 POINTS = np.random.default_rng(0).random((40_000, 8), np.float32)

@@ -17,9 +17,10 @@ from kmrt import events
 from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
 from kmrt.errors import BadRowError, InputError, KmrtError
-from kmrt.nodes import pool, run
+from kmrt.nodes.deploy import pool
+from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.placement import Placement
+from kmrt.nodes.master import run
 from tests.nodes.toys import Churn, at_iteration, expected, interrupt, of_kind, run_and_check, table
 
 PACED = {"pace_s": 0.02}

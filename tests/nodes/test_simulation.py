@@ -1,5 +1,5 @@
-from scripts.simulate import simulate
-from scripts.unfenced import broken_fence
+from scripts.faults.simulate import simulate
+from scripts.faults.unfenced import broken_fence
 
 
 def test_histories_of_faults_end_with_the_right_bytes():

@@ -9,10 +9,10 @@ from tests import oracle
 def test_a_quick_race_gives_both_contenders_the_same_job(script, tmp_path):
     lines = tmp_path / "outcomes.jsonl"
     race = ["--quick", "--workloads", "shapes3", "--contenders", "kmrt", "scikit-learn", "--warm-up"]
-    printed = script("benchmark.py", *race, "--json", lines)
-    assert script("benchmark_report.py", lines) in printed
+    printed = script("benchmarks.iterations", *race, "--json", lines)
+    assert script("benchmarks.report", lines) in printed
 
-    from workloads import provide
+    from scripts.benchmarks.workloads import provide
 
     rows, start = (np.load(path) for path in provide("shapes3", tmp_path, quick=True))
     inertia = oracle.nearest(rows, oracle.lloyd(rows, start, 5)[0])[1].sum()
@@ -21,8 +21,8 @@ def test_a_quick_race_gives_both_contenders_the_same_job(script, tmp_path):
 
 
 def test_the_report_counts_a_stopped_peer_at_its_limit_and_tells_of_too_much_memory(script):
-    from benchmark_report import report
-    from contenders import Outcome, Trial
+    from scripts.benchmarks.contenders import Outcome, Trial
+    from scripts.benchmarks.report import report
 
     def outcome(contender, seconds, extra_mib=0, **more):
         return Outcome(Trial("fit", "w", contender, "", "", 1, 2), seconds, 200 << 20, extra_mib << 20, **more)

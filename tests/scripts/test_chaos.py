@@ -7,7 +7,7 @@ import pytest
 
 
 def test_a_cluster_gives_the_same_bytes_through_faults(script, tmp_path):
-    printed = script("chaos.py", "--runs", 3, "--workers", 2, "--pace", 0.01)
+    printed = script("chaos", "--runs", 3, "--workers", 2, "--pace", 0.01)
     assert printed.count("the same bytes") == 3
     assert {"KILL", "FREEZE", "RESTART"} <= set(printed.split())
     assert re.search(r"Faults by phase: .*iterating [1-9]", printed)
@@ -17,15 +17,15 @@ def test_a_cluster_gives_the_same_bytes_through_faults(script, tmp_path):
 def test_a_given_job_that_does_not_end_in_time_fails_and_leaves_its_logs(script, tmp_path):
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).random((100, 2), np.float32))
     job = ["fit", tmp_path / "rows.npy", "-k", 2, "--init", "first", "--max-iter", 2]
-    printed = script("chaos.py", "--masters", 0, "--workers", 0, "--timeout", 0.01, "--", *job, status=1)
+    printed = script("chaos", "--masters", 0, "--workers", 0, "--timeout", 0.01, "--", *job, status=1)
     assert "a hang" in printed
     assert len(list(tmp_path.glob("kmrt-chaos-*/client.log"))) == 1
 
 
 @pytest.mark.parametrize("name", ["labels.npy", "clusters/extra.csv"])
 def test_a_changed_or_extra_file_fails_the_check(script, tmp_path, name):
-    from chaos import Failure, check
-    from running import digests
+    from scripts.chaos import Failure, check
+    from scripts.running import digests
 
     (tmp_path / "clusters").mkdir()
     (tmp_path / "labels.npy").write_bytes(b"0")
@@ -37,7 +37,7 @@ def test_a_changed_or_extra_file_fails_the_check(script, tmp_path, name):
 
 
 def test_a_schedule_follows_its_seed_and_has_a_fault_in_every_phase(script):
-    from chaos import VICTIMS, draw_schedule
+    from scripts.chaos import VICTIMS, draw_schedule
 
     lengths_s = {"profiling": 0.01, "iterating": 5.0, "labelling": 0.01}
     first, again, other = (draw_schedule(seed, lengths_s, VICTIMS, 3) for seed in (1, 1, 2))
@@ -53,4 +53,4 @@ def has_namespaces():
 
 @pytest.mark.skipif(not has_namespaces(), reason="needs network namespaces, iproute2 and nftables")
 def test_separate_hosts_give_the_same_bytes_through_a_split(script):
-    assert re.search("both masters active.*the same", script("partitions.py", "--workers", 2, "--runs", "split"))
+    assert re.search("both masters active.*the same", script("faults.partitions", "--workers", 2, "--runs", "split"))

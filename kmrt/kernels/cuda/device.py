@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
+from kmrt.kernels.assign.error_bounds import FAR, ZERO, Frame
 from kmrt.kernels.cuda.shared import (
     at_least,
     at_most,
@@ -23,7 +24,6 @@ from kmrt.kernels.cuda.shared import (
     staging_factor,
 )
 from kmrt.kernels.definition import Points
-from kmrt.kernels.margins import FAR, ZERO, Frame
 from kmrt.kernels.sums import Grid
 from kmrt.rows import Array
 

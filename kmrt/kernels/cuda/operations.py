@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmrt.kernels.arrays import aligned_zeros, readonly, round_up
+from kmrt.kernels.assign.error_bounds import choose_frame
+from kmrt.kernels.assign.yinyang.quantize import stage_centroids
 from kmrt.kernels.cuda import device
 from kmrt.kernels.cuda.device import TILE
 from kmrt.kernels.cuda.gpu import FULL_GRID, Gpu
 from kmrt.kernels.definition import Points
-from kmrt.kernels.margins import choose_frame
-from kmrt.kernels.staging import stage_centroids
+from kmrt.kernels.simd.arrays import aligned_zeros, readonly, round_up
 from kmrt.kernels.sums import Grid
 from kmrt.rows import Array
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from kmrt.kernels.arrays import aligned_zeros, readonly
+from kmrt.kernels.assign.labeller import Labeller
 from kmrt.kernels.cuda.gpu import DeviceError, Gpu
 from kmrt.kernels.cuda.operations import GpuLabeller, GpuPoints, GpuRuler, GpuSums
 from kmrt.kernels.cuda.shared import SIMULATED
 from kmrt.kernels.definition import Points, as_points, lengths, squared_distances
-from kmrt.kernels.labelling import Labeller
 from kmrt.kernels.ranges import column_ranges
+from kmrt.kernels.simd.arrays import aligned_zeros, readonly
 from kmrt.kernels.sums import choose_grid, move_points
 from kmrt.rows import Array
 

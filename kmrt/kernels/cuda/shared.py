@@ -13,8 +13,9 @@ from typing import Any, cast
 import numpy as np
 from numba import config, cuda
 
-from kmrt.kernels import definition, margins, sums
-from kmrt.kernels.compiling import Function
+from kmrt.kernels import definition, sums
+from kmrt.kernels.assign import error_bounds as margins
+from kmrt.kernels.simd.jit import Function
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 

@@ -1,0 +1,114 @@
+"""All that a pass does differently on a GPU: where points lie, and what labels, measures and sums them."""
+
+import queue
+import threading
+from typing import Any, Protocol
+
+import numpy as np
+
+from kmrt.algorithms.backends.devices import gpu_of
+from kmrt.algorithms.program import Block, Workspace
+from kmrt.algorithms.views import Selection, View
+from kmrt.kernels.assign.duplicates import WithoutRepeats, firsts_of_repeats
+from kmrt.kernels.assign.labeller import Labeller
+from kmrt.kernels.definition import Points, squared_distances
+from kmrt.kernels.simd.arrays import aligned_zeros
+from kmrt.kernels.sums import Grid, move_points, take_clusters
+from kmrt.rows import Array
+
+_ACCUMULATOR_BYTES = 64 << 20  # past this, threads take turns rather than each hold its own sums
+
+
+class AnyLabeller(Protocol):
+    exact: Array  # the centroids, with no rounding
+
+    def label(self, points: Any, known: Any = None) -> Any:
+        """Something that has `labels` and `nbytes`, and may be given back as `known` for the same points."""
+
+
+class Sums(Protocol):
+    """Clusters' sums, zero at first. Threads may call `move` at once."""
+
+    shape: tuple[int, int, int]
+
+    def move(self, points: Any, before: Array, after: Array, grid: Grid, touched: Array) -> int:
+        """As `move_points`."""
+
+    def take(self, clusters: Array) -> Array:
+        """The sums of `clusters`, which become zero."""
+
+
+class Processor(Protocol):
+    name: str
+
+    def points(self, block: Block, view: View) -> Any:
+        """The view's points, in the form that the rest takes."""
+
+    def labeller(self, centroids: Array, bytes_per_row: float, earlier: Any) -> AnyLabeller: ...
+
+    def distances(self, points: Any, centroids: Array, labels: Array) -> Array:
+        """As `squared_distances`."""
+
+    def sums(self, shape: tuple[int, int, int]) -> Sums: ...
+
+
+def processor_for(workspace: Workspace, selection: Selection) -> Processor:
+    if (gpu := gpu_of(workspace)) is None:
+        return OnCpu(workspace.shape.dtype, selection)
+    from kmrt.algorithms.backends.gpu import OnGpu
+
+    return OnGpu(gpu, workspace.shape.dtype, selection)
+
+
+class OnCpu:
+    name = "cpu"
+
+    def __init__(self, row_type: str, selection: Selection) -> None:
+        self._row_type, self._cosine = row_type, selection.cosine
+
+    def points(self, block: Block, view: View) -> Points:
+        return view.points
+
+    def labeller(self, centroids: Array, bytes_per_row: float, earlier: AnyLabeller | None) -> AnyLabeller:
+        if not isinstance(earlier, Labeller):
+            earlier = None
+            if (firsts := firsts_of_repeats(centroids)) is not None:
+                return WithoutRepeats(
+                    centroids, firsts, Labeller(centroids[firsts], self._row_type, cosine=self._cosine)
+                )
+        return Labeller(centroids, self._row_type, cosine=self._cosine, bytes_per_row=bytes_per_row, earlier=earlier)
+
+    def distances(self, points: Points, centroids: Array, labels: Array) -> Array:
+        return squared_distances(points, centroids, labels)
+
+    def sums(self, shape: tuple[int, int, int]) -> Sums:
+        return _ThreadSums(shape)
+
+
+class _ThreadSums:
+    """Each thread adds to an array that no other has at the time."""
+
+    def __init__(self, shape: tuple[int, int, int]) -> None:
+        self.shape = shape
+        self._all: list[Array] = []
+        self._idle: queue.SimpleQueue[Array] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+
+    def move(self, points: Points, before: Array, after: Array, grid: Grid, touched: Array) -> int:
+        with self._lock:
+            if self._idle.empty() and (
+                not self._all or (len(self._all) + 1) * self._all[0].nbytes <= _ACCUMULATOR_BYTES
+            ):
+                self._all.append(aligned_zeros(self.shape, np.int64))
+                self._idle.put(self._all[-1])
+        sums = self._idle.get()
+        try:
+            return move_points(points, before, after, grid, sums, touched)
+        finally:
+            self._idle.put(sums)
+
+    def take(self, clusters: Array) -> Array:
+        total = aligned_zeros((len(clusters), *self.shape[1:]), np.int64)
+        for sums in self._all:
+            take_clusters(sums, clusters, total)
+        return total

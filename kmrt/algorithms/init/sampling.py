@@ -1,0 +1,113 @@
+"""A weighted sample of the rows as a summary, in which far rows and small clusters have their share."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from kmrt.algorithms.init.summary import Guide, SeedingState, Summary
+from kmrt.algorithms.kmeans.choosing import Found, in_order
+from kmrt.algorithms.kmeans.labels import Labellers
+from kmrt.algorithms.kmeans.lloyd import Rules
+from kmrt.algorithms.program import Block, Pass, Record, Steps, Workspace
+from kmrt.algorithms.views import Selection, view_of
+from kmrt.kernels.definition import as_points, coordinates, squared_distances
+from kmrt.kernels.keyed import uniform
+from kmrt.kernels.seeding.greedy import greedy_centres
+from kmrt.kernels.seeding.settling import nearest_centres
+
+_PILOT_KEY, _GUIDE_KEY, _SAMPLE_KEY = 1 << 37, 1 << 38, 1 << 39
+
+
+class Sampled(Record, frozen=True):
+    count: int
+    parts: list[Found]  # none if the count is over the limit
+
+
+class Sample(Pass[Sampled], frozen=True):
+    """Takes each row by its own chance, and divides its weight by that chance."""
+
+    answer_type: ClassVar[type] = Sampled
+
+    selection: Selection
+    key: tuple[int, int, int]
+    limit: int
+    chance: float = 0.0  # for every row, when there is no guide
+    guide: Guide | None = None
+
+    def map(self, block: Block, workspace: Workspace) -> Sampled:
+        view = view_of(block, self.selection, workspace.shape)
+        indexes, weights = view.indexes, view.points.weights
+        if self.guide is None:
+            chances = np.broadcast_to(self.chance, len(view))
+        else:
+            labellers = Labellers.of(workspace, self.selection)
+            labeller = labellers.get(self.guide.centres, afresh=True, again=False)
+            labels = labellers.label(block, view, labeller, keep=False)
+            chances = labellers.distances(block, view, labeller.exact, labels)
+            with np.errstate(over="ignore", invalid="ignore"):  # infinity is certainty, and NaN has no weight
+                chances *= self.guide.per_square
+                chances += self.guide.floors.take(labels)
+                if len(weights):
+                    chances *= weights
+        rows = np.flatnonzero(uniform(self.key, indexes) < chances)
+        if len(rows) > self.limit:
+            return Sampled(len(rows), [])
+        stands_for = (weights[rows] if len(weights) else 1) / np.minimum(chances[rows], 1)
+        return Sampled(len(rows), [Found(indexes[rows], coordinates(view.points, rows), stands_for)])
+
+    def combine(self, total: Sampled, part: Sampled) -> Sampled:
+        count = total.count + part.count
+        return Sampled(count, total.parts + part.parts if count <= self.limit else [])
+
+
+def _take(work: Sample) -> Steps[Summary | None]:
+    sampled: Sampled = yield work
+    if not sampled.parts or not sampled.count:
+        return None
+    found = in_order(sampled.parts)
+    return Summary(found.rows, found.weights)
+
+
+def _make_guide(pilot: Summary, chance: float, k: int, size: int, key: tuple[int, int]) -> Guide | None:
+    """Half the sample is shared out equally among rough clusters, and half goes by the error under them.
+
+    The centres come from one half of the pilot and the error from the other, since centres fit their own rows too well.
+    """
+    draws = uniform((*key, _GUIDE_KEY), np.arange(2 * k)).reshape(k, 2)
+    halves, searched = greedy_centres(pilot.rows[::2].copy(), pilot.weights[::2], draws)
+    chosen = 2 * halves
+    if not len(chosen):
+        return None
+    centres = pilot.rows[chosen]
+    limit = math.sqrt(np.finfo(searched.dtype).max) / 2**14  # any centre will do for a row that is farther out
+    labels = nearest_centres(pilot.rows.clip(-limit, limit).astype(searched.dtype), searched[halves])
+    errors = (squared_distances(as_points(pilot.rows), centres, labels) * pilot.weights)[1::2]
+    # A stray row in the pilot would claim the whole error, though it can be taken only once.
+    error = 2 * math.fsum(np.sort(errors)[: len(errors) - 1 - len(errors) // 200].tolist())
+    weights = np.bincount(labels, pilot.weights, len(centres))
+    if not (error > 1e-290 and weights.min() > 1e-290):
+        return None
+    return Guide(centres, pilot.weights[chosen] * chance, size / 2 / len(centres) / weights, size / 2 / error)
+
+
+def weighted_sample(
+    rules: Rules, k: int, size: int, key: tuple[int, int], state: SeedingState
+) -> Steps[Summary | None]:
+    """Of about `size` rows, among which are the far ones and those of small clusters (sensitivity sampling).
+
+    None if a uniform pilot sample is too unlike the rest to guide it.
+    """
+    if state.guide is None and not state.sampling_failed:
+        chance = min(1.0, size / 4 / rules.n_points)
+        pilot = yield from _take(Sample(rules.selection, (*key, _PILOT_KEY), size, chance))
+        state.guide = None if pilot is None else _make_guide(pilot, chance, k, size, key)
+    if (guide := state.guide) is not None:
+        sample = yield from _take(Sample(rules.selection, (*key, _SAMPLE_KEY), 3 * size, guide=guide))
+        if sample is not None:
+            # A far row that the guide made a centre looks ordinary to the sample.
+            return Summary(
+                np.concatenate([sample.rows, guide.centres]), np.concatenate([sample.weights, guide.weights])
+            )
+    state.guide, state.sampling_failed = None, True
+    return None

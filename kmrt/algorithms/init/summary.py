@@ -1,0 +1,37 @@
+"""A weighted summary of the rows, small enough to find a start on, and the state of a seeding that makes one."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from kmrt.algorithms.kmeans.choosing import Choosing, fetch
+from kmrt.algorithms.kmeans.lloyd import Rules
+from kmrt.algorithms.program import Record, Steps
+from kmrt.rows import Array
+
+
+class Summary(NamedTuple):
+    rows: Array  # float64
+    weights: Array
+
+
+class Guide(Record, frozen=True):
+    """A row's chance of being sampled is its weight times: its cluster's floor, plus `per_square` times its square."""
+
+    centres: Array
+    weights: Array  # of the rows that the centres are
+    floors: Array
+    per_square: float
+
+
+class SeedingState(msgspec.Struct):
+    guide: Guide | None = None
+    sampling_failed: bool = False
+    candidates: Array | None = None  # float64
+    round: int = 0
+    choosing: Choosing = msgspec.field(default_factory=Choosing)
+
+
+def every_row(rules: Rules) -> Steps[Summary]:
+    found = yield from fetch(rules.selection, None)
+    return Summary(found.rows, found.weights)

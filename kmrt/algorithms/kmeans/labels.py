@@ -1,0 +1,128 @@
+"""Labels on a worker: the caches that make them cheap, and the pass that measures and emits them."""
+
+import threading
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kmrt.algorithms.backends.processors import AnyLabeller, processor_for
+from kmrt.algorithms.program import Block, Pass, Record, Workspace
+from kmrt.algorithms.views import Selection, View, view_of
+from kmrt.kernels.totals import count_labels, exact_total
+from kmrt.rows import Array
+
+_SPARE_BYTES = 160e6  # bounds may take this, and half as much as the rows
+
+
+class Labellers:
+    """A worker's labellers for the last two sets of centroids. Each follows the last, so blocks keep their bounds."""
+
+    def __init__(self, workspace: Workspace, selection: Selection) -> None:
+        self._workspace, self._selection = workspace, selection
+        self.processor = processor_for(workspace, selection)
+        self._key = f"labels of {selection.cache_key} on the {self.processor.name}"
+        self._recent: list[tuple[Array, AnyLabeller]] = []
+        self._lock, self._spare = threading.Lock(), threading.local()
+
+    @staticmethod
+    def of(workspace: Workspace, selection: Selection) -> "Labellers":
+        cache, key = workspace.cache, selection.cache_key
+        labellers: Labellers = cache.get(key) or cache.setdefault(key, Labellers(workspace, selection))
+        return labellers
+
+    def get(self, centroids: Array, afresh: bool = False, again: bool = True) -> AnyLabeller:
+        """`afresh`: these centroids do not follow from the last. `again`: more will, so bounds are worth room."""
+        with self._lock:
+            for known, labeller in self._recent:
+                if known is centroids:
+                    return labeller
+            equal = [labeller for known, labeller in self._recent if np.array_equal(known, centroids)]
+            del self._recent[1:]  # before another takes as much room
+            labeller = equal[0] if equal else self._make(centroids, afresh, again)
+            self._recent = [(centroids, labeller), *self._recent]
+            return labeller
+
+    def _make(self, centroids: Array, afresh: bool, again: bool) -> AnyLabeller:
+        shape = self._workspace.shape
+        n_points = self._selection.sample or shape.n_rows
+        room = min(
+            shape.n_columns * np.dtype(shape.dtype).itemsize / 2 + _SPARE_BYTES / n_points,
+            self._workspace.cache_bytes_per_row * shape.n_rows / n_points,
+        )
+        earlier = None if afresh or not self._recent else self._recent[0][1]
+        return self.processor.labeller(centroids, room if again else 0, earlier)
+
+    def label(self, block: Block, view: View, labeller: AnyLabeller, keep: bool = True) -> Array:
+        """Valid until the block is next labelled."""
+        labels: Array = self.labelled(block, view, labeller, keep).labels
+        return labels
+
+    def set_aside(self, labels: Array) -> Array:
+        """A copy, valid until this thread's next. A new array each time would cost its page faults again."""
+        if len(getattr(self._spare, "labels", ())) <= len(labels):
+            self._spare.labels = np.empty(len(labels) + 1, np.int32)
+        copied: Array = self._spare.labels[: len(labels)]
+        copied[:] = labels
+        return copied
+
+    def labelled(self, block: Block, view: View, labeller: AnyLabeller, keep: bool) -> Any:
+        known = block.cache.pop(self._key, None)  # so that a failure leaves no half-updated bounds behind
+        labelled = labeller.label(self.processor.points(block, view), known)
+        if keep:
+            block.cache[self._key] = labelled
+        return labelled
+
+    def distances(self, block: Block, view: View, centroids: Array, labels: Array) -> Array:
+        """Squared, from each point to the centroid that its label names."""
+        return self.processor.distances(self.processor.points(block, view), centroids, labels)
+
+
+class Measures(Record, frozen=True):
+    inertia: Array  # an `exact_total`
+    sizes: Array
+
+
+class Measure(Pass[Measures], frozen=True):
+    answer_type: ClassVar[type] = Measures
+
+    selection: Selection
+    centroids: Array
+    inertia: bool = True
+    distances: bool = False
+    check: bool = False
+
+    def map(self, block: Block, workspace: Workspace) -> Measures:
+        labellers, shape = Labellers.of(workspace, self.selection), workspace.shape
+        # The CPU's filters notice values that are not finite, which spares plain rows a scan of their own.
+        trusting = labellers.processor.name == "cpu" and not (self.selection.cosine or shape.weighted)
+        view = view_of(block, self.selection, shape, self.check and not trusting)
+        labeller = labellers.get(self.centroids, again=False)
+        labelled = labellers.labelled(block, view, labeller, keep=not self.emits)
+        if self.check and trusting and not labelled.finite:
+            view_of(block, self.selection, shape, check=True)
+        labels = labelled.labels
+        sizes = count_labels(labels, len(self.centroids))
+        wanted = self.inertia or self.distances
+        squares = labellers.distances(block, view, labeller.exact, labels) if wanted else np.empty(0)
+        inertia = exact_total(squares, view.points.weights)
+        if self.emits:
+            columns = {"label": _in_place(labels, view, block, -1)}
+            if self.distances:
+                columns["distance"] = _in_place(np.sqrt(squares, out=squares), view, block, np.nan)
+            block.emit(**columns)
+        return Measures(inertia, sizes)
+
+    def combine(self, total: Measures, part: Measures) -> Measures:
+        return Measures(total.inertia + part.inertia, total.sizes + part.sizes)
+
+
+class Emit(Measure, frozen=True):
+    emits: ClassVar[bool] = True
+
+
+def _in_place(values: Array, view: View, block: Block, skipped: float) -> Array:
+    if view.kept is None:
+        return values
+    spread = np.full(block.stop - block.start, skipped, values.dtype)
+    spread[view.kept] = values
+    return spread

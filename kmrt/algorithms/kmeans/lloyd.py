@@ -1,0 +1,172 @@
+"""Lloyd's iteration: the means, the stopping rule, and refilling empty clusters."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from kmrt.algorithms.kmeans.choosing import Choose, Choosing, choose
+from kmrt.algorithms.kmeans.labels import Labellers
+from kmrt.algorithms.kmeans.tally import Assign, AssignWithoutCombiner, Tally, add_tally, is_dense, new_sums
+from kmrt.algorithms.program import Block, Steps, Workspace
+from kmrt.algorithms.views import SHORTEST_ROW, Selection, View
+from kmrt.kernels.definition import as_centroids, as_points, lengths, squared_distances
+from kmrt.kernels.simd.arrays import readonly
+from kmrt.kernels.sums import Grid, divide_sums
+from kmrt.kernels.totals import round_total
+from kmrt.rows import Array
+
+
+@dataclass(frozen=True)
+class Rules:
+    selection: Selection
+    grid: Grid
+    n_points: int
+    max_iter: int
+    tol: float = 0.0
+    combiner: bool = True
+    refill: bool = True  # or leave an empty cluster where it is
+    progress: bool = False  # work out each iteration's Progress
+
+
+class LloydState(msgspec.Struct):
+    centroids: Array
+    previous: Array | None = None  # the centroids under which the rows were last labelled
+    iteration: int = 0
+    converged: bool = False
+    spread: float | None = None  # weighted squared distances to the mean of all rows
+    empty: Array | None = None  # clusters waiting to be refilled
+    refilling: Choosing = msgspec.field(default_factory=Choosing)
+    n_distinct: int | None = None
+
+
+class Progress(NamedTuple):
+    inertia: float  # an estimate
+    shift: float
+    changed: int
+    shift_goal: float
+    changed_goal: int
+    weights: Array
+
+
+class Means:
+    """The running sums, and what follows from them. Never journalled: a `whole` Tally rebuilds it."""
+
+    def __init__(self, k: int, columns: int, grid: Grid) -> None:
+        self._grid, self._scratch = grid, np.empty(len(grid.scales))
+        self._sums: Array | None = None
+        self.means, self.weights = np.zeros((k, columns)), np.zeros(k)
+
+    def add(self, tally: Tally) -> None:
+        k = len(self.means)
+        if self._sums is None and is_dense(tally, k):
+            self._sums = tally.sums
+        else:
+            self._sums = new_sums(k, self._grid) if self._sums is None else self._sums
+            add_tally(self._sums, tally, self._grid)
+        clusters = np.arange(k) if tally.pairs else tally.clusters
+        divide_sums(self._sums, readonly(clusters), self._grid, self.means, self.weights, self._scratch)
+
+    def overall(self) -> Array:
+        """The mean of all rows, (1, d)."""
+        assert self._sums is not None
+        total = Means(1, self.means.shape[1], self._grid)
+        total.add(Tally(np.zeros(1, np.int64), self._sums.sum(axis=0, keepdims=True)))
+        return total.means
+
+    def cost(self, targets: Array) -> float:
+        """Weighted squared distances from the means to a target each, or to one for all."""
+        return math.fsum((_apart(self.means, targets) * self.weights).tolist())
+
+
+def _apart(rows: Array, targets: Array) -> Array:
+    labels = np.arange(len(rows), dtype=np.int32) if len(targets) > 1 else np.zeros(len(rows), np.int32)
+    return squared_distances(as_points(rows), as_centroids(targets, rows.dtype), labels)
+
+
+def directions(rows: Array) -> tuple[Array, Array]:
+    """The float64 rows at unit length, and which of them have a direction."""
+    norms = lengths(rows)
+    return rows / np.maximum(norms, SHORTEST_ROW)[:, None], norms >= SHORTEST_ROW
+
+
+class Farthest(Choose, frozen=True):
+    """Rows far from the new centroid of the cluster that they were last put in."""
+
+    labelled_by: Array
+    centroids: Array  # float64
+    rounding: Array  # for each cluster: a squared distance up to this may be the centroid's rounding alone
+
+    def priorities(self, block: Block, view: View, workspace: Workspace) -> Array:
+        labellers = Labellers.of(workspace, self.selection)
+        labels = labellers.label(block, view, labellers.get(self.labelled_by))
+        squares = labellers.distances(block, view, self.centroids, labels)
+        if self.selection.cosine or workspace.shape.weighted:  # else the mean of equal rows is exactly that row
+            squares[(squares <= self.rounding[labels]) | (view.weights == 0)] = 0
+        return squares
+
+
+def _refill(rules: Rules, state: LloydState) -> Steps[None]:
+    assert state.empty is not None and state.previous is not None
+    centroids = state.centroids.astype(np.float64)
+    precision = 2 * float(np.finfo(state.centroids.dtype).eps) if rules.selection.cosine else 2.0**-50
+    rounding = np.square(lengths(centroids) * precision)
+    rows = yield from choose(
+        Farthest(rules.selection, len(state.empty), state.previous, centroids, rounding), state.refilling
+    )
+    if rows is None:  # every row lies on its centroid
+        state.n_distinct = len(centroids) - len(state.empty)
+    else:
+        centroids[state.empty[: len(rows)]] = rows
+        state.centroids, state.converged = centroids.astype(state.centroids.dtype), False
+    state.empty = None
+
+
+def lloyd(
+    rules: Rules, state: LloydState, on_iteration: Callable[[Progress | None], None] = lambda _: None
+) -> Steps[None]:
+    k, columns = state.centroids.shape
+    assign = Assign if rules.combiner else AssignWithoutCombiner
+    needs_spread = rules.tol > 0 or rules.progress
+    running, overall = None, None
+    while True:
+        if state.empty is not None:
+            yield from _refill(rules, state)
+        if state.converged or state.iteration >= rules.max_iter:
+            return
+        whole, first = running is None or not rules.combiner, state.spread is None and needs_spread
+        tally: Tally = yield assign(rules.selection, state.centroids, *rules.grid, state.previous, whole, first)
+        if whole or running is None:
+            running = Means(k, columns, rules.grid)
+        running.add(tally)
+        changed, first_inertia = tally.changed, tally.inertia
+        del tally  # it may be large, and the next is about to be built
+        if overall is None:
+            overall, total_weight = running.overall(), math.fsum(running.weights.tolist())
+
+        updated, filled = running.means, running.weights > 0
+        if rules.selection.cosine:
+            updated, has_direction = directions(updated)
+            filled &= has_direction
+        centroids = updated.astype(state.centroids.dtype)
+        if not filled.all():
+            centroids[~filled] = state.centroids[~filled]
+            state.empty = np.flatnonzero(~filled) if rules.refill else None
+        if first_inertia is not None:
+            # Squares about a cluster's mean are those about its centroid, less the mean's own; likewise for all rows.
+            state.spread = max(0.0, round_total(first_inertia) - running.cost(state.centroids)) + running.cost(overall)
+
+        shift = math.fsum(_apart(centroids, state.centroids).tolist())
+        shift_goal = rules.tol * (state.spread or 0.0) / (total_weight or 1.0) / columns
+        changed_goal = int(min(10 * rules.tol, 1.0) * rules.n_points)
+        state.converged = changed == 0 or (shift <= shift_goal and changed <= changed_goal)
+        state.previous, state.centroids, state.iteration = state.centroids, centroids, state.iteration + 1
+        progress = None
+        if rules.progress:
+            inertia = (state.spread or 0.0) - running.cost(overall)
+            inertia += running.cost(centroids) if rules.selection.cosine else 0.0
+            progress = Progress(max(0.0, inertia), shift, changed, shift_goal, changed_goal, running.weights)
+        on_iteration(progress)

@@ -1,0 +1,254 @@
+"""The k-means programs: fit and predict."""
+
+import math
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+
+from kmrt.algorithms.init.starts import INITS, MAX_K, SeedingState, seed
+from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
+from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions, lloyd
+from kmrt.algorithms.kmeans.picture import Plane, as_pairs, find_plane
+from kmrt.algorithms.profile import Profile, Survey, centroid_type
+from kmrt.algorithms.program import Program, Record, Report, Shape, State, Steps
+from kmrt.algorithms.views import LARGEST_VALUE, Selection
+from kmrt.errors import InputError
+from kmrt.events import Iteration, Phase, Picture
+from kmrt.kernels.assign.error_bounds import MAX_COLUMNS
+from kmrt.kernels.totals import round_total
+from kmrt.rows import Array
+
+METRICS = ("euclidean", "cosine")
+MAX_CENTROID_CELLS = 1 << 28  # k times d
+
+
+class Labelling(Record, frozen=True):
+    """How the rows fall under a set of centroids. The labels themselves are emitted."""
+
+    inertia: float
+    sizes: Array  # int64 (k,): rows in each cluster
+    n_skipped: int  # invalid rows, labelled -1
+
+
+class Model(Record, frozen=True):
+    centroids: Array
+    labelling: Labelling
+    n_iter: int
+    converged: bool
+    n_distinct: int | None = None  # set when there are fewer distinct rows than clusters
+
+
+class Run(Record, frozen=True):
+    centroids: Array
+    n_iter: int
+    converged: bool
+    n_distinct: int | None
+    inertia: float = 0.0  # measured only when there are runs to choose between
+
+
+class FitState(State):
+    profile: Profile | None = None
+    plane: Plane | None = None
+    run: int = 0
+    seeding: SeedingState = msgspec.field(default_factory=SeedingState)
+    lloyd: LloydState | None = None
+    best: Run | None = None
+
+
+class Fit(Program[Model], frozen=True, kw_only=True):
+    """Emits `label` (int32) and, with `distances`, `distance` (float64, not squared; NaN for a skipped row)."""
+
+    state_type: ClassVar[type[State]] = FitState
+    result_type: ClassVar[type] = Model
+    presentation: ClassVar[frozenset[str]] = frozenset({"combiner", "distances"})
+
+    k: int
+    init: str = "auto"  # one of INITS; ignored when `start` is given
+    start: Array | None = None  # (k, columns), or (runs, k, columns)
+    seed: int = 0
+    n_init: int = 1
+    max_iter: int = 300
+    tol: float = 1e-4
+    metric: str = "euclidean"
+    sample: int | None = None
+    skip_invalid: bool = False
+    combiner: bool = True
+    distances: bool = False
+    progress: bool = True  # report each Iteration; its inertia may cost a pass of distances
+    picture: bool = False  # report a Picture, and sizes and centroids with each Iteration
+
+    def check(self, shape: Shape) -> None:
+        _check_table(shape, self.k, self.metric)
+        for name, value in ("n_init", self.n_init), ("max_iter", self.max_iter):
+            _require(value >= 1, f"{name} must be at least 1, not {value}")
+        _require(self.k <= shape.n_rows, f"k is {self.k:,}, but the input has only {_rows(shape.n_rows)}")
+        _require(0 <= self.tol < math.inf, f"tol must be zero or more, not {self.tol}")
+        _require(0 <= self.seed < 2**64, f"the seed must be from 0 to 2^64 - 1, not {self.seed}")
+        _require(self.sample is None or self.sample >= self.k, f"a sample of {self.sample} is fewer rows than k")
+        if self.start is None:
+            _require(self.init in INITS, f"init must be one of {', '.join(INITS)}, not {self.init!r}")
+            most = MAX_K.get(self.init, self.k)
+            _require(self.k <= most, f"the {self.init} start serves k up to {most:,}, not {self.k:,}; use auto")
+            return
+        wanted = (self.k, shape.n_columns)
+        _require(
+            self.start.ndim in (2, 3) and self.start.shape[-2:] == wanted and self.start.size > 0,
+            f"the start has shape {self.start.shape}, but k and the input's columns need {wanted}",
+        )
+        _check_centroids(self.start, centroid_type(shape), "the start")
+        if self.metric == "cosine":
+            has_direction = directions(self.start.reshape(-1, shape.n_columns).astype(np.float64))[1]
+            _require(has_direction.all(), "the start has a row of zeros, which has no direction for the cosine metric")
+
+    def operations_per_row(self, shape: Shape) -> int:
+        return _operations_per_row(self.k, shape)
+
+    def run(self, shape: Shape, state: FitState, report: Report) -> Steps[Model]:
+        everything = Selection(self.metric == "cosine", self.skip_invalid)
+        if state.profile is None:
+            report(Phase("profiling"))
+            state.profile = yield Survey(everything)
+        assert state.profile is not None
+        n_valid = state.profile.n_valid
+        _require(self.k <= n_valid, f"k is {self.k:,}, but the input has only {_rows(n_valid, 'valid ')}")
+        state.profile.check_scale()
+        everything = Selection(everything.cosine, skip_invalid=n_valid < shape.n_rows)
+        if self.picture:
+            state.plane = state.plane or (yield from find_plane(everything, shape))
+            report(Picture(as_pairs(state.plane.points), state.plane.rows.tolist()))
+
+        fitted = everything
+        if self.sample is not None and self.sample < shape.n_rows:
+            fitted = msgspec.structs.replace(everything, sample=self.sample, seed=self.seed)
+        grid = state.profile.grid(shape, everything.cosine)
+        rules = Rules(
+            fitted, grid, fitted.sample or n_valid, self.max_iter, self.tol, self.combiner, progress=self.progress
+        )
+        while state.run < self._runs:
+            run = yield from self._one_run(rules, shape, state, report)
+            if state.best is None or run.inertia < state.best.inertia:
+                state.best = run
+            state.run, state.lloyd = state.run + 1, None
+
+        best = state.best
+        assert best is not None
+        report(Phase("labelling"))
+        labelling = _labelling((yield Emit(everything, best.centroids, distances=self.distances)), shape)
+        return Model(best.centroids, labelling, best.n_iter, best.converged, best.n_distinct)
+
+    @property
+    def _runs(self) -> int:
+        if self.start is not None:
+            return len(self.start) if self.start.ndim == 3 else 1
+        return 1 if self.init == "first" else self.n_init
+
+    def _one_run(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[Run]:
+        if state.lloyd is None:
+            start = yield from self._start(rules, shape, state, report)
+            state.lloyd, state.seeding, state.iteration = LloydState(start), SeedingState(), 0
+        current = state.lloyd
+
+        def on_iteration(progress: Progress | None) -> None:
+            state.iteration = current.iteration
+            if progress:
+                report(self._iteration_event(progress, current, state))
+
+        report(Phase("iterating"))
+        yield from lloyd(rules, current, on_iteration)
+        inertia = round_total((yield Measure(rules.selection, current.centroids)).inertia) if self._runs > 1 else 0.0
+        return Run(current.centroids, current.iteration, current.converged, current.n_distinct, inertia)
+
+    def _start(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[Array]:
+        if self.start is None:
+            report(Phase("seeding"))
+            centres = yield from seed(self.init, rules, shape, self.k, (self.seed, state.run), state.seeding)
+            if centres is None or not len(centres):
+                raise InputError("the sample holds no valid row with a weight above zero; take a larger one")
+            centres = np.resize(centres, (self.k, shape.n_columns))  # repeats start empty, and are refilled
+        else:
+            centres = self.start.reshape(-1, self.k, shape.n_columns)[state.run]
+        if rules.selection.cosine:
+            centres = directions(centres.astype(np.float64, order="C"))[0]
+        return centres.astype(centroid_type(shape), order="C")
+
+    def _iteration_event(self, progress: Progress, current: LloydState, state: FitState) -> Iteration:
+        sizes, centroids = [], []
+        if state.plane:
+            ranked = np.sort(progress.weights)[::-1]
+            sizes = [round(size) for size in ranked[np.linspace(0, self.k - 1, min(self.k, 64), dtype=int)].tolist()]
+            centroids = state.plane.project(current.centroids[:: -(-self.k // 256)])
+        return Iteration(
+            iteration=current.iteration,
+            inertia=progress.inertia,
+            shift=progress.shift,
+            changed=progress.changed,
+            max_iter=self.max_iter,
+            shift_goal=progress.shift_goal,
+            changed_goal=progress.changed_goal,
+            run=state.run + 1,
+            runs=self._runs,
+            sizes=sizes,
+            centroids=centroids,
+        )
+
+
+class Predict(Program[Labelling], frozen=True, kw_only=True):
+    """Emits as Fit does."""
+
+    state_type: ClassVar[type[State]] = State
+    result_type: ClassVar[type] = Labelling
+    presentation: ClassVar[frozenset[str]] = frozenset({"distances"})
+
+    centroids: Array
+    metric: str = "euclidean"
+    skip_invalid: bool = False
+    distances: bool = False
+    inertia: bool = True  # without it and `distances`, no distance is measured and the inertia is 0
+
+    def check(self, shape: Shape) -> None:
+        k, columns = self.centroids.shape
+        _check_table(shape, k, self.metric)
+        _require(columns == shape.n_columns, f"the model has {columns} columns, but the input has {shape.n_columns}")
+        _check_centroids(self.centroids, np.dtype(np.float64), "the model")
+
+    def operations_per_row(self, shape: Shape) -> int:
+        return _operations_per_row(len(self.centroids), shape)
+
+    def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
+        report(Phase("labelling"))
+        selection = Selection(self.metric == "cosine", self.skip_invalid)
+        return _labelling((yield Emit(selection, self.centroids, self.inertia, self.distances, check=True)), shape)
+
+
+def _labelling(measures: Measures, shape: Shape) -> Labelling:
+    return Labelling(round_total(measures.inertia), measures.sizes, shape.n_rows - int(measures.sizes.sum()))
+
+
+def _operations_per_row(k: int, shape: Shape) -> int:
+    return (k + 32) * (shape.n_columns + 8) // 2  # bounds spare about half
+
+
+def _rows(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}row" + ("" if count == 1 else "s")
+
+
+def _require(holds: object, message: str) -> None:
+    if not holds:
+        raise InputError(message)
+
+
+def _check_table(shape: Shape, k: int, metric: str) -> None:
+    _require(k >= 1, f"k must be at least 1, not {k}")
+    _require(metric in METRICS, f"the metric must be {' or '.join(METRICS)}, not {metric!r}")
+    _require(shape.n_rows > 0, "the input has no rows")
+    _require(
+        0 < shape.n_columns <= MAX_COLUMNS, f"the input has {shape.n_columns:,} columns; it needs 1 to {MAX_COLUMNS:,}"
+    )
+    _require(k * shape.n_columns <= MAX_CENTROID_CELLS, f"k times the columns must be at most {MAX_CENTROID_CELLS:,}")
+
+
+def _check_centroids(centroids: Array, dtype: np.dtype, name: str) -> None:
+    limit = min(LARGEST_VALUE, float(np.finfo(dtype).max))
+    within = -limit <= float(centroids.min()) and float(centroids.max()) <= limit
+    _require(within, f"{name} holds NaN, infinity or a value beyond {limit:.3g}")

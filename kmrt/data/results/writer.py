@@ -1,0 +1,193 @@
+"""Writing a result: per-row output as it arrives, and everything else at the end."""
+
+import os
+import threading
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import xxhash
+from msgspec.structs import replace
+from numpy.lib import format as npy
+from numpy.typing import DTypeLike
+
+from kmrt.data.files import InputFile, shown
+from kmrt.data.model import CENTROIDS, LABELS, ModelInfo, encode_info, read_info
+from kmrt.data.results.folder import CLUSTERS, HISTORY, MODEL, ResultFolder
+from kmrt.data.source import Columns
+from kmrt.data.table import Table
+from kmrt.errors import InputError, KmrtError
+from kmrt.rows import Array
+
+PARTITION_MEMORY_BYTES = 256 << 20
+
+
+def _claim(folder: ResultFolder, names: list[str], job: str | None, overwrite: bool) -> list[str]:
+    """Refuse to write `names` over anything that must stay. Returns the names of the result to be replaced."""
+    earlier: list[str] = []
+    if os.path.lexists(folder.path / MODEL):
+        try:
+            info = read_info(folder.path)
+        except InputError as error:
+            raise InputError(f"{error}. It will not be replaced: remove it, or choose another folder") from error
+        earlier = info.files
+        if not overwrite and (job is None or job != info.job or not set(earlier) <= {*names, HISTORY}):
+            advice = "pass overwrite=True" if job is None else "give --overwrite"
+            raise InputError(f"{folder.name} holds the result of another job; {advice} to replace it")
+    for name in names:
+        if name not in earlier and (found := folder.occupied(name)):
+            problem = f"{shown(str(found[0]))} is not part of a kmrt result, so it will not be replaced"
+            raise InputError(f"{problem}; move it, or choose another folder")
+    return earlier
+
+
+def _input_files(table: Table) -> list[InputFile]:
+    return table.files + (table.weights_file.files if table.weights_file else [])
+
+
+def _spare_inputs(folder: ResultFolder, earlier: list[str], table: Table) -> None:
+    replaced = {file.resolve() for name in earlier for file in folder.occupied(name)}
+    for file in _input_files(table) if replaced else ():
+        if Path(file.location).resolve() in replaced:
+            raise InputError(
+                f"the input {file.name} would go with the result that it is part of; choose another folder"
+            )
+
+
+def _commit(folder: ResultFolder, centroids: Array, info: ModelInfo, overwrite: bool) -> None:
+    np.save(folder.staging / CENTROIDS, np.ascontiguousarray(centroids))
+    (folder.staging / MODEL).write_bytes(encode_info(info))
+    folder.commit(_claim(folder, info.files, info.job, overwrite))
+
+
+def save_model(
+    path: str | os.PathLike[str],
+    centroids: Array,
+    info: ModelInfo,
+    labels: Array | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Save a model that is at hand in memory."""
+    layout = info.layout if info.layout.count else Columns(centroids.shape[1])
+    info = replace(info, layout=layout, job=None, files=[CENTROIDS] if labels is None else [CENTROIDS, LABELS])
+    with closing(ResultFolder(Path(path))) as folder, folder.writing():
+        _claim(folder, info.files, None, overwrite)
+        if labels is not None:
+            np.save(folder.staging / LABELS, np.asarray(labels, np.int32))
+        _commit(folder, centroids, info, overwrite)
+
+
+def _job_hash(table: Table, job: Any) -> str:
+    stamps = [(shown(file.location), file.size, file.modified_ns) for file in _input_files(table)]
+    described = msgspec.msgpack.encode(
+        (stamps, table.options, table.columns, job), enc_hook=lambda array: array.tobytes()
+    )
+    return xxhash.xxh3_128_hexdigest(described)
+
+
+class _ColumnFile:
+    """A .npy file with one value for each row, written and read at any offset."""
+
+    def __init__(self, path: Path, dtype: DTypeLike, n_rows: int) -> None:
+        self._dtype = np.dtype(dtype)
+        self._file = path.open("w+b")
+        npy.write_array_header_1_0(self._file, {"descr": self._dtype.str, "fortran_order": False, "shape": (n_rows,)})
+        self._offset = self._file.tell()
+
+    def write(self, start: int, values: Array) -> None:
+        self._file.seek(self._offset + start * self._dtype.itemsize)
+        self._file.write(np.ascontiguousarray(values, self._dtype).data)
+        self._file.flush()
+
+    def read(self, start: int, stop: int) -> Array:
+        self._file.seek(self._offset + start * self._dtype.itemsize)
+        return np.frombuffer(self._file.read((stop - start) * self._dtype.itemsize), self._dtype)
+
+    def close(self) -> None:
+        with suppress(OSError):  # every write was flushed, or has been reported
+            self._file.close()
+
+
+class ResultWriter:
+    """Opened before the job, so that a folder that cannot take the result is refused before any work is done.
+
+    Nothing that the folder holds is touched until `commit`. `job` is the options that affect the result.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        table: Table,
+        job: Any,
+        overwrite: bool = False,
+        by_cluster: bool = False,
+        memory_bytes: int = PARTITION_MEMORY_BYTES,
+        tables: bool = True,
+    ) -> None:
+        self._table, self._overwrite, self._memory_bytes = table, overwrite, memory_bytes
+        self._job = _job_hash(table, job)
+        self._tables = [f"centroids{table.result_suffix}", f"labels{table.result_suffix}"] * tables
+        self._names = [CENTROIDS, LABELS, *self._tables, *[CLUSTERS] * by_cluster]
+        self._lock = threading.Lock()
+        self._written: list[int] = []  # start, stop, start, stop... of the ranges that have arrived
+        with ExitStack() as stack:
+            folder = self._folder = stack.enter_context(closing(ResultFolder(Path(path))))
+            self.staging = folder.staging  # a HISTORY file put here becomes part of the result
+            self._distances_path = folder.staging / "distances.npy"
+            with folder.writing():
+                _spare_inputs(folder, _claim(folder, [*self._names, HISTORY], self._job, overwrite), table)
+                self._labels = stack.enter_context(closing(_ColumnFile(folder.staging / LABELS, "<i4", table.n_rows)))
+                self._distances = stack.enter_context(closing(_ColumnFile(self._distances_path, "<f8", table.n_rows)))
+            self.close = stack.pop_all().close
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def write(self, start: int, label: Array, distance: Array | None = None) -> None:
+        """Output for the rows from `start`: in any order, any number of times, from any thread."""
+        stop = start + len(label)
+        if not 0 <= start <= stop <= self._table.n_rows or (distance is not None and len(distance) != len(label)):
+            raise KmrtError(f"output for rows {start:,} to {stop:,} does not fit {self._table.n_rows:,} rows")
+        with self._lock, self._folder.writing():
+            self._labels.write(start, label)
+            if distance is not None:
+                self._distances.write(start, distance)
+            low, high = bisect_left(self._written, start), bisect_right(self._written, stop)
+            self._written[low:high] = [start] * (low % 2 == 0) + [stop] * (high % 2 == 0)
+
+    def commit(self, centroids: Array, info: ModelInfo, progress: Callable[[int], None] | None = None) -> None:
+        """Write the rest and replace the earlier result. `progress` is told the rows written so far."""
+        table, staging = self._table, self.staging
+        # A model keeps its own names when it labels an input that has none, or other ones.
+        layout = table.columns
+        if info.layout.count and layout.names is None and layout.vector is None:
+            layout = info.layout
+        files = self._names + [HISTORY] * (staging / HISTORY).exists()
+        info = replace(info, columns=layout.names, layout=layout, job=self._job, files=files)
+        with self._lock, self._folder.writing():
+            if self._written != [0, table.n_rows]:
+                raise KmrtError("the result is not whole: some rows were never labelled")
+            if self._tables:
+                self._write_tables(centroids, layout, progress)
+            self._labels.close()
+            self._distances.close()
+            self._distances_path.unlink()
+            _commit(self._folder, centroids, info, self._overwrite)
+
+    def _write_tables(self, centroids: Array, layout: Columns, progress: Callable[[int], None] | None) -> None:
+        from kmrt.data.results import tables as export
+
+        labelled = export.Labelled(self._table, self._labels.read, self._distances.read, progress)
+        export.write_centroids(self.staging / self._tables[0], centroids, layout)
+        export.write_labels(self.staging / self._tables[1], labelled)
+        if CLUSTERS in self._names:
+            from kmrt.data.results.partition import write_clusters
+
+            write_clusters(self.staging / CLUSTERS, labelled, len(centroids), self._memory_bytes)

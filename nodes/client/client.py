@@ -1,0 +1,121 @@
+"""The client: it submits a job to each master that it meets, serves its rows, and receives its output."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from kmrt import events
+from kmrt.data.source import Source
+from kmrt.errors import InputError, KmrtError
+from kmrt.nodes.client.observer import Delivery, Observer
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.connection import World
+
+FIRST_CONTACT_S = 30.0
+FAREWELL_S = 3.0  # to find a master that will record the job's end
+
+
+@dataclass(frozen=True, slots=True)
+class Conclude:
+    """The user has stored the result, or wants the job stopped."""
+
+    outcome: m.Outcome
+    failure: m.Failure | None = None
+
+
+class _GiveUp:
+    pass
+
+
+class Client(Observer):
+    """Ends when the job has, with an error unless it was concluded here."""
+
+    def __init__(
+        self,
+        world: World,
+        masters: Sequence[str],
+        deliver: Callable[[Delivery], object],
+        job: m.Job,
+        source: Source,
+        *,
+        listens: bool,
+    ) -> None:
+        super().__init__(world, masters, deliver, first_contact_s=FIRST_CONTACT_S)
+        self.job, self._source, self._listens = job, source, listens
+        self._received: set[int] = set()
+        self._has_result = False
+        self._ending: m.Ending | None = None
+
+    def started(self) -> None:
+        self._offload = self.lane()
+        super().started()
+
+    def connected(self, welcome: m.Welcome) -> None:
+        self.announced = self.announced or self.failover.address  # the first master is no change of master
+        super().connected(welcome)
+        self._submit()
+
+    def tell_user(self, event: events.Event) -> None:
+        super().tell_user(msgspec.structs.replace(event, job=self.job.id))
+
+    def wants(self, event: events.Event) -> bool:
+        return not isinstance(event, events.Finished)  # the caller says so, once it is true of the caller too
+
+    def handle(self, message: object) -> None:
+        match message:
+            case m.Output(ticket, outputs):
+                fresh = [(start, columns) for start, columns in outputs if start not in self._received]
+                self._received.update(start for start, _ in fresh)
+                self.deliver(Delivery(m.Output(ticket, fresh), m.Taken(ticket)))
+            case m.NeedRows():
+                self._offload(lambda: self._read(message))
+            case m.Taken() | m.RowsFor():
+                self.send(message)
+            case m.Result() if not self._has_result:
+                self._has_result = True
+                self.deliver(Delivery(message, Conclude("done")))
+            case Conclude(outcome, failure) if self._ending is None:
+                self._ending = m.Ending(self.job.id, outcome, failure)
+                self.send(m.End(self._ending))
+                self.after(FAREWELL_S if self.failover.ever_welcomed else 0.0, _GiveUp())
+            case m.Ended([ending]) if ending.job == self.job.id:
+                self._on_ended(ending)
+            case _GiveUp() if self._ending:
+                self._on_ended(self._ending)
+            case _:
+                super().handle(message)
+
+    def _submit(self) -> None:
+        if self._ending is not None:
+            self.send(m.End(self._ending))
+        elif not self._has_result:
+            if self._listens:
+                self.subscribe(self.job.id)
+            self.send(m.Submit(self.job))
+
+    def _on_ended(self, ending: m.Ending) -> None:
+        ending = self._ending or ending
+        if ending.failure is not None:
+            raise ending.failure.error()
+        if self._ending is not None or self._has_result:
+            self.ref.stop()
+        elif ending.outcome == "superseded":  # taken for dead, when it was only out of reach
+            self.job = msgspec.structs.replace(self.job, id=self.world.new_id())
+            self._submit()
+        else:
+            raise CancelledError(f"job {self.job.id} was cancelled; run it again to resume")
+
+    def _read(self, need: m.NeedRows) -> m.RowsFor | Conclude:
+        start, stop = self.job.span(need.block)
+        try:
+            rows = self._source.read(start, stop)
+            if self.job.fingerprint is not None and not self.job.fingerprint.matches(need.block, rows):
+                raise InputError(f"the input changed while the job ran, at or after {self._source.locate(start, None)}")
+        except Exception as error:
+            return Conclude("failed", m.Failure.of(error))
+        return m.RowsFor(need, rows.values, rows.weights)
+
+
+class CancelledError(KmrtError):
+    """Somebody else cancelled the job."""

@@ -1,0 +1,270 @@
+"""One job on the ranks of mpirun or srun. Rank 0 runs the command and its master, and every rank is a worker.
+
+Rank 0 leaves an invitation in a file. Each other rank answers it, and holds that link for as long as it lives: it
+hears there where the master is, once there is one, and how the command ended, even if there never was.
+"""
+
+import contextlib
+import importlib
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kmrt import events
+from kmrt.actors.host import Host
+from kmrt.actors.sockets import Sockets
+from kmrt.actors.system import Actor, Guardian, Ref, Terminated
+from kmrt.errors import KmrtError
+from kmrt.nodes.deploy import outside, serving
+from kmrt.nodes.deploy.equipment import check_equipment, equip
+from kmrt.nodes.deploy.placement import Summons
+from kmrt.nodes.deploy.ranks import Rank
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.addresses import host_and_port
+from kmrt.nodes.worker.worker import Equipment, Worker
+
+MEETING_S = 120.0  # for the ranks to find each other; NFS may hide a new file for a minute
+KNOCK_S = 0.1
+REMINDER_S = 10.0  # on a silent link, a firewall forgets the connection and TCP misses a dead host
+PARTING_S = 3.0  # for the ranks that have been dismissed to hang up
+
+
+class Invitation(msgspec.Struct, frozen=True):
+    address: str
+    secret: bytes
+
+
+class Present(m.Message, frozen=True):
+    rank: int
+
+
+class Admitted(m.Message, frozen=True):
+    pass
+
+
+class WorkFor(m.Message, frozen=True):
+    address: str
+    secret: bytes
+
+
+class Dismissed(m.Message, frozen=True):
+    status: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Close:
+    status: int
+    wait_s: float  # for the ranks that have not come yet
+
+
+class _TimeUp:
+    pass
+
+
+class _Knock:
+    pass
+
+
+def write_invitation(path: Path, invitation: Invitation) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=path.name, delete=False) as file:  # of mode 0600
+        file.write(msgspec.json.encode(invitation))
+    Path(file.name).replace(path)
+
+
+def read_invitation(path: Path) -> Invitation | None:
+    """Another user's file is not one: it would lend this rank, and all that it can read, to that user's master."""
+    with contextlib.suppress(OSError, msgspec.DecodeError):
+        os.scandir(path.parent).close()  # makes NFS forget that the file was missing
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_uid == os.geteuid():
+                return msgspec.json.decode(file.read(), type=Invitation)
+    return None
+
+
+class Leader:
+    """Rank 0's side, and the job's Crew."""
+
+    def __init__(self, rank: Rank, path: Path, interface: str | None) -> None:
+        self.size, self._path = rank.size, path
+        self.host, self._public_host = rank.hosts(interface)
+
+    def lead(self, command: Callable[[], int], interrupted: int) -> int:
+        """Run the command, and pass its exit status on to the other ranks."""
+        began_s, ready, errors = time.monotonic(), threading.Event(), list[BaseException | None]()
+
+        def populate(guardian: Guardian) -> None:
+            self._doorman = guardian.spawn(lambda: _Doorman(self.size, self._path, self._invite))
+            if self._doorman.alive:
+                ready.set()
+
+        def on_end(error: BaseException | None) -> None:
+            errors.append(error)
+            ready.set()
+
+        host = Host(populate, on_end)
+        try:
+            host.start()
+            ready.wait()
+            if errors and errors[0]:
+                raise errors[0]
+            status = command()
+            self._doorman.post(_Close(status, 0.0 if status == interrupted else began_s + MEETING_S - time.monotonic()))
+            host.join()
+        finally:
+            host.stop()
+            host.join()
+        return status
+
+    def keeper(self, summons: Summons) -> Actor[object]:
+        self._doorman.post(WorkFor(self._public(summons.address), summons.secret))
+        equipment = equip(summons.threads, summons.device, summons.memory_bytes)
+        address = summons.address.replace("0.0.0.0", "127.0.0.1")
+        return Guardian(lambda guardian: _employ(guardian, address, summons.secret, equipment))
+
+    def _invite(self, doorman: Actor[Any]) -> Invitation:
+        secret = os.urandom(32)
+        sockets = Sockets(secret)
+        doorman.on_stop(sockets.close)
+        address = sockets.listen(doorman, f"tcp://{self.host}:0", Present)
+        return Invitation(self._public(address), secret)
+
+    def _public(self, address: str) -> str:
+        return f"tcp://{self._public_host}:{host_and_port(address)[1]}"
+
+
+class _Doorman(Actor[object]):
+    """Ends once every rank has been told the exit status."""
+
+    def __init__(self, size: int, path: Path, invite: Callable[[Actor[Any]], Invitation]) -> None:
+        self._path, self._invite = path, invite
+        self._awaited = set(range(1, size))
+        self._guests: set[Ref[Any]] = set()
+        self._news: WorkFor | Dismissed | None = None
+
+    def started(self) -> None:
+        if self._awaited:
+            invitation = self._invite(self)
+            try:
+                write_invitation(self._path, invitation)
+            except OSError as error:
+                raise KmrtError(f"the ranks cannot meet in {self._path.parent}: {error.strerror}") from None
+            self.on_stop(self._withdraw)
+
+    def receive(self, message: object, sender: Ref[Any] | None) -> None:
+        match message:
+            case Present(rank) if sender:
+                self._guests.add(sender)
+                self.watch(sender)
+                sender.tell(Admitted())
+                if self._news:
+                    sender.tell(self._news)
+                if self._awaited == {rank}:
+                    self._withdraw()
+                self._awaited.discard(rank)
+            case Terminated(guest, _):
+                self._guests.discard(guest)
+            case WorkFor():
+                self._announce(message)
+            case _Close(status, wait_s):
+                self._announce(Dismissed(status))
+                if wait_s <= 0:
+                    self._awaited.clear()
+                self.after(PARTING_S + wait_s * bool(self._awaited), _TimeUp())
+            case _TimeUp():
+                self.ref.stop()
+        if isinstance(self._news, Dismissed) and not self._awaited and not self._guests:
+            self.ref.stop()
+
+    def _announce(self, news: WorkFor | Dismissed) -> None:
+        self._news = news
+        for guest in self._guests:
+            guest.tell(news)
+
+    def _withdraw(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def follow(rank: Rank, path: Path, threads: int | None, device: str, memory_bytes: int | None) -> int:
+    """Be a worker until rank 0's command has ended, and return its exit status."""
+    check_equipment(threads, device, memory_bytes)
+    importlib.import_module("kmrt.algorithms.catalog")
+    equipment, statuses = equip(threads, device, memory_bytes), list[int]()
+    serving.serve(
+        lambda guardian, _: guardian.spawn(lambda: _Guest(rank.index, path, equipment, statuses.append)), None
+    )
+    return statuses[0]
+
+
+class _Guest(Actor[object]):
+    """Knocks until it is admitted. The file is read each time, as it may be one that a killed launch has left."""
+
+    def __init__(self, rank: int, path: Path, equipment: Equipment, on_status: Callable[[int], object]) -> None:
+        self._rank, self._path, self._equipment, self._on_status = rank, path, equipment, on_status
+        self._invitation: Invitation | None = None
+        self._link: Ref[Any] | None = None
+        self._admitted = self._ever_admitted = False
+        self._worker: Ref[Any] | None = None
+
+    def started(self) -> None:
+        self._closing = self.ref.releases.enter_context(contextlib.ExitStack())
+        self.after(MEETING_S, _TimeUp())
+        self.every(REMINDER_S, Present(self._rank))
+        self.ref.tell(_Knock())
+
+    def receive(self, message: object, sender: Ref[Any] | None) -> None:
+        match message:
+            case _Knock():
+                self._knock()
+            case Admitted():
+                self._admitted = self._ever_admitted = True
+            case Present() if self._link:
+                self._link.tell(message)
+            case WorkFor(address, secret) if self._worker is None:
+                self._worker = _employ(self, address, secret, self._equipment)
+            case events.Notice() if self._worker:
+                self._worker.tell(message)
+            case Dismissed(status):
+                self._on_status(status)
+                self.ref.stop()
+            case Terminated(ref, _) if ref is self._link and (self._admitted or not self._ever_admitted):
+                self._admitted = False  # a link that has worked is worth one more try
+                self.after(KNOCK_S, _Knock())
+            case Terminated(ref, error):
+                raise KmrtError(
+                    f"rank {self._rank} has lost {'rank 0' if ref is self._link else 'its worker'}: {error}"
+                )
+            case _TimeUp() if not self._ever_admitted:
+                raise KmrtError(f"rank {self._rank} has not met rank 0 in {MEETING_S:g} s: {self._obstacle()}")
+
+    def _knock(self) -> None:
+        self._closing.close()
+        if not self._ever_admitted:
+            self._invitation = read_invitation(self._path)
+        if self._invitation is None:
+            self.after(KNOCK_S, _Knock())
+            return
+        sockets = self._closing.enter_context(contextlib.closing(Sockets(self._invitation.secret)))
+        self._link = sockets.dial(self, self._invitation.address, Admitted | WorkFor | Dismissed)
+        self.watch(self._link)
+        self._link.tell(Present(self._rank))
+
+    def _obstacle(self) -> str:
+        if self._invitation is None:
+            return f"it sees no file {self._path}. Put --out in a folder that all hosts share"
+        return (
+            f"nothing answers at {self._invitation.address}. Check the firewall, or choose a network with --interface"
+        )
+
+
+def _employ(parent: Actor[Any], address: str, secret: bytes, equipment: Equipment) -> Ref[Any]:
+    """Start a worker, with sockets of its own."""
+    world = outside.networked_world(parent, secret)
+    return parent.spawn(lambda: Worker(world, [address], equipment), serving.RESTARTS)

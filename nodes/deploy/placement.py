@@ -1,0 +1,87 @@
+"""Where and how a job runs, and what it asks of an engine that places workers for it."""
+
+import math
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from kmrt.actors.system import Actor
+from kmrt.errors import InputError
+from kmrt.nodes.deploy import resources
+from kmrt.nodes.deploy.equipment import check_equipment
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.addresses import check_masters
+
+MAX_WORKERS = 1024
+
+
+@dataclass(frozen=True)
+class Summons:
+    """What a worker needs in order to join one job's master."""
+
+    address: str
+    secret: bytes = field(repr=False)
+    module: str  # the one that defines the program
+    block_rows: int
+    threads: int | None
+    device: str
+    memory_bytes: int | None
+
+
+class Crew(Protocol):
+    """Workers that another engine places. Their master runs in the caller's process."""
+
+    host: str  # this machine, as they reach it
+    size: int  # how many are expected at the start
+
+    def keeper(self, summons: Summons) -> Actor[object]:
+        """An actor that has them at work for as long as it lives. Its failure ends the job."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where and how a job runs. Nothing here changes its result."""
+
+    threads: int | None = None  # for each worker; by default the allowed CPUs are divided among them
+    workers: int = 0  # processes to start
+    masters: Sequence[str] = ()
+    crew: Crew | None = None
+    key_file: Path | None = None
+    device: str = "auto"
+    memory_bytes: int | None = None  # for all local workers together
+    checkpoint: str = "optimistic"
+    journal: Path | None = None  # its folder; with `masters` the journal is theirs
+    overwrite: bool = False  # drop another job's snapshots from `journal`, instead of refusing
+    pace_s: float = 0.0  # the least time that a pass takes
+
+    def __post_init__(self) -> None:
+        check_equipment(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.crew)
+        if not 0 <= self.workers <= MAX_WORKERS:
+            raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
+        if self.checkpoint not in typing.get_args(m.Checkpoint):
+            raise InputError(f"checkpoint must be optimistic, pessimistic or off, not {self.checkpoint!r}")
+        if not 0 <= self.pace_s < math.inf:
+            raise InputError(f"the pace must be a number of seconds, not {self.pace_s}")
+        if self.crew and (self.workers or self.masters):
+            raise InputError("the job runs on the workers that hold its rows, so give neither workers nor a master")
+        if self.masters:
+            check_masters(self.masters)
+            if self.workers:
+                raise InputError("give either workers or a master: a master's cluster has its own workers")
+
+    @property
+    def elsewhere(self) -> bool:
+        """Whether the workers are in other processes."""
+        return bool(self.masters or self.workers or self.crew)
+
+    @property
+    def reading_threads(self) -> int:
+        """For parsing and hashing the input: as many as the local workers, which are idle meanwhile, have together."""
+        cpus = resources.allowed_cpus()
+        return min(cpus, self.threads * max(1, self.workers)) if self.threads else cpus
+
+    @property
+    def journalled(self) -> bool:
+        return self.journal is not None and self.checkpoint != "off" and not self.masters

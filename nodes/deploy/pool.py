@@ -1,0 +1,122 @@
+"""Worker processes that serve one job on this machine. Run as a module, this is such a process."""
+
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kmrt.actors.system import Actor, Budget, Ref
+
+RESTARTS = Budget(restarts=10, within_s=60.0)  # for each process
+ABSENT_S = 5.0  # then a lost worker that has not come back is taken to be hung, and is replaced
+MAX_SOCKET_PATH_BYTES = 100
+
+
+class Orders(msgspec.Struct, frozen=True):
+    """Given on standard input, where other users cannot read the secret."""
+
+    address: str
+    secret: bytes
+    threads: int
+    device: str
+    memory_bytes: int
+    module: str  # the one that defines the program
+    search_path: list[str]
+    folder: str
+
+
+class WorkerExitError(Exception):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class _Exited:
+    status: int
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    pid: int
+    present: bool
+
+
+class _Absence:
+    pass
+
+
+def private_address(owner: Actor[Any]) -> tuple[str, str]:
+    """A socket in a folder of this user's alone, or a loopback port if that path is too long; and the folder."""
+    folder = tempfile.mkdtemp(prefix="kmrt-")
+    owner.on_stop(lambda: shutil.rmtree(folder, ignore_errors=True))
+    path = Path(folder, "master")
+    return f"ipc://{path}" if len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES else "tcp://127.0.0.1:0", folder
+
+
+class WorkerProcess(Actor[object]):
+    """Fails when its process exits, so that its supervisor starts another."""
+
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._absence: _Absence | None = None
+
+    def started(self) -> None:
+        # In a session of its own, so that Ctrl-C reaches the parent alone, which saves before it ends its workers.
+        command = [sys.executable, "-P", "-m", __name__]
+        home = str(Path(sys.modules["kmrt"].__path__[0]).parent)
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), home]))}
+        self._process = process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            bufsize=0,
+            env=environment,
+            start_new_session=True,
+        )
+        assert process.stdin is not None
+        for release in (process.stdin.close, process.wait, process.kill):
+            self.on_stop(release)
+        process.stdin.write(msgspec.json.encode(self._orders) + b"\n")
+        self.lane()(lambda: _Exited(process.wait()))
+
+    def receive(self, message: object, sender: Ref[Any] | None) -> None:
+        match message:
+            case Presence(pid, present) if pid == self._process.pid:
+                self._absence = None if present else _Absence()
+                if self._absence is not None:
+                    self.after(ABSENT_S, self._absence)
+            case _Absence() if message is self._absence:
+                self._process.kill()
+            case _Exited(status):
+                how = f"signal {-status}" if status < 0 else f"status {status}"
+                often = f"{RESTARTS.restarts + 1} times in {RESTARTS.within_s:g} s"
+                raise WorkerExitError(f"a worker process ended {often}, last with {how}")
+
+
+def _exit_with_parent(orders: Orders) -> None:
+    os.read(0, 1)  # returns when the parent's end of the pipe closes, however the parent ended
+    shutil.rmtree(orders.folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _main() -> None:
+    if not (line := sys.stdin.buffer.readline()):
+        return
+    orders = msgspec.json.decode(line, type=Orders)
+    threading.Thread(target=_exit_with_parent, args=(orders,), daemon=True).start()
+    sys.path[:] = [*orders.search_path, *(entry for entry in sys.path if entry not in orders.search_path)]
+    importlib.import_module(orders.module)
+    from kmrt.nodes.deploy.serving import work_for
+
+    work_for([orders.address], orders.secret, orders.threads, orders.device, orders.memory_bytes, None)
+
+
+if __name__ == "__main__":
+    _main()

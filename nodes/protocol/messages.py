@@ -1,0 +1,336 @@
+"""What nodes say to each other.
+
+A field of type Any holds a record whose class depends on the program. In memory it is the record itself; off the wire
+it is plain data, which its reader validates with `msgspec.convert`.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+
+from kmrt.actors.wire import Broadcast
+from kmrt.algorithms.program import Shape
+from kmrt.data.source import Recipe
+from kmrt.errors import BadRowError, InputError, KmrtError
+from kmrt.events import AnyEvent, Finished
+from kmrt.nodes.protocol.blocks import Blocks
+from kmrt.nodes.protocol.fingerprint import Fingerprint
+from kmrt.rows import Array
+
+MAX_BLOCKS = 1 << 20
+MAX_TEXT = 2000
+
+_NAME = r"\A[0-9A-Za-z_.-]{1,100}\Z"
+
+Checkpoint = Literal["optimistic", "pessimistic", "off"]
+Outcome = Literal["done", "cancelled", "failed", "superseded"]
+Name = Annotated[str, msgspec.Meta(pattern=_NAME)]
+Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
+Outputs = list[tuple[int, dict[str, Array]]]  # each block's first row and emitted columns
+
+
+def is_name(text: str) -> bool:
+    return re.match(_NAME, text) is not None
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    id: Name  # random, for each submission
+    title: Text
+    program_name: str
+    program: Any
+    shape: Shape
+    block_rows: Annotated[int, msgspec.Meta(gt=0)]
+    recipe: Recipe | None = None
+    fingerprint: Fingerprint | None = None
+    checkpoint: Checkpoint = "optimistic"
+    pace_s: float = 0.0
+    emits: bool = True  # the client wants the per-row output
+
+    def __post_init__(self) -> None:
+        if not 0 < self.n_blocks <= MAX_BLOCKS:
+            raise InputError(f"the input makes {self.n_blocks} blocks of rows, and a job takes 1 to {MAX_BLOCKS}")
+
+    @property
+    def n_blocks(self) -> int:
+        return -(-self.shape.n_rows // self.block_rows)
+
+    @property
+    def digest(self) -> str:
+        return self.fingerprint.digest if self.fingerprint else self.id
+
+    def span(self, block: int) -> tuple[int, int]:
+        return block * self.block_rows, min((block + 1) * self.block_rows, self.shape.n_rows)
+
+    def rows_in(self, blocks: Blocks) -> int:
+        short_by = self.n_blocks * self.block_rows - self.shape.n_rows
+        return blocks.bit_count() * self.block_rows - short_by * (blocks >> (self.n_blocks - 1) & 1)
+
+
+class Savepoint(msgspec.Struct, frozen=True):
+    """A snapshot of a program's state. Those of one fingerprint form a single chain, so the later step wins."""
+
+    step: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+    iteration: int
+    state: Any
+    digest: str = ""
+
+
+class Failure(msgspec.Struct, frozen=True):
+    reason: Text
+    kind: Literal["fault", "error", "input"] = "fault"  # only a fault is worth another try
+    place: tuple[int, int | None] | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        if isinstance(error, BadRowError):
+            return cls(error.reason[:MAX_TEXT], "input", (error.row, error.column))
+        if isinstance(error, KmrtError):
+            return cls(str(error)[:MAX_TEXT], "input" if isinstance(error, InputError) else "error")
+        return cls(f"{type(error).__name__}: {error}"[:MAX_TEXT])
+
+    def error(self) -> KmrtError:
+        if self.place is not None:
+            return BadRowError(*self.place, self.reason)
+        return InputError(self.reason) if self.kind == "input" else KmrtError(self.reason)
+
+
+class Ending(msgspec.Struct, frozen=True):
+    """The end of a submission. It beats any snapshot."""
+
+    job: Name
+    outcome: Outcome
+    failure: Failure | None = None
+
+    def event(self) -> Finished:
+        if self.outcome == "superseded":
+            return Finished("cancelled", "the same job was submitted again")
+        return Finished(self.outcome, str(self.failure.error()) if self.failure else "")
+
+
+class Ticket(msgspec.Struct, frozen=True):
+    """A task's identity. `run` is random, because another master, or a resume, may ask a step in another form."""
+
+    job: str
+    run: str
+    step: int
+    blocks: Blocks
+
+    def without(self, blocks: Blocks) -> "Ticket":
+        return Ticket(self.job, self.run, self.step, self.blocks & ~blocks)
+
+
+class Identity(msgspec.Struct, frozen=True):
+    name: Text  # holds a random incarnation id
+    host: Text
+    pid: int
+    device: Text
+    threads: Annotated[int, msgspec.Meta(gt=0)]
+    home: Blocks = 0  # those whose rows lie with this worker, so that others would have to fetch them
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """What a joining worker carries. The master fetches it from one, rather than take the same arrays from all."""
+
+    job: Name
+    step: int  # of its snapshot; 0 for none
+    digest: str
+    warm: Blocks
+
+
+class Message(msgspec.Struct, frozen=True, tag=True):
+    pass
+
+
+# Between a master and any peer.
+
+
+class Hello(Message, frozen=True):
+    pass
+
+
+class Welcome(Message, frozen=True):
+    incarnation: str
+    active: bool  # it has workers
+
+
+class Beat(Message, frozen=True):
+    active: bool = False  # from a master
+    rows_done: int = 0  # from a worker: of its task
+    device: Text = ""  # that its job runs on
+    memory_bytes: int = 0
+
+
+class Ended(Message, frozen=True):
+    endings: list[Ending]
+
+
+# From a worker.
+
+
+class Join(Message, frozen=True):
+    """Sent once the master has answered, so that a worker counts only if the link works both ways."""
+
+    identity: Identity
+    endings: list[Ending]
+    offer: Offer | None
+
+
+class Cargo(Message, frozen=True):
+    job: Job | None
+    savepoint: Savepoint | None
+
+
+class Answer(Message, frozen=True):
+    ticket: Ticket
+    value: Any
+    outputs: Outputs
+    size_bytes: int
+
+
+class Ready(Message, frozen=True):
+    """An answer that is too large to send unasked."""
+
+    ticket: Ticket
+    size_bytes: int
+
+
+class Starting(Message, frozen=True):
+    """If this worker dies now, the task is a suspect."""
+
+    ticket: Ticket
+
+
+class Trimmed(Message, frozen=True):
+    """The task goes on under a ticket without these blocks."""
+
+    ticket: Ticket
+    given_up: Blocks
+    block_s: Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Failed(Message, frozen=True):
+    ticket: Ticket
+    failure: Failure
+
+
+class NeedRows(Message, frozen=True):
+    """From a worker to the master, and from there to the client."""
+
+    ticket: Ticket
+    block: Annotated[int, msgspec.Meta(ge=0, lt=MAX_BLOCKS)]
+
+
+class GotRows(Message, frozen=True):
+    need: NeedRows
+
+
+class Say(Message, frozen=True):
+    text: Text
+
+
+# To a worker.
+
+
+class Assign(Message, frozen=True):
+    job: Job
+
+
+class Brief(Broadcast, frozen=True):
+    """What all the tasks of a pass share."""
+
+    pass_name: str
+    work: Any
+    savepoint: Savepoint | None
+    n_workers: int
+
+
+class Task(Message, frozen=True):
+    """Replaces any task that the worker has."""
+
+    ticket: Ticket
+    broadcast: Brief
+    owned: Blocks  # those worth keeping warm
+    push_bytes: int  # a larger answer waits to be collected
+    retry: bool  # some of its blocks were lost before in this pass; the worker says when it is Starting
+
+
+class Abort(Message, frozen=True):
+    ticket: Ticket
+
+
+class Trim(Message, frozen=True):
+    """Idle workers would take a part of this task, if it is going slowly."""
+
+    ticket: Ticket
+    slow_block_s: float
+    helpers_block_s: float
+
+
+class Collect(Message, frozen=True):
+    ticket: Ticket
+
+
+class Fetch(Message, frozen=True):
+    """Asks for the Cargo that was offered."""
+
+
+class Release(Message, frozen=True):
+    to: str
+
+
+# From a client.
+
+
+class Submit(Message, frozen=True):
+    job: Job
+
+
+class RowsFor(Message, frozen=True):
+    """From the client to the master, and from there to the worker."""
+
+    need: NeedRows
+    values: Array
+    weights: Array | None
+
+
+class Taken(Message, frozen=True):
+    ticket: Ticket
+
+
+class End(Message, frozen=True):
+    ending: Ending
+    if_known: bool = False
+
+
+class Subscribe(Message, frozen=True):
+    after: int
+    job: str | None  # whose events; None for everybody's
+
+
+class More(Message, frozen=True):
+    """The last batch of events has been dealt with."""
+
+
+# To a client.
+
+
+class Output(Message, frozen=True):
+    ticket: Ticket
+    outputs: Outputs
+
+
+class Result(Message, frozen=True):
+    value: Any
+
+
+class Events(Message, frozen=True):
+    events: list[AnyEvent]
+    last: int
+
+
+ToRun = Answer | Ready | Starting | Trimmed | Failed | NeedRows | RowsFor | GotRows | Taken
+ToMaster = Hello | Beat | Join | Cargo | Say | Submit | End | Subscribe | More | ToRun
+ToWorker = Assign | Task | Abort | Trim | Collect | Fetch | Release
+ToClient = NeedRows | Output | Result | Events
+FromMaster = Welcome | Beat | Ended | RowsFor | ToWorker | ToClient

@@ -1,0 +1,178 @@
+"""What a worker keeps of one job between passes: rows and caches, within a budget. Losing any of it costs time only."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from kmrt.algorithms.program import Sized, Workspace
+from kmrt.data.source import Source
+from kmrt.errors import KmrtError
+from kmrt.nodes.deploy.resources import return_freed_memory
+from kmrt.nodes.protocol.blocks import Blocks, each
+from kmrt.nodes.protocol.messages import Job
+from kmrt.nodes.worker.spill import Spill
+from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
+
+PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
+USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator's slack
+BLOCKS_IN_HAND = 4  # for each thread: as read, as converted, and on their way
+
+
+def budget_for(memory_bytes: int, threads: int, block_cells: int) -> int:
+    """What is left of a worker's memory for the rows and caches that it keeps."""
+    return max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - BLOCKS_IN_HAND * threads * block_cells * 4)
+
+
+def _with_padding(size_bytes: int) -> int:
+    """A large array is made a huge page longer, to begin on one, and that page may come to be resident too."""
+    return size_bytes + HUGE_PAGE_BYTES * (size_bytes >= HUGE_PAGE_BYTES)
+
+
+class RowsElsewhereError(Exception):
+    """A block could not be read after all. Asked again, the store will say that its rows must be sent."""
+
+
+class StoredBlock:
+    def __init__(self, store: "Store", index: int) -> None:
+        self._store, self.index = store, index
+        self.start, self.stop = store.job.span(index)
+        self.cache: dict[str, Sized] = {}
+        self.emitted: dict[str, Array] | None = None
+        self.rows: Rows | None = None
+        self.in_hand = False
+        self.row_bytes = self.cache_bytes = 0  # as counted against the budget
+
+    def load(self) -> Rows:
+        if self.rows is None:
+            self.rows = self._store.read(self)
+        return self.rows
+
+    def emit(self, **columns: Array) -> None:
+        self.emitted = columns
+
+
+class Store:
+    """Passes scan the blocks in a cycle, so evicting the least recently used would evict each block just before its
+    turn. Instead what came first stays, and what does not fit is dropped after use. Rows give way to caches, which
+    are smaller and dearer to rebuild. Dropped rows that this worker cannot read from the input go to its own disk.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        open_source: Callable[[Job], Source | None],
+        memory_bytes: int,
+        threads: int,
+        choose_device: Callable[[Job], str],
+        say: Callable[[str], object],
+    ) -> None:
+        self.job, self._open_source = job, open_source
+        self._choose_device = choose_device
+        self.workspace = Workspace(job.shape)
+        block_cells = min(job.block_rows, job.shape.n_rows) * job.shape.n_columns
+        self.budget_bytes = budget_for(memory_bytes, threads, block_cells)
+        self.used_bytes = 0
+        self._freed_bytes = 0  # of what had been kept for a while, and so left holes in the heap
+        self.source: Source | None = None
+        self._spill = Spill(job, say)
+        self._opened = False
+        self._blocks: dict[int, StoredBlock] = {}
+        self._with_rows: dict[int, StoredBlock] = {}  # those whose rows cost memory
+        self._owned: Blocks = 0
+        self._lock = threading.Lock()
+
+    def prepare(self, owned: Blocks, *, last_pass: bool) -> None:
+        """Before each task, while no thread has a block."""
+        if not self._opened:
+            self.workspace.device = self._choose_device(self.job)
+            self._opened = True
+            self.source = self._open_source(self.job)
+        if owned != self._owned:
+            for index in each(self._owned & ~owned):
+                self._spill.discard(index)
+                if block := self._blocks.get(index):
+                    self._drop_cache(block)
+                    self._drop_rows(block)
+            self._owned = owned
+            self.workspace.cache_bytes_per_row = self.budget_bytes / max(1, self.job.rows_in(owned))
+        if last_pass and self.job.fingerprint is not None:  # views are read and checked again: their memory may change
+            for block in self._blocks.values():
+                if not block.row_bytes:
+                    block.rows = None
+
+    def take(self, index: int, delivered: Rows | None) -> StoredBlock | None:
+        """The block, for one thread, or None if its rows must be sent first."""
+        with self._lock:
+            block = self._blocks.get(index) or self._blocks.setdefault(index, StoredBlock(self, index))
+            block.rows = block.rows or delivered
+            if block.rows is None and self.source is None and index not in self._spill:
+                return None
+            block.in_hand = True
+            return block
+
+    def give_back(self, block: StoredBlock) -> None:
+        cache_bytes = sum([_with_padding(item.nbytes) for item in block.cache.values()])
+        evicted = []
+        with self._lock:
+            block.in_hand = False
+            self.used_bytes += cache_bytes - block.cache_bytes
+            self._freed_bytes += max(0, block.cache_bytes - cache_bytes)
+            block.cache_bytes = cache_bytes
+            if block.rows is not None and not block.row_bytes and not (self.source and self.source.resident):
+                block.row_bytes = sum(_with_padding(array.nbytes) for array in block.rows if array is not None)
+                self.used_bytes += block.row_bytes
+                self._with_rows[block.index] = block
+            while self.used_bytes > self.budget_bytes:
+                newest = next((held for held in reversed(self._with_rows.values()) if not held.in_hand), None)
+                if newest is None:
+                    self._drop_cache(block)
+                    break
+                evicted.append((newest.index, newest.rows))
+                self._freed_bytes += 0 if newest is block else newest.row_bytes
+                self._drop_rows(newest)
+            if trim := self._freed_bytes > self.budget_bytes / 16 and self.used_bytes > self.budget_bytes / 2:
+                self._freed_bytes = 0
+        if trim:
+            return_freed_memory()
+        for index, rows in evicted:
+            if self.source is None and rows is not None:
+                self._spill.put(index, rows)
+
+    def read(self, block: StoredBlock) -> Rows:
+        rows = self._spill.get(block.index) if block.index in self._spill else self._read_input(block)
+        if rows is None:
+            raise RowsElsewhereError
+        return rows
+
+    def _read_input(self, block: StoredBlock) -> Rows | None:
+        """An input that has gone, or that has other content, is not used again."""
+        fingerprint = self.job.fingerprint
+        if (source := self.source) is not None:
+            with contextlib.suppress(KmrtError, OSError):
+                rows = source.read(block.start, block.stop)
+                if fingerprint is None or fingerprint.matches(block.index, rows):
+                    return rows
+        self.source = None
+        return None
+
+    def forget_caches(self) -> None:
+        """After a task was cut short inside a block, which may have left them half written."""
+        self.workspace.cache.clear()
+        for block in self._blocks.values():
+            self._drop_cache(block)
+
+    def clear(self) -> None:
+        """Blocks refer back to their store, so without this their memory would wait for the cycle collector."""
+        self._blocks.clear()
+        self._with_rows.clear()
+        self._spill.close()
+        self.workspace.cache.clear()
+
+    def _drop_cache(self, block: StoredBlock) -> None:
+        self.used_bytes -= block.cache_bytes
+        block.cache, block.cache_bytes = {}, 0
+
+    def _drop_rows(self, block: StoredBlock) -> None:
+        self.used_bytes -= block.row_bytes
+        block.rows, block.row_bytes = None, 0
+        self._with_rows.pop(block.index, None)

@@ -1,0 +1,159 @@
+"""One task on a worker's threads."""
+
+import contextlib
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kmrt.actors.threads import Threads
+from kmrt.algorithms.program import PASSES, Mapper, Pass
+from kmrt.nodes.master.stepper import registered
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.blocks import each
+from kmrt.nodes.worker.block_cache import RowsElsewhereError, Store
+from kmrt.rows import Rows
+
+WORTH_TRIMMING_S = 0.05
+BLOCKS_ON_THEIR_WAY = 4
+
+log = logging.getLogger("kmrt.nodes")
+
+
+@dataclass(frozen=True, slots=True)
+class Mapped:
+    value: object
+    outputs: m.Outputs
+
+
+@dataclass(frozen=True, slots=True)
+class Lacking:
+    """All that is left of the task waits for rows."""
+
+    to_ask_for: list[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Advanced:
+    execution: "Execution"
+    outcome: Mapped | Lacking | m.Failure | None
+
+
+class Execution:
+    """`advance` runs on the worker's lane. The loop may `trim`, append to `delivered` and set `abandoned`."""
+
+    def __init__(self, task: m.Task, store: Store, helpers: Threads, threads: int, clock: Callable[[], float]) -> None:
+        self.task, self._store, self._helpers, self._threads, self._clock = task, store, helpers, threads, clock
+        self.ticket = task.ticket  # less what has been trimmed
+        self.delivered: deque[tuple[int, Rows]] = deque()
+        self.abandoned = False
+        self._trimming = threading.Lock()
+        self._begin()
+
+    def _begin(self) -> None:
+        with self._trimming:
+            self._todo: deque[tuple[int, Rows | None]] = deque((index, None) for index in each(self.ticket.blocks))
+        self.done_s: list[float] = []  # when each block was finished
+        self._mapper: Mapper[Any] | None = None
+        self._lacking: deque[int] = deque()
+        self._asked_for: set[int] = set()
+        self._streamed = False
+        self._outputs: m.Outputs = []
+
+    def block_s(self) -> float:
+        """The time for a block so far, or 0 if it is too early. Each thread's first is left out: it loads kernels."""
+        done_s = self.done_s
+        counted = len(done_s) - self._threads
+        return (self._clock() - done_s[self._threads - 1]) / counted if counted >= self._threads else 0.0
+
+    def trim(self, offer: m.Trim) -> m.Trimmed | None:
+        """Give up the last blocks not yet begun, so many that this worker and its helpers would end together."""
+        block_s = self.block_s()
+        if self._streamed or block_s <= offer.slow_block_s:
+            return None
+        with self._trimming:
+            share = block_s / (block_s + offer.helpers_block_s)
+            count = min(round(len(self._todo) * share), self.ticket.blocks.bit_count() - 1)
+            if count * block_s < WORTH_TRIMMING_S:
+                return None
+            before, given_up = self.ticket, 0
+            with contextlib.suppress(IndexError):  # the threads go on taking from the other end
+                for _ in range(count):
+                    given_up |= 1 << self._todo.pop()[0]
+            self.ticket = before.without(given_up)
+        return m.Trimmed(before, given_up, block_s)
+
+    def advance(self) -> Advanced | None:
+        """Do every block whose rows can be had."""
+        if self.abandoned:
+            return None
+        try:
+            while True:
+                try:
+                    return Advanced(self, self._advance())
+                except RowsElsewhereError:
+                    self._store.forget_caches()
+                    self._begin()
+        except Exception as error:
+            log.info("a task failed", exc_info=error)
+            self.abandoned = True
+            self._store.forget_caches()
+            return Advanced(self, m.Failure.of(error))
+
+    def _advance(self) -> Mapped | Lacking | None:
+        if self._mapper is None:
+            brief = self.task.broadcast
+            work: Pass[Any] = msgspec.convert(brief.work, registered(PASSES, brief.pass_name))
+            self._store.prepare(self.task.owned, last_pass=work.emits)
+            self._mapper = work.mapper(self._store.workspace)
+        while self.delivered:
+            index, rows = self.delivered.popleft()
+            if index in self._asked_for:
+                self._asked_for.remove(index)
+                self._todo.append((index, rows))
+        self._map(self._mapper)
+        if self.abandoned:
+            return None
+        if self._lacking or self._asked_for:
+            self._streamed = True
+            count = min(len(self._lacking), BLOCKS_ON_THEIR_WAY - len(self._asked_for))
+            wanted = [self._lacking.popleft() for _ in range(count)]
+            self._asked_for.update(wanted)
+            return Lacking(wanted)
+        self.abandoned = True  # there is no more to do
+        mapper, self._mapper = self._mapper, None
+        return Mapped(mapper.answer(), self._outputs)
+
+    def _map(self, mapper: Mapper[Any]) -> None:
+        store, todo = self._store, self._todo
+        errors: dict[int, Exception] = {}
+
+        def pull() -> None:
+            while not self.abandoned and not errors:
+                try:
+                    index, delivered = todo.popleft()
+                except IndexError:
+                    return
+                if (block := store.take(index, delivered)) is None:
+                    self._lacking.append(index)
+                    continue
+                try:
+                    mapper.add(block)
+                except Exception as error:
+                    errors[index] = error
+                if block.emitted is not None and store.job.emits:
+                    self._outputs.append((block.start, block.emitted))
+                block.emitted = None
+                store.give_back(block)
+                self.done_s.append(self._clock())
+
+        if (count := min(self._threads, len(todo))) > 1:
+            self._helpers.together(pull, count)
+        else:
+            pull()
+        if errors:
+            raise errors[min(errors)]  # the first bad row, whichever thread was quicker

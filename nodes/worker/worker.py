@@ -1,0 +1,176 @@
+"""The worker: it does one task at a time, and carries the job and its newest snapshot from master to master."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kmrt import events
+from kmrt.actors.threads import Threads
+from kmrt.actors.wire import UnsendableError, array_bytes
+from kmrt.data.source import Source
+from kmrt.nodes.master.durable_state import Endings
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.blocks import Blocks
+from kmrt.nodes.protocol.connection import Uplink, World
+from kmrt.nodes.protocol.heartbeat import ticks_per_beat
+from kmrt.nodes.worker.block_cache import Store
+from kmrt.nodes.worker.execution import Advanced, Execution, Lacking, Mapped
+from kmrt.rows import Rows
+
+LAST_WORDS_S = 0.02  # for a message to leave the process, before a task that may kill it
+
+
+@dataclass(frozen=True, slots=True)
+class Equipment:
+    identity: m.Identity
+    memory_bytes: int
+    open_source: Callable[[m.Job], Source | None]  # None: the rows must be streamed
+    choose_device: Callable[[m.Job], str]
+    resident_bytes: Callable[[], int]
+    on_event: Callable[[events.Event], object] = lambda event: None
+
+
+@dataclass(frozen=True, slots=True)
+class _Go:
+    execution: Execution
+
+
+class Worker(Uplink):
+    def __init__(self, world: World, masters: Sequence[str], equipment: Equipment) -> None:
+        super().__init__(world, masters)
+        self._equipment = equipment
+        self._endings = Endings()
+        self._store: Store | None = None
+        self._savepoint: m.Savepoint | None = None
+        self._warm: Blocks = 0
+        self._execution: Execution | None = None
+        self._uncollected: m.Answer | None = None
+        self._halted = False
+
+    def started(self) -> None:
+        self._offload = self.lane()
+        self._helpers = Threads(self._equipment.identity.threads - 1)
+        self.on_stop(self._helpers.close)
+        self.on_stop(self._drop_job)
+        super().started()
+
+    def halt(self) -> None:
+        """Do no more blocks. For any thread: an inline worker reads no message until its task is done."""
+        self._halted = True
+        if execution := self._execution:
+            execution.abandoned = True
+
+    def connected(self, welcome: m.Welcome) -> None:
+        step, digest = (self._savepoint.step, self._savepoint.digest) if self._savepoint else (0, "")
+        offer = m.Offer(self._store.job.id, step, digest, self._warm) if self._store else None
+        self.send(m.Join(self._equipment.identity, self._endings.all(), offer))
+        self.tell_user(events.MasterChanged(self.failover.address))
+
+    def disconnected(self, address: str) -> None:
+        self._abandon()
+        self.tell_user(events.MasterLost(address))
+
+    def tell_user(self, event: events.Event) -> None:
+        self._equipment.on_event(self.world.stamp(event))
+
+    def beat(self) -> m.Beat:
+        store, blocks_done = self._store, len(self._execution.done_s) if self._execution else 0
+        rows_done, device = (blocks_done * store.job.block_rows, store.workspace.device) if store else (0, "")
+        return m.Beat(rows_done=rows_done, device=device, memory_bytes=self._equipment.resident_bytes())
+
+    def handle(self, message: object) -> None:
+        execution = self._execution
+        current = execution.ticket if execution else None
+        match message:
+            case m.Task(ticket) if self._store and self._store.job.id == ticket.job and ticket != current:
+                self._begin(message, self._store)
+            case Advanced(advanced, outcome) if advanced is execution:
+                self._on_advanced(advanced, outcome)
+            case m.Collect(ticket) if self._uncollected and ticket == current:
+                self._hand_in(self._uncollected)
+            case m.Abort(ticket) if current and ticket.without(~current.blocks) == current:  # it may predate a trim
+                self._abandon()
+            case m.Trim(ticket) if execution and ticket == current:
+                if trimmed := execution.trim(message):
+                    self.send(trimmed)
+            case m.RowsFor(need, values, weights):
+                self.send(m.GotRows(need))
+                if execution and need.ticket == current:
+                    execution.delivered.append((need.block, Rows(values, weights)))
+                    self._offload(execution.advance)
+            case _Go(waiting):
+                self._offload(waiting.advance)
+            case m.Assign(job) if not self._store or self._store.job.id != job.id:
+                self._take_job(job)
+            case m.Ended(endings):
+                for ending in endings:
+                    self._endings.add(ending)
+                    if self._store and self._store.job.id == ending.job:
+                        self._drop_job()
+                        self.tell_user(ending.event())
+            case m.Fetch():
+                self.send(m.Cargo(self._store.job if self._store else None, self._savepoint))
+            case m.Release(to):
+                self._abandon()
+                self.leave(to)
+            case events.Notice(text=text):
+                self.send(m.Say(text[: m.MAX_TEXT]))
+                self.tell_user(message)
+
+    def _take_job(self, job: m.Job) -> None:
+        self._drop_job()
+        kit, post = self._equipment, self.ref.post
+
+        def say(text: str) -> None:
+            post(events.Notice(f"Worker {kit.identity.name} {text}"))
+
+        self._store = Store(job, kit.open_source, kit.memory_bytes, kit.identity.threads, kit.choose_device, say)
+        self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
+
+    def _begin(self, task: m.Task, store: Store) -> None:
+        self._abandon()
+        self._warm, self.ticks_per_beat = task.owned, ticks_per_beat(task.broadcast.n_workers)
+        if (news := task.broadcast.savepoint) and (self._savepoint is None or news.step >= self._savepoint.step):
+            self._savepoint = news
+        threads, clock = self._equipment.identity.threads, self.ref.system.loop.time
+        self._execution = Execution(task, store, self._helpers, threads, clock)
+        if self._halted:
+            self._abandon()
+        elif task.retry:
+            self.send(m.Starting(task.ticket))
+            self.after(LAST_WORDS_S, _Go(self._execution))
+        else:
+            self._offload(self._execution.advance)
+
+    def _on_advanced(self, execution: Execution, outcome: object) -> None:
+        ticket = execution.ticket
+        match outcome:
+            case Mapped(value, outputs):
+                answer = m.Answer(ticket, value, outputs, array_bytes((value, outputs)))
+                if answer.size_bytes > execution.task.push_bytes:
+                    self._uncollected = answer
+                    self.send(m.Ready(ticket, answer.size_bytes))
+                else:
+                    self._hand_in(answer)
+            case Lacking(blocks):
+                for block in blocks:
+                    self.send(m.NeedRows(ticket, block))
+            case m.Failure():
+                self._hand_in(m.Failed(ticket, outcome))
+
+    def _hand_in(self, outcome: m.Answer | m.Failed) -> None:
+        self._abandon()
+        try:
+            self.send(outcome)
+        except UnsendableError as error:
+            self.send(m.Failed(outcome.ticket, m.Failure.of(error)))
+
+    def _abandon(self) -> None:
+        if self._execution is not None:
+            self._execution.abandoned = True
+        self._execution = self._uncollected = None
+
+    def _drop_job(self) -> None:
+        self._abandon()
+        if self._store is not None:
+            self._offload(self._store.clear)
+        self._store, self._savepoint, self._warm = None, None, 0

@@ -1,0 +1,311 @@
+"""Run the real master, worker and client actors through seeded histories of faults, on a simulated clock.
+
+    python -m scripts.faults.simulate --histories 10000
+    python -m scripts.faults.simulate --first 1234 --histories 1 --trace
+    python -m scripts.faults.simulate --break-fence
+
+Exits 1 if a history gives a wrong byte, breaks an invariant or hangs.
+"""
+
+import argparse
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from kmrt import events
+from kmrt.actors.system import Cell
+from kmrt.data.arrays import ArraySource
+from kmrt.nodes.client.client import Client, Conclude
+from kmrt.nodes.client.observer import Delivery
+from kmrt.nodes.master.master import Charter, Master
+from kmrt.nodes.master.run import Durable, Run
+from kmrt.nodes.master.schedule import Schedule
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerprint
+from kmrt.nodes.worker.execution import Execution
+from kmrt.nodes.worker.worker import Equipment, Worker
+from kmrt.rows import Array
+from scripts.faults.simulated import Disk, Journal, Process, Universe, Weather
+from scripts.faults.unfenced import broken_fence
+from tests.nodes.toys import Churn, expected, table
+
+STORM_S = 4.0  # faults begin within this time, and last no longer
+DEADLINE_S = 120.0
+VALUES = table(115)
+SOURCE = ArraySource(VALUES)
+
+
+class ViolationError(AssertionError):
+    pass
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise ViolationError(complaint)
+
+
+class Case(NamedTuple):
+    program: Churn
+    fingerprint: Fingerprint
+    sums: Array
+    marks: Array
+
+
+@functools.cache
+def case(rounds: int, rows_a_block: int) -> Case:
+    program = Churn(rounds=rounds, rows_a_block=rows_a_block)
+    return Case(program, take_fingerprint(program, SOURCE), *expected(program, VALUES))
+
+
+@functools.cache
+def key_after(rounds: int, rows_a_block: int) -> int:
+    """The first mark shows the state that an undisturbed run has reached."""
+    return int(case(rounds, rows_a_block).marks[0] - VALUES[0, 0])
+
+
+class History:
+    def __init__(self, seed: int, trace: bool = False) -> None:
+        self.universe, self._trace = Universe(seed), trace
+        self.random = chance = self.universe.random
+        self.seen: Counter[str] = Counter()
+        self._masters = [f"master-{rank}" for rank in range(chance.randint(1, 3))]
+        self._workers = [f"worker-{index}" for index in range(chance.choice([1, 2, 2, 3, 3, 4, 7]))]
+        rows_a_block = chance.choice([5, 10, 40])
+        self._cases = {
+            f"client-{index}": case(chance.randint(6, 12), rows_a_block) for index in range(chance.choice([1, 1, 2]))
+        }
+        self._checkpoint: m.Checkpoint = chance.choice(["optimistic", "optimistic", "pessimistic", "off"])
+        self._rows_a_block = rows_a_block
+        self._disks: dict[str, Disk] = {name: {} for name in self._masters}
+        self._nodes: dict[str, tuple[Process, Cell[Any]]] = {}
+        self._unfinished = set(self._cases)
+        self._slowed: set[Process] = set()
+        self._ended: dict[Process, set[str]] = {}
+        # One worker and one master are sure to be able to talk in the end. Nothing else is.
+        self._spared = (chance.choice(self._workers), chance.choice(self._masters), *self._cases)
+
+    def play(self) -> None:
+        universe, chance = self.universe, self.random
+        for name in (*self._masters, *self._workers, *self._cases):
+            universe.at(chance.random() * 0.5, functools.partial(self._start, name))
+        faults = [self._crash, self._crash, self._freeze, self._slow, self._cut, self._split, self._storm, self._cancel]
+        for _ in range(chance.randint(1, 10)):
+            universe.at(0.5 + chance.random() * STORM_S, chance.choice(faults))
+        while self._unfinished:
+            require(universe.now_s < DEADLINE_S, f"a hang: {sorted(self._unfinished)} still wait")
+            process = universe.step()
+            if process is not None and process.name in self._disks:
+                self._check(process, self._nodes[process.name][1].actor)
+
+    def _log(self, text: object) -> None:
+        if self._trace:
+            print(f"{self.universe.now_s:8.3f}  {text}")
+
+    # Nodes.
+
+    def _start(self, name: str) -> None:
+        if name in self._cases and name not in self._unfinished:
+            return
+        self._log(f"{name} starts")
+        process = Process(self.universe, name)
+        make = self._master if name in self._masters else self._worker if name in self._workers else self._client
+        self._nodes[name] = process, process.start(make(process), functools.partial(self._on_end, process))
+
+    def _master(self, process: Process) -> Callable[[], Master]:
+        def on_event(event: events.Event) -> None:
+            self.seen[type(event).__name__] += 1
+            if self._trace and not isinstance(event, events.Status):
+                self._log(f"{process.name}: {event}")
+
+        def open_journal(master: Master) -> Journal:
+            return Journal(process, self._disks[process.name], lambda *saved: master.ref.tell(Durable(*saved)))
+
+        superiors = self._masters[: self._masters.index(process.name)]
+        listen = functools.partial(process.listen, accepts=m.ToMaster)
+        charter = Charter(listen, open_journal, standing=True, superiors=superiors, on_event=on_event)
+        return lambda: Master(process.world, charter)
+
+    def _worker(self, process: Process) -> Callable[[], Worker]:
+        # Its view of the input is right, missing, or of other content.
+        source = self.random.choice([SOURCE, SOURCE, SOURCE, None, ArraySource(VALUES + (VALUES > 98))])
+        process.work_s = 0.15 if source is SOURCE else 0.03
+        identity = m.Identity(f"{process.name}-{process.world.new_id()}", process.name, 0, "cpu", 1)
+        equipment = Equipment(
+            identity, self.random.choice([1, 1 << 30, 1 << 30]), lambda _: source, lambda _: "cpu", int
+        )
+        return lambda: Worker(process.world, self._masters, equipment)
+
+    def _client(self, process: Process) -> Callable[[], Client]:
+        program, fingerprint, sums, marks = self._cases[process.name]
+        job = m.Job(
+            id=process.world.new_id(),
+            title=process.name,
+            program_name="Churn",
+            program=program,
+            shape=shape_of(SOURCE),
+            block_rows=program.rows_a_block,
+            fingerprint=fingerprint,
+            checkpoint=self._checkpoint,
+        )
+        received = np.full(len(VALUES), -1)
+        user = process.make_lane()
+
+        def attend(delivery: Delivery) -> None:
+            match delivery.content:
+                case m.Output(_, outputs):
+                    for start, columns in outputs:
+                        require(received[start] == -1, f"row {start} came twice")
+                        received[start : start + len(columns["mark"])] = columns["mark"]
+                case m.Result(value):
+                    require(
+                        np.array_equal(value["sums"] if isinstance(value, dict) else value.sums, sums), "wrong sums"
+                    )
+                    require(np.array_equal(received, marks), "wrong or missing rows")
+                    self._log(f"{process.name} has the right result")
+                    self._unfinished.discard(process.name)
+            if delivery.receipt is not None:
+                self._nodes[process.name][1].tell(delivery.receipt)
+
+        def deliver(delivery: Delivery) -> None:
+            user.submit(functools.partial(attend, delivery))
+
+        return lambda: Client(process.world, self._masters, deliver, job, SOURCE, listens=True)
+
+    def _on_end(self, process: Process, error: BaseException | None) -> None:
+        if error is not None or process.name not in self._cases:
+            raise ViolationError(f"{process.name} ended: {error!r}") from error
+        process.crash()
+        self._later(functools.partial(self._start, process.name))  # if it was cancelled, its user runs it again
+
+    # Faults.
+
+    def _victim(self, names: list[str] | None = None) -> Process | None:
+        name = self.random.choice(names or self.random.choice([self._masters, self._workers, list(self._nodes)]))
+        process = self._nodes[name][0]
+        return process if process.alive else None
+
+    def _later(self, callback: Callable[[], object]) -> None:
+        self.universe.at(self.universe.now_s + STORM_S * self.random.random() ** 2, callback)
+
+    def _note(self, fault: str, what: object) -> None:
+        self.seen[fault] += 1
+        self._log(f"* {fault}: {what}")
+
+    def _crash(self) -> None:
+        if victim := self._victim():
+            self._note("crash", victim.name)
+            victim.crash(noticed=self.random.random() < 0.7)
+            if victim.name in self._disks and self.random.random() < 0.2:
+                self._disks[victim.name] = {}
+            if victim.name in self._spared or self.random.random() < 0.7:
+                self._later(functools.partial(self._start, victim.name))
+
+    def _freeze(self) -> None:
+        if (victim := self._victim()) and victim.missed is None:
+            self._note("freeze", victim.name)
+            victim.freeze(STORM_S * self.random.random())
+
+    def _slow(self) -> None:
+        if (victim := self._victim(self._workers)) and victim not in self._slowed:
+            self._slowed.add(victim)
+            self._note("slow", victim.name)
+            victim.work_s *= 5
+
+    def _cut(self) -> None:
+        ends = [self.random.choice(self._masters), self.random.choice(list(self._nodes))]
+        self.random.shuffle(ends)
+        for_good = (
+            self.random.random() < 0.5 and not set(ends) <= set(self._spared) and not set(ends) & set(self._cases)
+        )
+        self._note("one-way cut", f"{ends[0]} -> {ends[1]}{' for good' * for_good}")
+        self._sever([(ends[0], ends[1])], for_good)
+
+    def _split(self) -> None:
+        side = [name for name in self._nodes if self.random.random() < 0.5]
+        self._note("split", side)
+        pairs = [(one, other) for one in side for other in self._nodes if other not in side]
+        self._sever([*pairs, *((other, one) for one, other in pairs)], False)
+
+    def _sever(self, pairs: list[tuple[str, str]], for_good: bool) -> None:
+        cuts = self.universe.weather.cuts
+        cuts += pairs
+        if not for_good:
+            self._later(lambda: list(map(cuts.remove, pairs)))
+
+    def _storm(self) -> None:
+        universe, chance = self.universe, self.random.random
+        universe.weather = Weather(0.05 * chance(), 0.3 * chance(), 0.05 * chance(), universe.weather.cuts)
+        self._note("storm", universe.weather)
+        self._later(lambda: setattr(universe, "weather", Weather(cuts=universe.weather.cuts)))
+
+    def _cancel(self) -> None:
+        if victim := self._victim(list(self._cases)):
+            self._note("cancel", victim.name)
+            victim.call_soon(lambda: self._nodes[victim.name][1].tell(Conclude("cancelled")))
+
+    # Invariants, after every step of every master.
+
+    def _check(self, process: Process, master: Any) -> None:
+        ledger = master.ledger
+        ended = self._ended.setdefault(process, set())
+        ended.update(ledger.endings.by_job)
+        require(ended.isdisjoint(ledger.jobs), "a job that had ended was revived")
+        require(master.running is None or master.running.id in ledger.jobs, "a job runs that is not in the ledger")
+        for savepoint in ledger.savepoints.values():
+            right = savepoint.state["key"][0] == key_after(savepoint.step, self._rows_a_block)
+            require(right, f"the snapshot of step {savepoint.step} is off the chain")
+        for child in master.ref.owned:
+            if isinstance(child.actor, Run):
+                check_schedule(child.actor.schedule)
+
+
+def check_schedule(schedule: Schedule[Any]) -> None:
+    owned = 0
+    for hand in schedule.hands.values():
+        require(not owned & hand.owned, "a block has two owners")
+        require(not hand.task or not hand.task.blocks & ~schedule.pending, "a task holds a block that is counted")
+        owned |= hand.owned
+    require(owned == schedule.all or not schedule.pending or not schedule.hands, "a block has no owner")
+
+
+def simulate(seeds: range, trace: bool = False) -> tuple[dict[int, str], Counter[str]]:
+    """The histories that went wrong, and counts of what happened in all."""
+    failures, seen = {}, Counter[str]()
+    for seed in seeds:
+        history = History(seed, trace)
+        try:
+            # A simulated task takes its time in one piece, so how far it has got is made up.
+            with mock.patch.object(Execution, "block_s", lambda _, chance=history.random: chance.random() / 10):
+                history.play()
+        except ViolationError as violation:
+            failures[seed] = str(violation)
+            if trace:
+                raise
+        seen += history.seen
+    return failures, seen
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--histories", type=int, default=200)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--trace", action="store_true", help="print each history's timeline")
+    parser.add_argument("--break-fence", action="store_true", help="count stale answers, to see the checks catch it")
+    options = parser.parse_args()
+    if options.break_fence:
+        broken_fence().start()
+    failures, seen = simulate(range(options.first, options.first + options.histories), options.trace)
+    for seed, complaint in list(failures.items())[:20]:
+        print(f"seed {seed}: {complaint}")
+    print(", ".join(f"{count:,} {name}" for name, count in sorted(seen.items()) if name != "Status"))
+    print(f"{options.histories:,} histories, {len(failures):,} went wrong")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

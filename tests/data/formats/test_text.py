@@ -1,0 +1,303 @@
+"""Tables as people save them."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import random
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from kmrt.data.formats import chunks
+from kmrt.data.formats.moving import read_moving
+from kmrt.data.formats.parse import Parser
+from kmrt.errors import InputError, KmrtError
+from tests.data.helpers import ids, opened, saved, values
+
+ROWS = [[1.5, 2], [-3, 4000.25], [5, 6]]
+CLEAN = "größe,y\n1.5,2\n-3,4000.25\n5,6\n"
+BARE = CLEAN.partition("\n")[2]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+WITH_NAMES = {
+    "clean": CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.strip(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16 without bom": CLEAN.encode("utf-16-le"),
+    "cp1252": EUROPEAN.encode("cp1252"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "aligned": " größe        y\n   1.5 \t      2 \n  -3    4000.25\n\n   5          6",
+    "decimal commas": EUROPEAN,
+    "quoted decimal commas": 'größe,y\n"1,5",2\n-3,"4000,25"\n5,6\n',
+    "thousands points": EUROPEAN.replace("4000", "4.000"),
+    "thousands commas": CLEAN.replace("4000.25", '"4,000.25"'),
+    "fortran": CLEAN.replace("1.5", "0.15D+01"),
+    "thousands apart": EUROPEAN.replace("4000,25", "4\u00a0000,250").replace("1,5", "1,500"),
+    "typographic minus": CLEAN.replace("-", "\u2212"),
+    "title": "Report for 2024\n\n" + CLEAN,
+    "padded title": "Report;\n;\n" + EUROPEAN,
+    "excel hint": "sep=;\n" + EUROPEAN,
+    "comments": "# made 1, 2\n" + CLEAN.replace("5,6", "# checked, twice\n5,6"),
+    "savetxt": "# seed 42\n# " + CLEAN.replace(",", " "),
+    "empty rows": CLEAN.replace("5,6", "\n  \n,\n5,6") + ",\n,\n",
+    "trailing delimiters": CLEAN.replace("\n", ",\n"),
+    "totals": "n,größe,y\na,1.5,2\nb,-3,4000.25\nc,5,6\nTotal,3.5,4008.25\n",
+    "pandas": ",größe,y\n0,1.5,2\n1,-3,4000.25\n2,5,6\n",
+    "r": '"größe" "y"\n"1" 1.5 2\n"2" -3 4000.25\n"3" 5 6\n',
+    "text between": 'größe,note,y\n1.5,"a, b\nc",2\n-3,5" disk,4000.25\n5,x,6\n',
+}
+WITHOUT_NAMES = {
+    "clean": BARE,
+    "title": "Three points, of the plane, by hand\n" + BARE,
+    "decimal commas": EUROPEAN.partition("\n")[2],
+    "aligned decimal commas": "1,5 2,0\n-3,0 4000,25\n5,0 6,0\n",
+    "commas in a text column": "1.5\t1,2,3,4\t2\n-3\t5,6,7,8\t4000.25\n5\t1,2,3,4\t6\n",
+    "unpaired quotation marks": '" 1.5 2\n"the -3 4000.25\n# 5 6\n',
+}
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 512)
+
+
+@pytest.mark.parametrize("form", WITH_NAMES)
+def test_a_saved_table_reads_as_the_clean_one(tmp_path, form):
+    table = opened(saved(tmp_path / "a.csv", WITH_NAMES[form]))
+    assert values(table).tolist() == ROWS and table.columns.names == ["größe", "y"]
+
+
+@pytest.mark.parametrize("form", WITHOUT_NAMES)
+def test_a_table_without_a_header_keeps_its_first_row(tmp_path, form):
+    table = opened(saved(tmp_path / "a.data", WITHOUT_NAMES[form]))
+    assert values(table).tolist() == ROWS and table.columns.names is None
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("a;b\n1,234;5\n", {"decimal": ","}, [[1.234, 5]]),
+        ("a;b\n1,234;5\n", {"decimal": "."}, [[1234, 5]]),
+        ("a;b;c\n1,5;2;1.2\n", {"decimal": ","}, [[1.5, 2, np.nan]]),
+        ("a;b\n" + "1;2\n" * 300 + "1,234;5\n", {"decimal": ","}, [[1, 2]] * 300 + [[1.234, 5]]),
+        ("x\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
+        ("age,10\n1,2\n", {"header": True}, [[1, 2]]),
+        ("age,10\n1,2\n", {"header": False}, [[np.nan, 10], [1, 2]]),
+        ("0,1,2\n" + "7,7,7\n" * 3, {"header": True}, [[7, 7, 7]] * 3),
+        ("0,1\n" + "0.6,0.8\n" * 3, {"header": False}, [[0, 1]] + [[0.6, 0.8]] * 3),
+        ("高さ,幅\n1,2\n".encode("cp932"), {"encoding": "cp932"}, [[1, 2]]),
+    ],
+)
+def test_two_readings_get_an_error_that_names_the_option(tmp_path, text, options, expected):
+    path = saved(tmp_path / "a.csv", text)
+    with pytest.raises(InputError, match=f"--{next(iter(options))}"):
+        opened(path)
+    assert np.array_equal(values(opened(path, **options)), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("text", ["0,1,2\n" + "0.5,1.5,2.5\n" * 3, "land,2020,2021,2022\n" + "x,0.5,1.5,2.5\n" * 3])
+def test_names_that_are_numbers(tmp_path, text):
+    assert values(opened(saved(tmp_path / "a.csv", text))).tolist() == [[0.5, 1.5, 2.5]] * 3
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst"])
+def test_compressed_text(tmp_path, suffix):
+    compress = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}.get(suffix)
+    content = compress(CLEAN.encode()) if compress else pa.compress(CLEAN.encode(), "zstd", asbytes=True)
+    assert values(opened(saved(tmp_path / f"a.csv.{suffix}", content))).tolist() == ROWS
+    with pytest.raises(InputError, match="cannot read"):
+        opened(saved(tmp_path / f"a.csv.{suffix}", content[:-12]))
+
+
+@pytest.mark.parametrize(
+    ("line", "place"),
+    [
+        ("1,n/a", "line 5003, column 'y' ('n/a')"),
+        ("1,about 3", "line 5003, column 'y' ('about 3')"),
+        ("1,", "line 5003, column 'y' (empty)"),
+        ("1", "line 5003 (it has 1 fields, not 2)"),
+        ("1,2,3", "line 5003 (it has 3 fields, not 2)"),
+    ],
+)
+def test_stray_text_is_an_invalid_cell_with_a_place(tmp_path, small_chunks, line, place):
+    table = opened(saved(tmp_path / "a.csv", "x,y\r\n\r\n" + "1,2\r\n" * 5000 + line + "\r\n3,4\r\n"))
+    assert np.flatnonzero(np.isnan(values(table)[:, 1])).tolist() == [5000] and table.n_rows == 5002
+    assert table.locate(5000, 1).endswith(f"a.csv, {place}")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no rows"),
+        ("x,y\n", "no rows"),
+        ("x,y\na,b\n", "no table of numbers"),
+        ("x,y,n\n" + "1,2,a\n" * 3000 + '1,2,"a\n' + "1,2,a\n" * 9, "line 3002: a quotation mark"),
+        ("x,y\n" + "1,\n" * 3000 + "1,2\n", "line 3002: column 'y' has a number here"),
+    ],
+    ids=range(5),
+)
+def test_text_that_is_no_table_is_refused(tmp_path, small_chunks, text, cause):
+    with pytest.raises(InputError, match=cause):
+        opened(saved(tmp_path / "a.csv", text))
+
+
+@pytest.mark.parametrize("cell", ["$5", "2 kg", "(2.5)", "2.5-", "<0.01", "1 234.5", "[0.1, 2]", "[[1", "3]", "7:0.5"])
+def test_what_is_meant_as_a_number_is_not_quietly_left_out(tmp_path, cell):
+    table = opened(saved(tmp_path / "a.csv", "x;y;day;hour\n" + f"1;{cell};2024-01-31;12:30\n" * 2))
+    assert table.columns.names == ["x", "y"] and np.isnan(values(table)[:, 1]).all()
+
+
+def test_a_clusters_file_can_be_clustered_again(tmp_path):
+    assert opened(saved(tmp_path / "a.csv", "id,label,distance,x\n0,3,0.5,7\n")).columns.names == ["x"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_both_parsers_agree_with_what_was_written(tmp_path, small_chunks, monkeypatch, seed):
+    draw = random.Random(seed)
+    delimiter, decimal = [(",", "."), (";", ","), ("\t", "."), (",", ",")][seed % 4]
+    words = ["a", "007", "é", "b c", "#1", "NA", 'say "so"', "x,y;z"] + ["two\nlines"] * (seed >= 4)
+    names = [draw.choice(words) for _ in range(1500)]
+    rows = [[draw.gauss(0, 1) * 10.0 ** draw.randint(-30, 30) for _ in range(2)] for _ in names]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter)
+    writer.writerow(["id", "x", "y"])
+    writer.writerows(
+        [name, *(repr(x).replace(".", decimal) for x in row)] for name, row in zip(names, rows, strict=True)
+    )
+    path = saved(tmp_path / "a.csv", text.getvalue())
+    for _ in range(2):
+        table = opened(path)
+        assert values(table).tolist() == rows and ids(table) == names
+        monkeypatch.setattr(Parser, "_parse_clean", lambda self, chunk: None)
+
+
+def test_the_run_says_what_it_did_with_each_column(tmp_path):
+    path = saved(tmp_path / "a.csv", ",id,x,shopId,town\x1b,paid,w,\n0,7,1,5,Oslo,2,3,\n")
+    table = opened(path, weights="w")
+    assert table.notes == [
+        "Columns used: 'x', 'paid'",
+        "Column 'id' is carried as the id, not clustered",
+        "Column 'w' holds the weights",
+        "Left out 1, 'shopId': it is named like an id",
+        "Left out 'town\\x1b': it holds text, such as 'Oslo'",
+        "Left out 8: it is empty",
+    ]
+    assert ids(table) == ["7"] and table.read(0, 1).weights.tolist() == [3]
+    assert values(opened(path, columns=("PAID", "2-3"))).tolist() == [[2, 7, 1]]
+    for columns, cause in (("z",), "its columns are"), (("0",), "from 1 to 8"), (("x", "3"), "twice"):
+        with pytest.raises(InputError, match=cause):
+            opened(path, columns=columns)
+
+
+def test_columns_are_matched_to_those_of_a_model(tmp_path):
+    like = opened(saved(tmp_path / "a.csv", "key,x,y,z\n9,1,2,3\n"), columns=("x", "y"), id_column="key").columns
+    for text in ("Y,other,x ,key\n2,0,1,9\n", "9,1,2,3\n"):
+        table = opened(saved(tmp_path / "b.csv", text), like=like)
+        assert values(table).tolist() == [[1, 2]] and ids(table) == ["9"]
+    assert values(opened(saved(tmp_path / "b.npy", np.ones((1, 2))), like=like)).tolist() == [[1, 1]]
+    with pytest.raises(InputError, match="no column 'y'"):
+        opened(saved(tmp_path / "b.csv", "x,z\n1,2\n"), like=like)
+    with pytest.raises(InputError, match="the model has 2 columns"):
+        opened(saved(tmp_path / "b.csv", "1,2,3\n"), like=like)
+
+
+def test_text_shards_are_matched_by_name(tmp_path):
+    texts = ["", "id,x,y\na,1,2\n", "id,x,y\n", "y;x;id\n4;3;b\n", "c,5,6\nd,7,oops\n"]
+    table = opened(*(saved(tmp_path / f"{at}.csv", text) for at, text in enumerate(texts)))
+    assert values(table)[:3].tolist() == [[1, 2], [3, 4], [5, 6]] and ids(table) == list("abcd")
+    assert table.locate(3, 1).endswith("4.csv, line 2, column 3 ('oops')")
+
+
+def test_text_beyond_the_budget_is_parsed_once_into_a_nameless_spool(tmp_path, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 1 << 15)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    path = saved(tmp_path / "a.csv", "x,y,w\n" + "".join(f"{at},7,{at}\n" for at in range(1000)) * 600)
+    tracemalloc.start()
+    table = opened(path, weights="w", memory_bytes=1 << 20)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    path.unlink()
+    assert not table.resident and peak_bytes < 4 << 20 and not list(tmp_path.iterdir())
+    assert np.array_equal(values(table, 77_777)[:, 0], np.arange(600_000) % 1000)
+    assert table.read(599_998, 600_000).weights.tolist() == [998, 999]
+
+
+def test_a_spool_that_cannot_be_made_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.setattr("kmrt.data.store.spool_folder", lambda: str(tmp_path / "gone"))
+    with pytest.raises(KmrtError, match="TMPDIR"):
+        opened(saved(tmp_path / "a.csv", CLEAN), memory_bytes=1)
+
+
+def test_only_the_libraries_that_an_input_needs_are_imported(tmp_path):
+    script = """if True:
+        import sys
+        from pathlib import Path
+        from tests.data.helpers import opened, write_result
+        folder = Path(sys.argv[1])
+        table = opened(folder / "a.npy")
+        assert not {"pyarrow", "charset_normalizer"} & set(sys.modules)
+        write_result(folder / "1", table, by_cluster=True)
+        write_result(folder / "2", opened(folder / "a.csv"), by_cluster=True)
+        write_result(folder / "3", opened(folder / "1" / "clusters"))
+        assert not {"pandas", "charset_normalizer"} & set(sys.modules)
+    """
+    saved(tmp_path / "a.npy", np.ones((3, 2)))
+    saved(tmp_path / "a.csv", "id,x\n=a b,1\nc,oops\n")
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=Path(__file__).parents[3])
+
+
+MOVING = "3 2 0.3 0.1 200.000000 7.5\n0 0 1 1\n1 2 3 4\n-5.5 6 7 8\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        MOVING,
+        MOVING.replace(" ", "\t").replace("\n", "\r\n"),
+        "\n" + MOVING.replace(" ", "   ").replace("\n", " \n\n "),
+        MOVING.replace(" ", ","),
+        MOVING.replace(".", ","),
+        MOVING.replace(" ", ";").replace(".", ","),
+        MOVING.encode("utf-16"),
+    ],
+    ids=range(7),
+)
+def test_moving_points(tmp_path, text):
+    found = read_moving(str(saved(tmp_path / "input.txt", text)))
+    assert (found.k, found.end, found.step, found.limit, found.quality) == (2, 0.3, 0.1, 200, 7.5)
+    assert values(found.points).tolist() == [[0, 0, 1, 1], [1, 2, 3, 4], [-5.5, 6, 7, 8]]
+
+
+def test_moving_points_may_have_decimal_commas_under_a_line_of_whole_numbers(tmp_path):
+    found = read_moving(str(saved(tmp_path / "input.txt", "2 2 3 1 200 7\n1,250 0\n2,500 1\n")))
+    assert values(found.points).tolist() == [[1.25, 0], [2.5, 1]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("3 2 0.3", "4 2 0.3", "line 1: N is 4, but 3 points"),
+        ("3 2 0.3", "3 2.5 0.3", "line 1: K must be a whole"),
+        (" 7.5", "", "line 1: expected the 6"),
+        ("0 0 1 1", "0 0 1", "line 2: 3 fields"),
+        ("1 2 3 4", "1 2 3", "line 3 .it has 3 fields"),
+        ("1 2 3 4", "1 two 3 4", "line 3, column 2"),
+        (MOVING, "", "is empty"),
+    ],
+)
+def test_a_bad_moving_points_file_is_refused_by_line(tmp_path, old, new, cause):
+    with pytest.raises(InputError, match=cause):
+        read_moving(str(saved(tmp_path / "input.txt", MOVING.replace(old, new))))

@@ -1,0 +1,73 @@
+import math
+
+import numpy as np
+import pytest
+
+from kmrt.data.arrays import ArraySource
+from kmrt.nodes.deploy.resources import cgroup_limits
+from kmrt.nodes.protocol.fingerprint import shape_of
+from kmrt.nodes.protocol.messages import Job
+from kmrt.nodes.worker.block_cache import Store
+from kmrt.rows import HUGE_PAGE_BYTES
+from tests.nodes.toys import table
+
+BLOCK_BYTES = 10 * 3 * 4
+
+
+class Disk(ArraySource):
+    reads = 0
+
+    def read(self, start, stop):
+        self.reads += 1
+        return super().read(start, stop)
+
+
+def scan(budget_bytes, cache_bytes):
+    """The reads, and the caches rebuilt, in a pass after the first."""
+    disk = Disk(table(100))
+    disk.resident = False
+    job = Job(id="job", title="", program_name="", program=None, shape=shape_of(disk), block_rows=10)
+    store = Store(job, lambda job: disk, 1, 1, lambda job: "cpu", pytest.fail)
+    store.budget_bytes = budget_bytes
+    for _ in range(3):
+        disk.reads = rebuilt = 0
+        store.prepare((1 << 10) - 1, last_pass=False)
+        for index in range(10):
+            block = store.take(index, None)
+            block.load()
+            rebuilt += "bounds" not in block.cache
+            block.cache["bounds"] = np.zeros(cache_bytes, np.uint8)
+            store.give_back(block)
+            assert store.used_bytes <= budget_bytes
+    return disk.reads, rebuilt
+
+
+@pytest.mark.parametrize(
+    ("budget_bytes", "reads", "rebuilt"),
+    [(10 * (BLOCK_BYTES + 20), 0, 0), (200 + 4 * BLOCK_BYTES, 6, 0), (200, 10, 0), (60, 10, 7), (0, 10, 10)],
+)
+def test_rows_give_way_to_caches_and_what_fits_stays(budget_bytes, reads, rebuilt):
+    assert scan(budget_bytes, 20) == (reads, rebuilt)
+
+
+def test_a_large_cache_is_charged_for_its_padding():
+    assert scan(10 * HUGE_PAGE_BYTES, HUGE_PAGE_BYTES) == (10, 5)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limits"),
+    [
+        ("0::/", {"cpu.max": "max 100000", "memory.max": "max"}, (math.inf, math.inf)),
+        ("0::/pod/box", {"pod/cpu.max": "150000 100000", "pod/box/memory.max": "4096"}, (1.5, 4096)),
+        (
+            "4:memory:/docker/1\n3:cpu:/docker/1",
+            {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000", "memory/memory.limit_in_bytes": "99"},
+            (2, 99),
+        ),
+    ],
+)
+def test_a_containers_limits_are_found(tmp_path, membership, files, limits):
+    for name, text in {**files, "membership": membership}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cgroup_limits(tmp_path, tmp_path / "membership") == limits
