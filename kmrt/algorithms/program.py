@@ -157,6 +157,17 @@ class Program(Record, Generic[Result], frozen=True):
         rows = min(-(-shape.n_rows // count), fits)
         return max(64, -(-rows // 64) * 64)
 
+    def working_bytes(self, shape: Shape, threads: int) -> int:
+        """Return the memory that one process needs beside rows and block caches: for passes, answers and snapshots."""
+        return 0
+
+    def upgrade(self, version: int, state: dict[str, Any]) -> dict[str, Any] | None:
+        """Return a state that an earlier `version` saved, as this one holds it, or None to refuse it.
+
+        Both are plain data: dicts and lists in place of records, with arrays as they are.
+        """
+        return None
+
     def run(self, shape: Shape, state: Any, report: Report) -> Steps[Result]:
         raise NotImplementedError
 
