@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 __all__ = ["KMeans", "Placement", "load", "moving_points"]
 
 # The estimator brings in scikit-learn, which the command line and the workers must not wait for.
-_HOMES = {"KMeans": "estimator", "Placement": "nodes.placement", "load": "estimator", "moving_points": "moving"}
+_HOMES = {"KMeans": "estimator", "Placement": "nodes.deploy.placement", "load": "estimator", "moving_points": "moving"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from copy import copy
 from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TextIO, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -311,7 +311,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if isinstance(event, Notice):
             _print_notice(event)
         elif isinstance(event, Iteration) and self.verbose:
-            print(f"Iteration {event.iteration}, inertia {event.inertia}, {event.changed} rows moved.")
+            _print(f"Iteration {event.iteration}, inertia {event.inertia}, {event.changed} rows moved.", sys.stdout)
 
     def _run(self, program: Program[Result], source: ArraySource, journal: Path | None = None) -> tuple[Result, Array]:
         placement = self._placement(journal)
@@ -364,7 +364,12 @@ def _printing_notices() -> contextlib.AbstractContextManager[object]:
 
 
 def _print_notice(notice: Notice) -> None:
-    print(f"kmrt: {notice.text}", file=sys.stderr)
+    _print(f"kmrt: {notice.text}", sys.stderr)
+
+
+def _print(line: str, stream: TextIO) -> None:
+    with contextlib.suppress(OSError, ValueError):  # a full or closed stream must not end the job
+        print(line, file=stream)
 
 
 def _is_dask(X: object) -> bool:

@@ -1,5 +1,6 @@
 """Run a blocking call behind the dashboard."""
 
+import contextlib
 import signal
 import sys
 import threading
@@ -59,7 +60,8 @@ def attend(dashboard: Dashboard, work: Callable[[Listener], T], after: Listener 
 
     outcome = behind(dashboard, lambda: work(listen))
     try:
-        run(dashboard)
+        with contextlib.suppress(Exception):  # a job outlives its dashboard, and its own failure is in `outcome`
+            run(dashboard)
         left.set()
         return outcome.result()
     except KeyboardInterrupt:

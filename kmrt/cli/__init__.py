@@ -4,6 +4,9 @@ import gc
 
 
 def main() -> None:
+    from kmrt.cli.streams import protect_streams
+
+    protect_streams()
     from kmrt.cli.app import run
 
     status = run()

@@ -1,6 +1,5 @@
 """Running a command's work with the listeners that its options ask for."""
 
-import contextlib
 import functools
 import sys
 import time
@@ -10,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from kmrt import events
-from kmrt.cli.logs import event_file
+from kmrt.cli.logs import Listeners, event_listeners
 from kmrt.cli.options import Reporting
 from kmrt.cli.progress import PlainLines, display
 from kmrt.events import Listener
@@ -21,8 +20,8 @@ T = TypeVar("T")
 class _Stream:
     """One command's events: its job's, and its own from before and after the job."""
 
-    def __init__(self) -> None:
-        self.listeners: list[Listener] = []
+    def __init__(self, listeners: Listeners) -> None:
+        self.listeners = listeners
         self.resumable = False
         self._job: str | None = None
         self._finished = False
@@ -37,11 +36,10 @@ class _Stream:
                 self.resumable = True
             case events.Finished():
                 self._finished = True
-        for listener in self.listeners:
-            listener(event)
+        self.listeners(event)
 
     def run(self, work: Callable[[Listener], T], *more: Listener) -> T:
-        self.listeners += more
+        self.listeners.extend(more)
         try:
             return work(self.publish)
         except BaseException as error:
@@ -53,24 +51,30 @@ class _Stream:
 
 def follow(work: Callable[[Listener], T], reporting: Reporting) -> T:
     """Call `work` with the listener to which it publishes."""
-    stream = _Stream()
-    try:
-        with contextlib.ExitStack() as stack:
-            if reporting.events:
-                stream.listeners.append(stack.enter_context(event_file(reporting.events)))
-            if not reporting.watch:
-                return stream.run(work) if reporting.quiet else stream.run(work, stack.enter_context(display()))
+    with event_listeners(reporting.events) as listeners:
+        stream = _Stream(listeners)
+        try:
+            if reporting.watch:
+                return _run_on_dashboard(stream, work, reporting.quiet)
+            if reporting.quiet:
+                return stream.run(work)
+            with display() as progress:
+                return stream.run(work, progress)
+        except KeyboardInterrupt:
+            print("Interrupted." + " Run the same command to resume." * stream.resumable, file=sys.stderr)
+            raise
 
-            from kmrt.tui import watch
 
-            lines = PlainLines()
-            lines.muted = True
+def _run_on_dashboard(stream: _Stream, work: Callable[[Listener], T], quiet: bool) -> T:
+    """Plain lines take over if the dashboard closes before the job ends."""
+    from kmrt.tui import watch
 
-            def after_dashboard(_: events.Event) -> None:
-                lines.muted = reporting.quiet
+    lines = PlainLines()
+    lines.muted = True
 
-            stream.listeners.append(stack.enter_context(lines))
-            return watch.show(functools.partial(stream.run, work), after_dashboard)
-    except KeyboardInterrupt:
-        print("Interrupted." + " Run the same command to resume." * stream.resumable, file=sys.stderr)
-        raise
+    def after_dashboard(_: events.Event) -> None:
+        lines.muted = quiet
+
+    with lines:
+        stream.listeners.append(lines)
+        return watch.show(functools.partial(stream.run, work), after_dashboard)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from kmrt.cli.options import RESULTS, Json, Reporting, Running, option
+from kmrt.cli.streams import print_answer
 from kmrt.errors import InputError
 
 if TYPE_CHECKING:
@@ -72,7 +73,7 @@ def moving(
             )
         return describe(result)
 
-    print(follow(work, reporting), end="")
+    (print if out else print_answer)(follow(work, reporting).rstrip("\n"))
 
 
 def _as_text(result: "Occurrence", wanted: float) -> str:

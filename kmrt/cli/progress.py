@@ -1,6 +1,5 @@
 """How far a job is, as a bar or as plain lines."""
 
-import contextlib
 import os
 import sys
 import threading
@@ -56,9 +55,8 @@ class Display:
             self.say(entry.text)
 
     def _tick(self) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            while not self._closed.wait(self.period_s):
-                self.show()
+        while not self._closed.wait(self.period_s):
+            self.show()
 
     def standing(self) -> tuple[str, float | None, str]:
         """The phase, the share of it that is done if that is known, and the figures."""

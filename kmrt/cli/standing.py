@@ -19,6 +19,7 @@ from kmrt.cli.options import (
     addresses,
     option,
 )
+from kmrt.cli.streams import print_answer
 from kmrt.tui.words import plain
 
 MASTER_EXAMPLES = [
@@ -76,7 +77,7 @@ def status(masters: Masters, key_file: KeyFile = None, as_json: Json = False) ->
     from kmrt.nodes import cluster
 
     found = cluster.status(addresses(masters), key_file)
-    print(json.dumps(msgspec.to_builtins(found)) if as_json else describe_cluster(found))
+    print_answer(json.dumps(msgspec.to_builtins(found)) if as_json else describe_cluster(found))
 
 
 def cancel(
