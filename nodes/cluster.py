@@ -13,7 +13,7 @@ from kmrt.actors.host import Host
 from kmrt.actors.system import Cell, Guardian
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.client.observer import Delivery, Watcher
-from kmrt.nodes.client.request import Inquiry, Reply
+from kmrt.nodes.client.request import Reply, Request
 from kmrt.nodes.deploy import outside
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters
@@ -90,7 +90,7 @@ def _ask(
     def populate(guardian: Guardian) -> None:
         world = outside.networked_world(guardian, secret)
         for address in set(masters):
-            guardian.spawn(functools.partial(Inquiry, world, address, question, inbox.put))
+            guardian.spawn(functools.partial(Request, world, address, question, inbox.put))
 
     host = Host(populate, inbox.put)
     outcomes: dict[str, Reply | KmrtError] = {}

@@ -27,7 +27,7 @@ from kmrt.nodes.deploy import outside, resources
 from kmrt.nodes.deploy.equipment import equip
 from kmrt.nodes.deploy.hooks import kernel_notices, sigterm_interrupts
 from kmrt.nodes.deploy.placement import Crew, Placement, Summons
-from kmrt.nodes.master.master import Charter, Master
+from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.connection import World
 from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerprint
@@ -206,7 +206,7 @@ class _Session:
         on_presence: Callable[[int, bool], object] = lambda *_: None,
     ) -> World:
         placement, network = self._placement, InMemory()
-        charter = Charter(
+        config = MasterConfig(
             listen,
             outside.journal_opener(placement.journal) if placement.journal and placement.journalled else None,
             quorum=(placement.crew.size if placement.crew else placement.workers) or 1,
@@ -215,7 +215,7 @@ class _Session:
             heard=self._on_event is not None,
         )
         world = outside.real_world(network)
-        network.listener = master = guardian.spawn(lambda: Master(world, charter))
+        network.listener = master = guardian.spawn(lambda: Master(world, config))
         if master.error is not None:
             raise master.error
         return world
@@ -260,6 +260,8 @@ class _Session:
         memory_bytes = max(1, (placement.memory_bytes or resources.default_memory_bytes()) // placement.workers)
         search_path = list(map(str, sys.path))
         for device in deal_devices(placement.device, placement.workers):
-            orders = pool.Orders(address, self._secret, threads, device, memory_bytes, module, search_path, folder)
-            processes.append(guardian.spawn(functools.partial(pool.WorkerProcess, orders), pool.RESTARTS))
+            config = pool.ProcessConfig(
+                address, self._secret, threads, device, memory_bytes, module, search_path, folder
+            )
+            processes.append(guardian.spawn(functools.partial(pool.WorkerProcess, config), pool.RESTARTS))
         return world

@@ -262,7 +262,7 @@ class System:
     ) -> Cell[Accepted]:
         """Start an actor that has no parent."""
         root: Cell[Accepted] = Cell(self, make)
-        root.watchers.append(_Undertaker(on_end))
+        root.watchers.append(_RootWatcher(on_end))
         root.start()
         return root
 
@@ -285,7 +285,7 @@ class System:
             self.loop.call_soon(self._take_turn)
 
 
-class _Undertaker(Ref[Terminated]):
+class _RootWatcher(Ref[Terminated]):
     def __init__(self, on_end: Callable[[BaseException | None], object]) -> None:
         super().__init__()
         self._on_end = on_end

@@ -64,10 +64,10 @@ class Client(Observer):
 
     def handle(self, message: object) -> None:
         match message:
-            case m.Output(ticket, outputs):
+            case m.Output(task_id, outputs):
                 fresh = [(start, columns) for start, columns in outputs if start not in self._received]
                 self._received.update(start for start, _ in fresh)
-                self.deliver(Delivery(m.Output(ticket, fresh), m.Taken(ticket)))
+                self.deliver(Delivery(m.Output(task_id, fresh), m.Taken(task_id)))
             case m.NeedRows():
                 self._offload(lambda: self._read(message))
             case m.Taken() | m.RowsFor():

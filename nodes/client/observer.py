@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kmrt import events
 from kmrt.nodes.protocol import messages as m
-from kmrt.nodes.protocol.connection import Tick, Uplink, World, no_master
+from kmrt.nodes.protocol.connection import MasterConnection, Tick, World, no_master
 
 PATIENCE_S = 0.5  # with a master that has no workers, before another is tried
 BATCH_S = 0.02  # between batches of events, so that a fast job wakes its listener less often than it iterates
@@ -24,7 +24,7 @@ class _Consumed:
     pass
 
 
-class Observer(Uplink):
+class Observer(MasterConnection):
     """Follows the active master, and delivers the events of one job or of all."""
 
     def __init__(

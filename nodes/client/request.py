@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kmrt import events
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.protocol import messages as m
-from kmrt.nodes.protocol.connection import Uplink, World, no_master
+from kmrt.nodes.protocol.connection import MasterConnection, World, no_master
 from kmrt.nodes.protocol.liveness import SILENCE_S
 
 
@@ -20,7 +20,7 @@ class _TimeUp:
     pass
 
 
-class Inquiry(Uplink):
+class Request(MasterConnection):
     """Reports one outcome: the first Status or Ended that comes back, or why none did."""
 
     def __init__(

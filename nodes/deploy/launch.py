@@ -31,9 +31,9 @@ from kmrt.nodes.protocol.addresses import host_and_port
 from kmrt.nodes.worker.worker import Equipment, Worker
 
 MEETING_S = 120.0  # for the ranks to find each other; NFS may hide a new file for a minute
-KNOCK_S = 0.1
-REMINDER_S = 10.0  # on a silent link, a firewall forgets the connection and TCP misses a dead host
-PARTING_S = 3.0  # for the ranks that have been dismissed to hang up
+REDIAL_S = 0.1
+KEEPALIVE_S = 10.0  # on a silent link, a firewall forgets the connection and TCP misses a dead host
+SHUTDOWN_S = 3.0  # for the ranks that have been dismissed to hang up
 
 
 class Invitation(msgspec.Struct, frozen=True):
@@ -41,11 +41,11 @@ class Invitation(msgspec.Struct, frozen=True):
     secret: bytes
 
 
-class Present(m.Message, frozen=True):
+class Register(m.Message, frozen=True):
     rank: int
 
 
-class Admitted(m.Message, frozen=True):
+class Registered(m.Message, frozen=True):
     pass
 
 
@@ -54,7 +54,7 @@ class WorkFor(m.Message, frozen=True):
     secret: bytes
 
 
-class Dismissed(m.Message, frozen=True):
+class Shutdown(m.Message, frozen=True):
     status: int
 
 
@@ -68,7 +68,7 @@ class _TimeUp:
     pass
 
 
-class _Knock:
+class _Dial:
     pass
 
 
@@ -101,8 +101,8 @@ class Leader:
         began_s, ready, errors = time.monotonic(), threading.Event(), list[BaseException | None]()
 
         def populate(guardian: Guardian) -> None:
-            self._doorman = guardian.spawn(lambda: _Doorman(self.size, self._path, self._invite))
-            if self._doorman.alive:
+            self._server = guardian.spawn(lambda: _RendezvousServer(self.size, self._path, self._listen))
+            if self._server.alive:
                 ready.set()
 
         def on_end(error: BaseException | None) -> None:
@@ -116,7 +116,7 @@ class Leader:
             if errors and errors[0]:
                 raise errors[0]
             status = command()
-            self._doorman.post(_Close(status, 0.0 if status == interrupted else began_s + MEETING_S - time.monotonic()))
+            self._server.post(_Close(status, 0.0 if status == interrupted else began_s + MEETING_S - time.monotonic()))
             host.join()
         finally:
             host.stop()
@@ -124,71 +124,71 @@ class Leader:
         return status
 
     def keeper(self, summons: Summons) -> Actor[object]:
-        self._doorman.post(WorkFor(self._public(summons.address), summons.secret))
+        self._server.post(WorkFor(self._public(summons.address), summons.secret))
         equipment = equip(summons.threads, summons.device, summons.memory_bytes)
         address = summons.address.replace("0.0.0.0", "127.0.0.1")
-        return Guardian(lambda guardian: _employ(guardian, address, summons.secret, equipment))
+        return Guardian(lambda guardian: _start_worker(guardian, address, summons.secret, equipment))
 
-    def _invite(self, doorman: Actor[Any]) -> Invitation:
+    def _listen(self, server: Actor[Any]) -> Invitation:
         secret = os.urandom(32)
         sockets = Sockets(secret)
-        doorman.on_stop(sockets.close)
-        address = sockets.listen(doorman, f"tcp://{self.host}:0", Present)
+        server.on_stop(sockets.close)
+        address = sockets.listen(server, f"tcp://{self.host}:0", Register)
         return Invitation(self._public(address), secret)
 
     def _public(self, address: str) -> str:
         return f"tcp://{self._public_host}:{host_and_port(address)[1]}"
 
 
-class _Doorman(Actor[object]):
+class _RendezvousServer(Actor[object]):
     """Ends once every rank has been told the exit status."""
 
-    def __init__(self, size: int, path: Path, invite: Callable[[Actor[Any]], Invitation]) -> None:
-        self._path, self._invite = path, invite
+    def __init__(self, size: int, path: Path, listen: Callable[[Actor[Any]], Invitation]) -> None:
+        self._path, self._listen = path, listen
         self._awaited = set(range(1, size))
-        self._guests: set[Ref[Any]] = set()
-        self._news: WorkFor | Dismissed | None = None
+        self._links: set[Ref[Any]] = set()
+        self._news: WorkFor | Shutdown | None = None
 
     def started(self) -> None:
         if self._awaited:
-            invitation = self._invite(self)
+            invitation = self._listen(self)
             try:
                 write_invitation(self._path, invitation)
             except OSError as error:
                 raise KmrtError(f"the ranks cannot meet in {self._path.parent}: {error.strerror}") from None
-            self.on_stop(self._withdraw)
+            self.on_stop(self._remove_file)
 
     def receive(self, message: object, sender: Ref[Any] | None) -> None:
         match message:
-            case Present(rank) if sender:
-                self._guests.add(sender)
+            case Register(rank) if sender:
+                self._links.add(sender)
                 self.watch(sender)
-                sender.tell(Admitted())
+                sender.tell(Registered())
                 if self._news:
                     sender.tell(self._news)
                 if self._awaited == {rank}:
-                    self._withdraw()
+                    self._remove_file()
                 self._awaited.discard(rank)
-            case Terminated(guest, _):
-                self._guests.discard(guest)
+            case Terminated(link, _):
+                self._links.discard(link)
             case WorkFor():
                 self._announce(message)
             case _Close(status, wait_s):
-                self._announce(Dismissed(status))
+                self._announce(Shutdown(status))
                 if wait_s <= 0:
                     self._awaited.clear()
-                self.after(PARTING_S + wait_s * bool(self._awaited), _TimeUp())
+                self.after(SHUTDOWN_S + wait_s * bool(self._awaited), _TimeUp())
             case _TimeUp():
                 self.ref.stop()
-        if isinstance(self._news, Dismissed) and not self._awaited and not self._guests:
+        if isinstance(self._news, Shutdown) and not self._awaited and not self._links:
             self.ref.stop()
 
-    def _announce(self, news: WorkFor | Dismissed) -> None:
+    def _announce(self, news: WorkFor | Shutdown) -> None:
         self._news = news
-        for guest in self._guests:
-            guest.tell(news)
+        for link in self._links:
+            link.tell(news)
 
-    def _withdraw(self) -> None:
+    def _remove_file(self) -> None:
         self._path.unlink(missing_ok=True)
 
 
@@ -198,63 +198,64 @@ def follow(rank: Rank, path: Path, threads: int | None, device: str, memory_byte
     importlib.import_module("kmrt.algorithms.catalog")
     equipment, statuses = equip(threads, device, memory_bytes), list[int]()
     serving.serve(
-        lambda guardian, _: guardian.spawn(lambda: _Guest(rank.index, path, equipment, statuses.append)), None
+        lambda guardian, _: guardian.spawn(lambda: _RendezvousClient(rank.index, path, equipment, statuses.append)),
+        None,
     )
     return statuses[0]
 
 
-class _Guest(Actor[object]):
+class _RendezvousClient(Actor[object]):
     """Knocks until it is admitted. The file is read each time, as it may be one that a killed launch has left."""
 
     def __init__(self, rank: int, path: Path, equipment: Equipment, on_status: Callable[[int], object]) -> None:
         self._rank, self._path, self._equipment, self._on_status = rank, path, equipment, on_status
         self._invitation: Invitation | None = None
         self._link: Ref[Any] | None = None
-        self._admitted = self._ever_admitted = False
+        self._registered = self._ever_registered = False
         self._worker: Ref[Any] | None = None
 
     def started(self) -> None:
         self._closing = self.ref.releases.enter_context(contextlib.ExitStack())
         self.after(MEETING_S, _TimeUp())
-        self.every(REMINDER_S, Present(self._rank))
-        self.ref.tell(_Knock())
+        self.every(KEEPALIVE_S, Register(self._rank))
+        self.ref.tell(_Dial())
 
     def receive(self, message: object, sender: Ref[Any] | None) -> None:
         match message:
-            case _Knock():
-                self._knock()
-            case Admitted():
-                self._admitted = self._ever_admitted = True
-            case Present() if self._link:
+            case _Dial():
+                self._dial()
+            case Registered():
+                self._registered = self._ever_registered = True
+            case Register() if self._link:
                 self._link.tell(message)
             case WorkFor(address, secret) if self._worker is None:
-                self._worker = _employ(self, address, secret, self._equipment)
+                self._worker = _start_worker(self, address, secret, self._equipment)
             case events.Notice() if self._worker:
                 self._worker.tell(message)
-            case Dismissed(status):
+            case Shutdown(status):
                 self._on_status(status)
                 self.ref.stop()
-            case Terminated(ref, _) if ref is self._link and (self._admitted or not self._ever_admitted):
-                self._admitted = False  # a link that has worked is worth one more try
-                self.after(KNOCK_S, _Knock())
+            case Terminated(ref, _) if ref is self._link and (self._registered or not self._ever_registered):
+                self._registered = False  # a link that has worked is worth one more try
+                self.after(REDIAL_S, _Dial())
             case Terminated(ref, error):
                 raise KmrtError(
                     f"rank {self._rank} has lost {'rank 0' if ref is self._link else 'its worker'}: {error}"
                 )
-            case _TimeUp() if not self._ever_admitted:
+            case _TimeUp() if not self._ever_registered:
                 raise KmrtError(f"rank {self._rank} has not met rank 0 in {MEETING_S:g} s: {self._obstacle()}")
 
-    def _knock(self) -> None:
+    def _dial(self) -> None:
         self._closing.close()
-        if not self._ever_admitted:
+        if not self._ever_registered:
             self._invitation = read_invitation(self._path)
         if self._invitation is None:
-            self.after(KNOCK_S, _Knock())
+            self.after(REDIAL_S, _Dial())
             return
         sockets = self._closing.enter_context(contextlib.closing(Sockets(self._invitation.secret)))
-        self._link = sockets.dial(self, self._invitation.address, Admitted | WorkFor | Dismissed)
+        self._link = sockets.dial(self, self._invitation.address, Registered | WorkFor | Shutdown)
         self.watch(self._link)
-        self._link.tell(Present(self._rank))
+        self._link.tell(Register(self._rank))
 
     def _obstacle(self) -> str:
         if self._invitation is None:
@@ -264,7 +265,7 @@ class _Guest(Actor[object]):
         )
 
 
-def _employ(parent: Actor[Any], address: str, secret: bytes, equipment: Equipment) -> Ref[Any]:
+def _start_worker(parent: Actor[Any], address: str, secret: bytes, equipment: Equipment) -> Ref[Any]:
     """Start a worker, with sockets of its own."""
     world = outside.networked_world(parent, secret)
     return parent.spawn(lambda: Worker(world, [address], equipment), serving.RESTARTS)

@@ -20,7 +20,7 @@ ABSENT_S = 5.0  # then a lost worker that has not come back is taken to be hung,
 MAX_SOCKET_PATH_BYTES = 100
 
 
-class Orders(msgspec.Struct, frozen=True):
+class ProcessConfig(msgspec.Struct, frozen=True):
     """Given on standard input, where other users cannot read the secret."""
 
     address: str
@@ -63,8 +63,8 @@ def private_address(owner: Actor[Any]) -> tuple[str, str]:
 class WorkerProcess(Actor[object]):
     """Fails when its process exits, so that its supervisor starts another."""
 
-    def __init__(self, orders: Orders) -> None:
-        self._orders = orders
+    def __init__(self, config: ProcessConfig) -> None:
+        self._config = config
         self._absence: _Absence | None = None
 
     def started(self) -> None:
@@ -83,7 +83,7 @@ class WorkerProcess(Actor[object]):
         assert process.stdin is not None
         for release in (process.stdin.close, process.wait, process.kill):
             self.on_stop(release)
-        process.stdin.write(msgspec.json.encode(self._orders) + b"\n")
+        process.stdin.write(msgspec.json.encode(self._config) + b"\n")
         self.lane()(lambda: _Exited(process.wait()))
 
     def receive(self, message: object, sender: Ref[Any] | None) -> None:
@@ -100,22 +100,22 @@ class WorkerProcess(Actor[object]):
                 raise WorkerExitError(f"a worker process ended {often}, last with {how}")
 
 
-def _exit_with_parent(orders: Orders) -> None:
+def _exit_with_parent(config: ProcessConfig) -> None:
     os.read(0, 1)  # returns when the parent's end of the pipe closes, however the parent ended
-    shutil.rmtree(orders.folder, ignore_errors=True)
+    shutil.rmtree(config.folder, ignore_errors=True)
     os._exit(0)
 
 
 def _main() -> None:
     if not (line := sys.stdin.buffer.readline()):
         return
-    orders = msgspec.json.decode(line, type=Orders)
-    threading.Thread(target=_exit_with_parent, args=(orders,), daemon=True).start()
-    sys.path[:] = [*orders.search_path, *(entry for entry in sys.path if entry not in orders.search_path)]
-    importlib.import_module(orders.module)
+    config = msgspec.json.decode(line, type=ProcessConfig)
+    threading.Thread(target=_exit_with_parent, args=(config,), daemon=True).start()
+    sys.path[:] = [*config.search_path, *(entry for entry in sys.path if entry not in config.search_path)]
+    importlib.import_module(config.module)
     from kmrt.nodes.deploy.serving import work_for
 
-    work_for([orders.address], orders.secret, orders.threads, orders.device, orders.memory_bytes, None)
+    work_for([config.address], config.secret, config.threads, config.device, config.memory_bytes, None)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from kmrt.events import Listener
 from kmrt.nodes.deploy import outside
 from kmrt.nodes.deploy.equipment import check_equipment, equip
 from kmrt.nodes.deploy.hooks import kernel_notices, sigterm_interrupts
-from kmrt.nodes.master.master import Charter, Master
+from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters, host_and_port
 from kmrt.nodes.protocol.keys import ensure_key, key_path, read_secret
@@ -43,14 +43,14 @@ def serve_master(
 
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
         sockets = outside.open_sockets(guardian, secret)
-        charter = Charter(
+        config = MasterConfig(
             lambda master: _as_others_know_it(sockets.listen(master, bind, m.ToMaster), masters[len(superiors) :]),
             outside.journal_opener(Path(state) / "journal"),
             standing=True,
             superiors=superiors,
             on_event=publish,
         )
-        master = guardian.spawn(lambda: Master(outside.real_world(sockets), charter), RESTARTS)
+        master = guardian.spawn(lambda: Master(outside.real_world(sockets), config), RESTARTS)
         if is_new:
             master.tell(events.Notice(f"Wrote a new key to {key_path(key_file)}. Every other machine needs a copy."))
         return master

@@ -47,7 +47,7 @@ class Endings:
         return list(self.by_job.values())
 
 
-class Ledger:
+class DurableState:
     """Held in memory, and written behind to the journal if there is one.
 
     A standing master journals everything. A master that lives for one job journals only its snapshots.

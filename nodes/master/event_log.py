@@ -26,7 +26,7 @@ class _Subscriber:
     ready: bool = True
 
 
-class Feed:
+class EventLog:
     """A frozen subscriber costs one batch, and then nothing."""
 
     def __init__(self, *, one_job: bool) -> None:

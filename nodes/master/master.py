@@ -13,12 +13,12 @@ from kmrt.actors.system import Actor, Ref, Terminated
 from kmrt.actors.wire import LinkError, UnsendableError
 from kmrt.errors import KmrtError
 from kmrt.nodes.master import run
-from kmrt.nodes.master.durable_state import Ledger, Storage
-from kmrt.nodes.master.event_log import Feed
-from kmrt.nodes.master.queue import Docket
-from kmrt.nodes.master.workers import Member, Roster
+from kmrt.nodes.master.durable_state import DurableState, Storage
+from kmrt.nodes.master.event_log import EventLog
+from kmrt.nodes.master.queue import JobQueue
+from kmrt.nodes.master.workers import WorkerInfo, WorkerTable
 from kmrt.nodes.protocol import messages as m
-from kmrt.nodes.protocol.connection import Lookout, Tick, World
+from kmrt.nodes.protocol.connection import LeaderMonitor, Tick, World
 from kmrt.nodes.protocol.liveness import BEAT_S, SILENCE_S, Liveness
 
 MAX_QUEUED_JOBS = 1000
@@ -29,7 +29,7 @@ QUORUM_WAIT_S = 3.0  # the same, when a known number of workers is on its way
 
 
 @dataclass(frozen=True, slots=True)
-class Charter:
+class MasterConfig:
     """What kind of master this is."""
 
     listen: Callable[[Actor[Any]], str]  # returns its address
@@ -68,36 +68,36 @@ class _Silence(LinkError):
 class Master(Actor[object]):
     """It is active exactly when it has workers. Two active masters waste work, and do no other harm."""
 
-    def __init__(self, world: World, charter: Charter) -> None:
-        self._world, self._charter = world, charter
+    def __init__(self, world: World, config: MasterConfig) -> None:
+        self._world, self._config = world, config
         self._incarnation = world.new_id()
-        self._feed = Feed(one_job=not charter.standing)
-        self.workers = Roster()
+        self._event_log = EventLog(one_job=not config.standing)
+        self.workers = WorkerTable()
         self._settled = False
-        self._docket = Docket()
+        self._queue = JobQueue()
         self._run: Ref[Any] | None = None
         self.running: m.Job | None = None
 
     def started(self) -> None:
-        charter = self._charter
+        config = self._config
         self._liveness: Liveness[Ref[Any]] = Liveness(self.now_s)
-        journal = charter.open_journal(self) if charter.open_journal else None
+        journal = config.open_journal(self) if config.open_journal else None
         try:
-            self.ledger = Ledger(journal, standing=charter.standing)
+            self.state = DurableState(journal, standing=config.standing)
         except Exception:
             if journal is not None:
                 journal.close()
             raise
-        self.on_stop(self.ledger.close)
-        self._address = charter.listen(self)
-        if charter.standing:
+        self.on_stop(self.state.close)
+        self._address = config.listen(self)
+        if config.standing:
             self._publish(events.Notice(f"Listening on {self._address}"))
-        for job in self.ledger.jobs.values():
+        for job in self.state.jobs.values():
             self._publish(events.JobQueued(job.title), job)
-        for superior in charter.superiors:
-            self.spawn(functools.partial(Lookout, self._world, superior, self.ref))
+        for superior in config.superiors:
+            self.spawn(functools.partial(LeaderMonitor, self._world, superior, self.ref))
         self.every(BEAT_S, Tick())
-        if charter.heard:
+        if config.heard:
             self.every(STATUS_S, _Report())
 
     def receive(self, message: object, sender: Ref[Any] | None) -> None:
@@ -121,24 +121,24 @@ class Master(Actor[object]):
                 if self._run:
                     self._run.tell(message, peer)
             case m.More():
-                self._feed.more(peer)
+                self._event_log.more(peer)
             case m.Beat() if peer in self.workers:
                 self.workers[peer].beat = message
             case m.Join() if peer not in self.workers:
                 self._on_join(message, peer)
-            case m.Cargo(job, savepoint) if peer is self.workers.carrier:
-                self._on_cargo(job, savepoint)
+            case m.SnapshotTransfer(job, savepoint) if peer is self.workers.transferring:
+                self._on_snapshot_transfer(job, savepoint)
             case m.Submit(job):
                 self._on_submit(job, peer)
             case m.End(ending, if_known):
-                if not if_known or ending.job in self.ledger.jobs:
+                if not if_known or ending.job in self.state.jobs:
                     self._end(ending)
-                known = self.ledger.endings.by_job.get(ending.job)
+                known = self.state.endings.by_job.get(ending.job)
                 peer.tell(m.Ended([known] if known else []))
             case m.Subscribe(after, job):
-                self._feed.subscribe(peer, after, job, [member.joined for member in self.workers.values()])
-                self._survey()
-            case m.Say(text):
+                self._event_log.subscribe(peer, after, job, [info.joined for info in self.workers.values()])
+                self._request_status()
+            case m.Log(text):
                 self._publish(events.Notice(text))
 
     def _on_run(self, message: object, job: m.Job) -> None:
@@ -147,7 +147,7 @@ class Master(Actor[object]):
                 self._keep(job, message)
             case events.Event():
                 self._publish(message, job)
-            case run.Standing():
+            case run.RunStatus():
                 self._publish_status(message)
             case run.Completed(value, client):
                 self._on_completed(job, value, client)
@@ -174,10 +174,10 @@ class Master(Actor[object]):
             case _Settled():
                 self._settled = bool(self.workers)
                 self._run_next()
-            case _StillParked(job) if self._docket.lacks_client(job.id):
+            case _StillParked(job) if self._queue.lacks_client(job.id):
                 self._publish(events.Notice(f"Job {job.id} waits for its client: run its command again."), job)
             case _Report():
-                self._survey()
+                self._request_status()
             case events.Notice():
                 self._publish(message)
             case TurnedAway(reason):
@@ -198,7 +198,7 @@ class Master(Actor[object]):
     def _on_join(self, join: m.Join, worker: Ref[Any]) -> None:
         for ending in join.endings:
             self._end(ending)
-        worker.tell(m.Ended(self.ledger.endings.all()))
+        worker.tell(m.Ended(self.state.endings.all()))
         identity = join.identity
         for earlier in self.workers.named(identity.name):
             self._remove_worker(earlier, "it has connected again")
@@ -206,43 +206,43 @@ class Master(Actor[object]):
         joined = self._publish(
             events.WorkerJoined(identity.name, identity.host, identity.pid, identity.device, identity.threads)
         )
-        self.workers[worker] = member = Member(worker, identity, joined, join.offer)
-        self._charter.on_presence(identity.pid, True)
+        self.workers[worker] = info = WorkerInfo(worker, identity, joined, join.offer)
+        self._config.on_presence(identity.pid, True)
         self._fetch()
         if self._run and self.running:
-            self._run.tell(member.introduction(self.running))
-        if len(self.workers) == self._charter.quorum:
+            self._run.tell(info.introduction(self.running))
+        if len(self.workers) == self._config.quorum:
             self._settled = True
         elif len(self.workers) == 1:
-            self.after(SETTLE_S if self._charter.quorum is None else QUORUM_WAIT_S, _Settled())
+            self.after(SETTLE_S if self._config.quorum is None else QUORUM_WAIT_S, _Settled())
         self._run_next()
 
     def _on_peer_lost(self, peer: Ref[Any], error: BaseException | None) -> None:
         self._liveness.forget(peer)
-        self._feed.subscribers.pop(peer, None)
+        self._event_log.subscribers.pop(peer, None)
         if peer in self.workers:
             self._remove_worker(peer, str(error), died=not isinstance(error, _Silence))
             self._say_if_idle()
             self._fetch()
             self._run_next()
-            self._survey()
-        for job_id in self._docket.jobs_of(peer):
+            self._request_status()
+        for job_id in self._queue.jobs_of(peer):
             self._set_client(job_id, None)
 
     def _remove_worker(self, worker: Ref[Any], reason: str, *, died: bool = False, released: bool = False) -> None:
         identity = self.workers.pop(worker).identity
         self._publish(events.WorkerLost(identity.name, reason, released))
-        self._charter.on_presence(identity.pid, False)
+        self._config.on_presence(identity.pid, False)
         if self._run:
-            self._run.tell(run.WorkerLeft(worker, reason, died))
+            self._run.tell(run.WorkerRemoved(worker, reason, died))
         self._settled &= bool(self.workers)
 
     def _fetch(self) -> None:
-        if self._charter.standing:
-            self.workers.fetch(self.ledger.lacks)
+        if self._config.standing:
+            self.workers.fetch(self.state.lacks)
 
-    def _on_cargo(self, job: m.Job | None, savepoint: m.Savepoint | None) -> None:
-        self.workers.carrier = None
+    def _on_snapshot_transfer(self, job: m.Job | None, savepoint: m.Savepoint | None) -> None:
+        self.workers.transferring = None
         news = job and self._admit(job) and savepoint and self._keep(job, savepoint)
         if job and news and self.running and self.running.digest == job.digest:
             self._stop_run()  # to start again from there
@@ -250,24 +250,24 @@ class Master(Actor[object]):
         self._run_next()
 
     def _say_if_idle(self) -> None:
-        if self._charter.standing and not self.workers:
-            for job in self.ledger.jobs.values():
+        if self._config.standing and not self.workers:
+            for job in self.state.jobs.values():
                 self._publish(events.Notice(f"The master at {self._address} has no workers, and waits for one."), job)
 
     # Jobs.
 
     def _on_submit(self, job: m.Job, client: Ref[Any]) -> None:
         try:
-            if not self._charter.standing:
-                self.ledger.claim(job, overwrite=self._charter.overwrite)
-            if len(self.ledger.jobs) >= MAX_QUEUED_JOBS and job.id not in self.ledger.jobs:
+            if not self._config.standing:
+                self.state.claim(job, overwrite=self._config.overwrite)
+            if len(self.state.jobs) >= MAX_QUEUED_JOBS and job.id not in self.state.jobs:
                 raise KmrtError(f"the master already has {MAX_QUEUED_JOBS} jobs queued")
         except KmrtError as error:
             self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
         if not self._admit(job):
-            client.tell(m.Ended([self.ledger.endings.by_job[job.id]]))
+            client.tell(m.Ended([self.state.endings.by_job[job.id]]))
             return
-        if (earlier := self._docket.clients.get(job.id)) is not client:
+        if (earlier := self._queue.clients.get(job.id)) is not client:
             if earlier is not None:
                 earlier.stop()  # either link may be the stale one; if this is the live one, the client comes back
             self._set_client(job.id, client)
@@ -275,52 +275,52 @@ class Master(Actor[object]):
         self._say_if_idle()
 
     def _admit(self, job: m.Job) -> bool:
-        if job.id in self.ledger.endings.by_job:
+        if job.id in self.state.endings.by_job:
             return False
-        if job.id not in self.ledger.jobs:
-            self.ledger.add(job)
-            if self._charter.standing:
+        if job.id not in self.state.jobs:
+            self.state.add(job)
+            if self._config.standing:
                 self._publish(events.JobQueued(job.title), job)
         return True
 
     def _supersede(self, job: m.Job) -> None:
         """The same command, run again, takes over from a submission whose client has gone."""
-        for other in list(self.ledger.jobs.values()):
-            if other.digest == job.digest and other.id != job.id and other.id not in self._docket.clients:
+        for other in list(self.state.jobs.values()):
+            if other.digest == job.digest and other.id != job.id and other.id not in self._queue.clients:
                 self._end(m.Ending(other.id, "superseded"))
 
     def _set_client(self, job_id: str, client: Ref[Any] | None) -> None:
-        self._docket.set_client(job_id, client)
+        self._queue.set_client(job_id, client)
         if self._run and self.running and self.running.id == job_id:
             self._run.tell(run.ClientChanged(client))
         self._run_next()
 
     def _keep(self, job: m.Job, savepoint: m.Savepoint) -> bool:
-        held = self.ledger.savepoints.get(job.digest)
+        held = self.state.savepoints.get(job.digest)
         if held is None or savepoint.step > held.step:
-            self.ledger.save(job, savepoint)
+            self.state.save(job, savepoint)
             return True
         if savepoint.step == held.step and savepoint.digest != held.digest:
             reason = f"two nodes reached different states at step {held.step}: suspect their memory, or mixed versions"
             self._end(m.Ending(job.id, "failed", m.Failure(reason, "error")))
-            self.ledger.drop(job.digest)
+            self.state.drop(job.digest)
         return False
 
     def _run_next(self) -> None:
         may_run = self._run is None and self._settled and not self.workers.fetching
-        if may_run and (job := self._docket.take_next(self.ledger.jobs.values())):
+        if may_run and (job := self._queue.take_next(self.state.jobs.values())):
             self._start_run(job)
 
     def _start_run(self, job: m.Job) -> None:
-        resume = self.ledger.savepoints.get(job.digest)
+        resume = self.state.savepoints.get(job.digest)
         self._publish(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns), job)
         if resume is not None:
             self._publish(events.Resumed(resume.iteration), job)
-        terms = run.Terms(self.ledger.durable, self._charter.standing, self._charter.heard)
-        client = self._docket.clients.get(job.id)
-        crew = [member.introduction(job) for member in self.workers.values()]
+        config = run.RunConfig(self.state.durable, self._config.standing, self._config.heard)
+        client = self._queue.clients.get(job.id)
+        workers = [info.introduction(job) for info in self.workers.values()]
         self.running = job
-        self._run = self.spawn(lambda: run.Run(self.ref, job, resume, self._world.new_id(), terms, client, crew))
+        self._run = self.spawn(lambda: run.Run(self.ref, job, resume, self._world.new_id(), config, client, workers))
 
     def _stop_run(self) -> None:
         stopped, self._run, self.running = self._run, None, None
@@ -329,11 +329,11 @@ class Master(Actor[object]):
 
     def _on_completed(self, job: m.Job, value: object, client: Ref[Any] | None) -> None:
         self._stop_run()
-        if client is None or client is not self._docket.clients.get(job.id):
+        if client is None or client is not self._queue.clients.get(job.id):
             self._park(job)
         else:
-            self._docket.note_delivery(job.id)
-            self._feed.flush(client)
+            self._queue.note_delivery(job.id)
+            self._event_log.flush(client)
             try:
                 client.tell(m.Result(value))
             except UnsendableError as error:
@@ -341,7 +341,7 @@ class Master(Actor[object]):
         self._run_next()
 
     def _park(self, job: m.Job) -> None:
-        self._docket.park(job.id)
+        self._queue.park(job.id)
         self.after(CLIENT_GRACE_S, _StillParked(job))
 
     def _on_run_ended(self, job: m.Job, error: BaseException | None) -> None:
@@ -353,16 +353,16 @@ class Master(Actor[object]):
         self._run_next()
 
     def _end(self, ending: m.Ending) -> None:
-        if ending.job in self.ledger.endings.by_job:
+        if ending.job in self.state.endings.by_job:
             return
-        job = self.ledger.jobs.get(ending.job)
-        self.ledger.end(ending)
+        job = self.state.jobs.get(ending.job)
+        self.state.end(ending)
         if self.running is job:
             self._stop_run()
         if job is not None:
             self._publish(ending.event(), job)
-        if (client := self._docket.forget(ending.job)) is not None:
-            self._feed.flush(client)
+        if (client := self._queue.forget(ending.job)) is not None:
+            self._event_log.flush(client)
             client.tell(m.Ended([ending]))
         for worker in self.workers:
             worker.tell(m.Ended([ending]))
@@ -373,21 +373,21 @@ class Master(Actor[object]):
     # Events.
 
     def _publish(self, event: Any, job: m.Job | None = None) -> Any:
-        if self._charter.heard:
+        if self._config.heard:
             event = msgspec.structs.replace(event, time=self._world.unix_time(), job=job.id if job else None)
-            if self._feed.publish(event):
-                self._charter.on_event(event)
+            if self._event_log.publish(event):
+                self._config.on_event(event)
         return event
 
-    def _survey(self) -> None:
+    def _request_status(self) -> None:
         if self._run:
-            self._run.tell(run.Survey())
-        elif self._feed.subscribers:
-            self._publish_status(run.Standing({}))
+            self._run.tell(run.StatusRequest())
+        elif self._event_log.subscribers:
+            self._publish_status(run.RunStatus({}))
 
-    def _publish_status(self, standing: run.Standing) -> None:
-        workers = self.workers.statuses(standing, self._liveness.heard_s, self.now_s)
-        queued = [(job.id, job.title) for job in self.ledger.jobs.values() if job is not self.running]
-        rows_done = min(self.workers.rows_done(standing), self.running.shape.n_rows) if self.running else 0
-        status = events.Status(self._address, workers, queued, standing.passes, rows_done, standing.bytes_per_pass)
+    def _publish_status(self, progress: run.RunStatus) -> None:
+        workers = self.workers.statuses(progress, self._liveness.heard_s, self.now_s)
+        queued = [(job.id, job.title) for job in self.state.jobs.values() if job is not self.running]
+        rows_done = min(self.workers.rows_done(progress), self.running.shape.n_rows) if self.running else 0
+        status = events.Status(self._address, workers, queued, progress.passes, rows_done, progress.bytes_per_pass)
         self._publish(status, self.running)

@@ -7,7 +7,7 @@ from kmrt.actors.system import Ref
 from kmrt.nodes.protocol.messages import Job
 
 
-class Docket:
+class JobQueue:
     """By the jobs' ids. None of it outlives the master, since clients submit again to each new one."""
 
     def __init__(self) -> None:

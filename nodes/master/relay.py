@@ -20,19 +20,19 @@ class Relay:
     def want(self, worker: Ref[Any], need: m.NeedRows) -> None:
         self.waiting[worker, need] = None
 
-    def to_ask(self, holds: Callable[[Ref[Any], m.Ticket], bool]) -> Iterator[m.NeedRows]:
+    def to_ask(self, holds: Callable[[Ref[Any], m.TaskId], bool]) -> Iterator[m.NeedRows]:
         """What the client should be asked for now."""
         while self.waiting and len(self._at_client) + len(self._forwarded) < BLOCKS_UNDER_WAY:
             worker, need = oldest = next(iter(self.waiting))
             del self.waiting[oldest]
-            if holds(worker, need.ticket):
+            if holds(worker, need.task_id):
                 self._at_client.setdefault(need, []).append(worker)
                 if len(self._at_client[need]) == 1:
                     yield need
 
-    def forward(self, rows: m.RowsFor, holds: Callable[[Ref[Any], m.Ticket], bool]) -> None:
+    def forward(self, rows: m.RowsFor, holds: Callable[[Ref[Any], m.TaskId], bool]) -> None:
         for worker in self._at_client.pop(rows.need, []):
-            if holds(worker, rows.need.ticket):
+            if holds(worker, rows.need.task_id):
                 self._forwarded.add((worker, rows.need))
                 worker.tell(rows)
 

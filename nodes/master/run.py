@@ -27,14 +27,14 @@ class NeedsClientError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class WorkerCame:
+class WorkerAdded:
     ref: Ref[Any]
     identity: m.Identity
     warm: Blocks
 
 
 @dataclass(frozen=True, slots=True)
-class WorkerLeft:
+class WorkerRemoved:
     ref: Ref[Any]
     reason: str
     died: bool
@@ -57,8 +57,8 @@ class Completed:
     client: Ref[Any] | None  # who has had the output
 
 
-class Survey:
-    """Asks for a Standing."""
+class StatusRequest:
+    """Asks for a RunStatus."""
 
 
 class Share(NamedTuple):
@@ -68,7 +68,7 @@ class Share(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class RunStatus:
     shares: dict[Ref[Any], Share]
     passes: int = 0
     rows_done: int = 0
@@ -84,7 +84,7 @@ class _Paced:
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class RunConfig:
     """What the master offers a job."""
 
     durable: bool  # it has a journal
@@ -101,16 +101,16 @@ class Run(Actor[object]):
         job: m.Job,
         resume: m.Savepoint | None,
         run_id: str,
-        terms: Terms,
+        config: RunConfig,
         client: Ref[Any] | None,
-        crew: list[WorkerCame],
+        workers: list[WorkerAdded],
     ) -> None:
-        self._master, self._job, self._savepoint, self._terms = master, job, resume, terms
-        self._client, self._first_crew = client, crew
-        self._journalled = terms.durable and job.checkpoint != "off"
+        self._master, self._job, self._savepoint, self._config = master, job, resume, config
+        self._client, self._first_workers = client, workers
+        self._journalled = config.durable and job.checkpoint != "off"
         self.schedule: Schedule[Ref[Any]] = Schedule(job.id, run_id, job.n_blocks)
         self._work: Pass[Any] | None = None  # the pass under way
-        self._brief: m.Brief
+        self._broadcast: m.PassBroadcast
         self._next: Pass[Any] | None = None  # one that waits for the journal, or for the pace
         self._kinds: set[type] = set()
         self._passes = 0
@@ -122,20 +122,20 @@ class Run(Actor[object]):
         self._collecting: dict[Ref[Any], m.Ready] = {}
         self._batch: list[object] = []
         self._batch_bytes = self._combining_bytes = 0
-        self._untaken: dict[m.Ticket, int] = {}
+        self._untaken: dict[m.TaskId, int] = {}
         self._emitted = False
         self._relay = Relay()
 
     def started(self) -> None:
         self._offload = self.lane()
         # An event posted from the lane comes before the step's outcome, which takes the same road.
-        report = self.ref.post if self._terms.heard else lambda event: None
-        saved = self._journalled or self._terms.shared
+        report = self.ref.post if self._config.heard else lambda event: None
+        saved = self._journalled or self._config.shared
         clock = self.ref.system.loop.time
-        self._stepper = Stepper(self._job, self._savepoint, report, clock, saved=saved, shared=self._terms.shared)
+        self._stepper = Stepper(self._job, self._savepoint, report, clock, saved=saved, shared=self._config.shared)
         self.on_stop(self._abort_tasks)
-        while self._first_crew:
-            self._on_news(self._first_crew.pop(0))
+        while self._first_workers:
+            self._on_news(self._first_workers.pop(0))
         self._offload(self._stepper.start)
 
     def receive(self, message: object, sender: Ref[Any] | None) -> None:
@@ -151,40 +151,40 @@ class Run(Actor[object]):
                 self._combining_bytes -= size_bytes
             case Returned(value):
                 self._master.tell(Completed(value, self._client), self.ref)
-            case m.Ready(ticket) if sender and self.schedule.holds(sender, ticket) and sender not in self._collecting:
+            case m.Ready(task_id) if sender and self.schedule.holds(sender, task_id) and sender not in self._collecting:
                 self.schedule.finished(sender, self.now_s)
                 self._ready[sender] = message
-            case m.Failed(ticket, failure) if sender and self.schedule.holds(sender, ticket):
+            case m.Failed(task_id, failure) if sender and self.schedule.holds(sender, task_id):
                 if failure.kind != "fault":
                     raise failure.error()
-                self.schedule.fail(sender, ticket, failure.reason, self.now_s)
-            case m.NeedRows(ticket, block) if sender and self.schedule.holds(sender, ticket):
-                if ticket.blocks >> block & 1:
+                self.schedule.fail(sender, task_id, failure.reason, self.now_s)
+            case m.NeedRows(task_id, block) if sender and self.schedule.holds(sender, task_id):
+                if task_id.blocks >> block & 1:
                     self._relay.want(sender, message)
             case m.RowsFor():
                 self._relay.forward(message, self.schedule.holds)
             case m.GotRows(need) if sender:
                 self._relay.arrived(sender, need)
                 self.schedule.fed(sender, self.now_s)
-            case m.Starting(ticket) if sender:
-                self.schedule.starting(sender, ticket)
-            case m.Trimmed(ticket, given_up, block_s) if sender:
-                self.schedule.trimmed(sender, ticket, given_up, block_s)
-            case m.Taken(ticket):
-                self._untaken.pop(ticket, None)
+            case m.Starting(task_id) if sender:
+                self.schedule.starting(sender, task_id)
+            case m.Trimmed(task_id, given_up, block_s) if sender:
+                self.schedule.trimmed(sender, task_id, given_up, block_s)
+            case m.Taken(task_id):
+                self._untaken.pop(task_id, None)
             case _:
                 self._on_news(message)
         self._act()
 
     def _on_news(self, message: object | Terminated) -> None:
         match message:
-            case WorkerCame(worker, identity, warm):
-                worker.tell(m.Assign(self._job))
+            case WorkerAdded(worker, identity, warm):
+                worker.tell(m.LoadJob(self._job))
                 self.schedule.add(worker, identity.name, identity.threads, warm, identity.home)
-                if len(self.schedule.hands) > 1 and not self._checking:
+                if len(self.schedule.workers) > 1 and not self._checking:
                     self._checking = True
                     self.after(CHECK_S, _Check())
-            case WorkerLeft(worker, reason, died):
+            case WorkerRemoved(worker, reason, died):
                 self.schedule.remove(worker, reason, died=died)
                 self._relay.worker_left(worker)
             case ClientChanged(client):
@@ -197,11 +197,11 @@ class Run(Actor[object]):
             case _Paced():
                 self._pacing = False
             case _Check():
-                self.after(max(CHECK_S, CHECK_S_PER_WORKER * len(self.schedule.hands)), message)
+                self.after(max(CHECK_S, CHECK_S_PER_WORKER * len(self.schedule.workers)), message)
                 if self._held_bytes() < HELD_BYTES:
                     self.schedule.check(self.now_s)
-            case Survey():
-                self._master.tell(self._standing(), self.ref)
+            case StatusRequest():
+                self._master.tell(self._status(), self.ref)
 
     def _on_asked(self, asked: Asked) -> None:
         self._next = asked.work
@@ -221,15 +221,15 @@ class Run(Actor[object]):
         self._unsynced = {later: iteration for later, iteration in self._unsynced.items() if later > step}
 
     def _on_answer(self, worker: Ref[Any], answer: m.Answer) -> None:
-        if self._work is None or not self.schedule.accept(worker, answer.ticket, self.now_s):
+        if self._work is None or not self.schedule.accept(worker, answer.task_id, self.now_s):
             return
         self._collecting.pop(worker, None)
         self._batch.append(msgspec.convert(answer.value, self._work.answer_type))
         self._batch_bytes += answer.size_bytes
         if answer.outputs:
             self._emitted = True
-            self._untaken[answer.ticket] = answer.size_bytes
-            self._need_client().tell(m.Output(answer.ticket, answer.outputs))
+            self._untaken[answer.task_id] = answer.size_bytes
+            self._need_client().tell(m.Output(answer.task_id, answer.outputs))
         if self.schedule.pending and len(self._batch) < BATCH_ANSWERS and self._batch_bytes < HELD_BYTES // 16:
             return
         parts, size_bytes, self._batch, self._batch_bytes = self._batch, self._batch_bytes, [], 0
@@ -250,8 +250,10 @@ class Run(Actor[object]):
             self._collect()
         for command in self.schedule.commands(self.now_s, may_start=self._held_bytes() < HELD_BYTES):
             match command:
-                case Give(worker, ticket, owned, retry):
-                    worker.tell(m.Task(ticket, self._brief, owned, HELD_BYTES // len(self.schedule.hands), retry))
+                case Give(worker, task_id, owned, retry):
+                    worker.tell(
+                        m.Task(task_id, self._broadcast, owned, HELD_BYTES // len(self.schedule.workers), retry)
+                    )
                 case Tell(worker, message):
                     worker.tell(message)
                 case Moved(name, blocks, reason):
@@ -271,8 +273,8 @@ class Run(Actor[object]):
         if work.emits:
             self._need_client()
         self._work, self._next = work, None
-        savepoint = self._savepoint if self._terms.shared else None
-        self._brief = m.Brief(type(work).__name__, work, savepoint, len(self.schedule.hands))
+        savepoint = self._savepoint if self._config.shared else None
+        self._broadcast = m.PassBroadcast(type(work).__name__, work, savepoint, len(self.schedule.workers))
         self._bytes_before = self.ref.system.received_bytes
         self.schedule.begin(self._passes, self.now_s, task_blocks, new_kind=type(work) not in self._kinds)
         self._kinds.add(type(work))
@@ -286,12 +288,12 @@ class Run(Actor[object]):
 
     def _collect(self) -> None:
         holds = self.schedule.holds
-        self._collecting = {worker: ready for worker, ready in self._collecting.items() if holds(worker, ready.ticket)}
+        self._collecting = {worker: ready for worker, ready in self._collecting.items() if holds(worker, ready.task_id)}
         while self._ready and self._held_bytes() < HELD_BYTES:
             worker, ready = self._ready.popitem()
-            if holds(worker, ready.ticket):
+            if holds(worker, ready.task_id):
                 self._collecting[worker] = ready
-                worker.tell(m.Collect(ready.ticket))
+                worker.tell(m.Collect(ready.task_id))
 
     def _need_client(self) -> Ref[Any]:
         if self._client is None:
@@ -303,18 +305,18 @@ class Run(Actor[object]):
             event = msgspec.structs.replace(event, bytes_per_pass=self._bytes_per_pass)
         self._master.tell(event, self.ref)
 
-    def _standing(self) -> Standing:
+    def _status(self) -> RunStatus:
         job, schedule = self._job, self.schedule
         shares = {
             worker: Share(
-                bool(hand.task), job.rows_in(hand.owned) / job.shape.n_rows, hand.blocks_per_s * job.block_rows
+                bool(state.task), job.rows_in(state.owned) / job.shape.n_rows, state.blocks_per_s * job.block_rows
             )
-            for worker, hand in schedule.hands.items()
+            for worker, state in schedule.workers.items()
         }
         rows_done = job.rows_in(schedule.all ^ schedule.pending) if self._work is not None else 0
-        return Standing(shares, self._passes, rows_done, self._bytes_per_pass)
+        return RunStatus(shares, self._passes, rows_done, self._bytes_per_pass)
 
     def _abort_tasks(self) -> None:
-        for worker, hand in self.schedule.hands.items():
-            if hand.task is not None:
-                worker.tell(m.Abort(hand.task))
+        for worker, state in self.schedule.workers.items():
+            if state.task is not None:
+                worker.tell(m.Abort(state.task))

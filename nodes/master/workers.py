@@ -7,27 +7,27 @@ from typing import Any
 
 from kmrt import events
 from kmrt.actors.system import Ref
-from kmrt.nodes.master.run import Share, Standing, WorkerCame
+from kmrt.nodes.master.run import RunStatus, Share, WorkerAdded
 from kmrt.nodes.protocol import messages as m
-from kmrt.nodes.protocol.heartbeat import Pulse, ticks_per_beat
+from kmrt.nodes.protocol.heartbeat import Heartbeat, ticks_per_beat
 from kmrt.nodes.protocol.liveness import BEAT_S
 
 _NO_SHARE = Share(False, 0.0, 0.0)
 
 
 @dataclass(slots=True)
-class Member:
+class WorkerInfo:
     ref: Ref[Any]
     identity: m.Identity
     joined: events.WorkerJoined
     offer: m.Offer | None
     fetched: bool = False  # what it offers
     beat: m.Beat = field(default_factory=m.Beat)
-    pulse: Pulse = field(default_factory=Pulse)
+    heartbeat: Heartbeat = field(default_factory=Heartbeat)
 
-    def introduction(self, job: m.Job) -> WorkerCame:
+    def introduction(self, job: m.Job) -> WorkerAdded:
         warm = self.offer.warm if self.offer and self.offer.job == job.id else 0
-        return WorkerCame(self.ref, self.identity, warm)
+        return WorkerAdded(self.ref, self.identity, warm)
 
     def status(self, share: Share, heartbeat_age_s: float) -> events.WorkerStatus:
         return events.WorkerStatus(
@@ -43,21 +43,21 @@ class Member:
         )
 
 
-class Roster(dict[Ref[Any], Member]):
+class WorkerTable(dict[Ref[Any], WorkerInfo]):
     def __init__(self) -> None:
-        self.carrier: Ref[Any] | None = None  # the worker whose Cargo is awaited
+        self.transferring: Ref[Any] | None = None  # the worker whose SnapshotTransfer is awaited
 
     @property
     def fetching(self) -> bool:
-        return self.carrier in self
+        return self.transferring in self
 
     def named(self, name: str) -> list[Ref[Any]]:
-        return [ref for ref, member in self.items() if member.identity.name == name]
+        return [ref for ref, info in self.items() if info.identity.name == name]
 
     def beat(self, beat: m.Beat) -> None:
         period_ticks = ticks_per_beat(len(self))
-        for ref, member in self.items():
-            member.pulse.tick(ref, period_ticks, functools.partial(ref.tell, beat))
+        for ref, info in self.items():
+            info.heartbeat.tick(ref, period_ticks, functools.partial(ref.tell, beat))
 
     def fetch(self, is_lacking: Callable[[m.Offer], bool]) -> None:
         """Ask for the latest snapshot, or unknown job, that a worker offers. One at a time, since they may be large."""
@@ -65,16 +65,14 @@ class Roster(dict[Ref[Any], Member]):
             return
         offers = [(one.offer, one) for one in self.values() if one.offer and not one.fetched]
         if wanted := [(offer.step, one) for offer, one in offers if is_lacking(offer)]:
-            member = max(wanted, key=lambda pair: pair[0])[1]
-            self.carrier, member.fetched = member.ref, True
-            member.ref.tell(m.Fetch())
+            info = max(wanted, key=lambda pair: pair[0])[1]
+            self.transferring, info.fetched = info.ref, True
+            info.ref.tell(m.RequestSnapshot())
 
-    def statuses(
-        self, standing: Standing, heard_s: Mapping[Ref[Any], float], now_s: float
-    ) -> list[events.WorkerStatus]:
-        return [one.status(standing.shares.get(ref, _NO_SHARE), now_s - heard_s[ref]) for ref, one in self.items()]
+    def statuses(self, run: RunStatus, heard_s: Mapping[Ref[Any], float], now_s: float) -> list[events.WorkerStatus]:
+        return [one.status(run.shares.get(ref, _NO_SHARE), now_s - heard_s[ref]) for ref, one in self.items()]
 
-    def rows_done(self, standing: Standing) -> int:
+    def rows_done(self, run: RunStatus) -> int:
         """In this pass, with those of the tasks under way."""
-        busy = (self[ref] for ref, share in standing.shares.items() if share.busy and ref in self)
-        return standing.rows_done + sum(member.beat.rows_done for member in busy)
+        busy = (self[ref] for ref, share in run.shares.items() if share.busy and ref in self)
+        return run.rows_done + sum(info.beat.rows_done for info in busy)

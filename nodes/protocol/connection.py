@@ -12,7 +12,7 @@ from kmrt.actors.system import Actor, Ref, Terminated
 from kmrt.actors.wire import RefusedError
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.protocol import messages as m
-from kmrt.nodes.protocol.heartbeat import Pulse
+from kmrt.nodes.protocol.heartbeat import Heartbeat
 from kmrt.nodes.protocol.liveness import BEAT_S, Failover, Liveness
 
 
@@ -40,7 +40,7 @@ class _Dial:
     pass
 
 
-class Uplink(Actor[object]):
+class MasterConnection(Actor[object]):
     """Subclasses get the master's messages in `handle`, between `connected` and `disconnected`."""
 
     def __init__(self, world: World, masters: Sequence[str]) -> None:
@@ -48,7 +48,7 @@ class Uplink(Actor[object]):
         self.master: Ref[Any] | None = None  # once it has answered
         self._link: Ref[Any] | None = None
         self.ticks_per_beat = 1
-        self._pulse = Pulse(bears_news=True)
+        self._heartbeat = Heartbeat(carries_status=True)
 
     def started(self) -> None:
         self._liveness: Liveness[Ref[Any]] = Liveness(self.now_s)
@@ -96,7 +96,7 @@ class Uplink(Actor[object]):
                 if self._liveness.suspects(self.now_s):
                     self._lose(None)
                 if self.master is not None:
-                    self._pulse.tick(self.master, self.ticks_per_beat, lambda: self.send(self.beat()))
+                    self._heartbeat.tick(self.master, self.ticks_per_beat, lambda: self.send(self.beat()))
                 self.handle(message)
             case m.Welcome():
                 if self.master is None:
@@ -134,7 +134,7 @@ class Uplink(Actor[object]):
             self.unreachable()
 
 
-class Lookout(Uplink):
+class LeaderMonitor(MasterConnection):
     """A master's child. It listens to a master of higher rank, and says whenever that one is heard to be active."""
 
     def __init__(self, world: World, superior: str, master: Ref[Any]) -> None:

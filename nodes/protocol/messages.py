@@ -108,7 +108,7 @@ class Ending(msgspec.Struct, frozen=True):
         return Finished(self.outcome, str(self.failure.error()) if self.failure else "")
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class TaskId(msgspec.Struct, frozen=True):
     """A task's identity. `run` is random, because another master, or a resume, may ask a step in another form."""
 
     job: str
@@ -116,8 +116,8 @@ class Ticket(msgspec.Struct, frozen=True):
     step: int
     blocks: Blocks
 
-    def without(self, blocks: Blocks) -> "Ticket":
-        return Ticket(self.job, self.run, self.step, self.blocks & ~blocks)
+    def without(self, blocks: Blocks) -> "TaskId":
+        return TaskId(self.job, self.run, self.step, self.blocks & ~blocks)
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -176,13 +176,13 @@ class Join(Message, frozen=True):
     offer: Offer | None
 
 
-class Cargo(Message, frozen=True):
+class SnapshotTransfer(Message, frozen=True):
     job: Job | None
     savepoint: Savepoint | None
 
 
 class Answer(Message, frozen=True):
-    ticket: Ticket
+    task_id: TaskId
     value: Any
     outputs: Outputs
     size_bytes: int
@@ -191,33 +191,33 @@ class Answer(Message, frozen=True):
 class Ready(Message, frozen=True):
     """An answer that is too large to send unasked."""
 
-    ticket: Ticket
+    task_id: TaskId
     size_bytes: int
 
 
 class Starting(Message, frozen=True):
     """If this worker dies now, the task is a suspect."""
 
-    ticket: Ticket
+    task_id: TaskId
 
 
 class Trimmed(Message, frozen=True):
     """The task goes on under a ticket without these blocks."""
 
-    ticket: Ticket
+    task_id: TaskId
     given_up: Blocks
     block_s: Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Failed(Message, frozen=True):
-    ticket: Ticket
+    task_id: TaskId
     failure: Failure
 
 
 class NeedRows(Message, frozen=True):
     """From a worker to the master, and from there to the client."""
 
-    ticket: Ticket
+    task_id: TaskId
     block: Annotated[int, msgspec.Meta(ge=0, lt=MAX_BLOCKS)]
 
 
@@ -225,18 +225,18 @@ class GotRows(Message, frozen=True):
     need: NeedRows
 
 
-class Say(Message, frozen=True):
+class Log(Message, frozen=True):
     text: Text
 
 
 # To a worker.
 
 
-class Assign(Message, frozen=True):
+class LoadJob(Message, frozen=True):
     job: Job
 
 
-class Brief(Broadcast, frozen=True):
+class PassBroadcast(Broadcast, frozen=True):
     """What all the tasks of a pass share."""
 
     pass_name: str
@@ -248,31 +248,31 @@ class Brief(Broadcast, frozen=True):
 class Task(Message, frozen=True):
     """Replaces any task that the worker has."""
 
-    ticket: Ticket
-    broadcast: Brief
+    task_id: TaskId
+    broadcast: PassBroadcast
     owned: Blocks  # those worth keeping warm
     push_bytes: int  # a larger answer waits to be collected
     retry: bool  # some of its blocks were lost before in this pass; the worker says when it is Starting
 
 
 class Abort(Message, frozen=True):
-    ticket: Ticket
+    task_id: TaskId
 
 
 class Trim(Message, frozen=True):
     """Idle workers would take a part of this task, if it is going slowly."""
 
-    ticket: Ticket
+    task_id: TaskId
     slow_block_s: float
     helpers_block_s: float
 
 
 class Collect(Message, frozen=True):
-    ticket: Ticket
+    task_id: TaskId
 
 
-class Fetch(Message, frozen=True):
-    """Asks for the Cargo that was offered."""
+class RequestSnapshot(Message, frozen=True):
+    """Asks for the SnapshotTransfer that was offered."""
 
 
 class Release(Message, frozen=True):
@@ -295,7 +295,7 @@ class RowsFor(Message, frozen=True):
 
 
 class Taken(Message, frozen=True):
-    ticket: Ticket
+    task_id: TaskId
 
 
 class End(Message, frozen=True):
@@ -316,7 +316,7 @@ class More(Message, frozen=True):
 
 
 class Output(Message, frozen=True):
-    ticket: Ticket
+    task_id: TaskId
     outputs: Outputs
 
 
@@ -330,7 +330,7 @@ class Events(Message, frozen=True):
 
 
 ToRun = Answer | Ready | Starting | Trimmed | Failed | NeedRows | RowsFor | GotRows | Taken
-ToMaster = Hello | Beat | Join | Cargo | Say | Submit | End | Subscribe | More | ToRun
-ToWorker = Assign | Task | Abort | Trim | Collect | Fetch | Release
+ToMaster = Hello | Beat | Join | SnapshotTransfer | Log | Submit | End | Subscribe | More | ToRun
+ToWorker = LoadJob | Task | Abort | Trim | Collect | RequestSnapshot | Release
 ToClient = NeedRows | Output | Result | Events
 FromMaster = Welcome | Beat | Ended | RowsFor | ToWorker | ToClient

@@ -48,7 +48,7 @@ class Execution:
 
     def __init__(self, task: m.Task, store: Store, helpers: Threads, threads: int, clock: Callable[[], float]) -> None:
         self.task, self._store, self._helpers, self._threads, self._clock = task, store, helpers, threads, clock
-        self.ticket = task.ticket  # less what has been trimmed
+        self.task_id = task.task_id  # less what has been trimmed
         self.delivered: deque[tuple[int, Rows]] = deque()
         self.abandoned = False
         self._trimming = threading.Lock()
@@ -56,7 +56,7 @@ class Execution:
 
     def _begin(self) -> None:
         with self._trimming:
-            self._todo: deque[tuple[int, Rows | None]] = deque((index, None) for index in each(self.ticket.blocks))
+            self._todo: deque[tuple[int, Rows | None]] = deque((index, None) for index in each(self.task_id.blocks))
         self.done_s: list[float] = []  # when each block was finished
         self._mapper: Mapper[Any] | None = None
         self._lacking: deque[int] = deque()
@@ -77,14 +77,14 @@ class Execution:
             return None
         with self._trimming:
             share = block_s / (block_s + offer.helpers_block_s)
-            count = min(round(len(self._todo) * share), self.ticket.blocks.bit_count() - 1)
+            count = min(round(len(self._todo) * share), self.task_id.blocks.bit_count() - 1)
             if count * block_s < WORTH_TRIMMING_S:
                 return None
-            before, given_up = self.ticket, 0
+            before, given_up = self.task_id, 0
             with contextlib.suppress(IndexError):  # the threads go on taking from the other end
                 for _ in range(count):
                     given_up |= 1 << self._todo.pop()[0]
-            self.ticket = before.without(given_up)
+            self.task_id = before.without(given_up)
         return m.Trimmed(before, given_up, block_s)
 
     def advance(self) -> Advanced | None:
@@ -106,8 +106,8 @@ class Execution:
 
     def _advance(self) -> Mapped | Lacking | None:
         if self._mapper is None:
-            brief = self.task.broadcast
-            work: Pass[Any] = msgspec.convert(brief.work, registered(PASSES, brief.pass_name))
+            broadcast = self.task.broadcast
+            work: Pass[Any] = msgspec.convert(broadcast.work, registered(PASSES, broadcast.pass_name))
             self._store.prepare(self.task.owned, last_pass=work.emits)
             self._mapper = work.mapper(self._store.workspace)
         while self.delivered:

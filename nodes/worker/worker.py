@@ -10,13 +10,13 @@ from kmrt.data.source import Source
 from kmrt.nodes.master.durable_state import Endings
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.blocks import Blocks
-from kmrt.nodes.protocol.connection import Uplink, World
+from kmrt.nodes.protocol.connection import MasterConnection, World
 from kmrt.nodes.protocol.heartbeat import ticks_per_beat
 from kmrt.nodes.worker.block_cache import Store
 from kmrt.nodes.worker.execution import Advanced, Execution, Lacking, Mapped
 from kmrt.rows import Rows
 
-LAST_WORDS_S = 0.02  # for a message to leave the process, before a task that may kill it
+FLUSH_S = 0.02  # for a message to leave the process, before a task that may kill it
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class _Go:
     execution: Execution
 
 
-class Worker(Uplink):
+class Worker(MasterConnection):
     def __init__(self, world: World, masters: Sequence[str], equipment: Equipment) -> None:
         super().__init__(world, masters)
         self._equipment = equipment
@@ -79,27 +79,27 @@ class Worker(Uplink):
 
     def handle(self, message: object) -> None:
         execution = self._execution
-        current = execution.ticket if execution else None
+        current = execution.task_id if execution else None
         match message:
-            case m.Task(ticket) if self._store and self._store.job.id == ticket.job and ticket != current:
+            case m.Task(task_id) if self._store and self._store.job.id == task_id.job and task_id != current:
                 self._begin(message, self._store)
             case Advanced(advanced, outcome) if advanced is execution:
                 self._on_advanced(advanced, outcome)
-            case m.Collect(ticket) if self._uncollected and ticket == current:
-                self._hand_in(self._uncollected)
-            case m.Abort(ticket) if current and ticket.without(~current.blocks) == current:  # it may predate a trim
+            case m.Collect(task_id) if self._uncollected and task_id == current:
+                self._send_outcome(self._uncollected)
+            case m.Abort(task_id) if current and task_id.without(~current.blocks) == current:  # it may predate a trim
                 self._abandon()
-            case m.Trim(ticket) if execution and ticket == current:
+            case m.Trim(task_id) if execution and task_id == current:
                 if trimmed := execution.trim(message):
                     self.send(trimmed)
             case m.RowsFor(need, values, weights):
                 self.send(m.GotRows(need))
-                if execution and need.ticket == current:
+                if execution and need.task_id == current:
                     execution.delivered.append((need.block, Rows(values, weights)))
                     self._offload(execution.advance)
             case _Go(waiting):
                 self._offload(waiting.advance)
-            case m.Assign(job) if not self._store or self._store.job.id != job.id:
+            case m.LoadJob(job) if not self._store or self._store.job.id != job.id:
                 self._take_job(job)
             case m.Ended(endings):
                 for ending in endings:
@@ -107,23 +107,25 @@ class Worker(Uplink):
                     if self._store and self._store.job.id == ending.job:
                         self._drop_job()
                         self.tell_user(ending.event())
-            case m.Fetch():
-                self.send(m.Cargo(self._store.job if self._store else None, self._savepoint))
+            case m.RequestSnapshot():
+                self.send(m.SnapshotTransfer(self._store.job if self._store else None, self._savepoint))
             case m.Release(to):
                 self._abandon()
                 self.leave(to)
             case events.Notice(text=text):
-                self.send(m.Say(text[: m.MAX_TEXT]))
+                self.send(m.Log(text[: m.MAX_TEXT]))
                 self.tell_user(message)
 
     def _take_job(self, job: m.Job) -> None:
         self._drop_job()
-        kit, post = self._equipment, self.ref.post
+        equipment, post = self._equipment, self.ref.post
 
         def say(text: str) -> None:
-            post(events.Notice(f"Worker {kit.identity.name} {text}"))
+            post(events.Notice(f"Worker {equipment.identity.name} {text}"))
 
-        self._store = Store(job, kit.open_source, kit.memory_bytes, kit.identity.threads, kit.choose_device, say)
+        self._store = Store(
+            job, equipment.open_source, equipment.memory_bytes, equipment.identity.threads, equipment.choose_device, say
+        )
         self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
 
     def _begin(self, task: m.Task, store: Store) -> None:
@@ -136,33 +138,33 @@ class Worker(Uplink):
         if self._halted:
             self._abandon()
         elif task.retry:
-            self.send(m.Starting(task.ticket))
-            self.after(LAST_WORDS_S, _Go(self._execution))
+            self.send(m.Starting(task.task_id))
+            self.after(FLUSH_S, _Go(self._execution))
         else:
             self._offload(self._execution.advance)
 
     def _on_advanced(self, execution: Execution, outcome: object) -> None:
-        ticket = execution.ticket
+        task_id = execution.task_id
         match outcome:
             case Mapped(value, outputs):
-                answer = m.Answer(ticket, value, outputs, array_bytes((value, outputs)))
+                answer = m.Answer(task_id, value, outputs, array_bytes((value, outputs)))
                 if answer.size_bytes > execution.task.push_bytes:
                     self._uncollected = answer
-                    self.send(m.Ready(ticket, answer.size_bytes))
+                    self.send(m.Ready(task_id, answer.size_bytes))
                 else:
-                    self._hand_in(answer)
+                    self._send_outcome(answer)
             case Lacking(blocks):
                 for block in blocks:
-                    self.send(m.NeedRows(ticket, block))
+                    self.send(m.NeedRows(task_id, block))
             case m.Failure():
-                self._hand_in(m.Failed(ticket, outcome))
+                self._send_outcome(m.Failed(task_id, outcome))
 
-    def _hand_in(self, outcome: m.Answer | m.Failed) -> None:
+    def _send_outcome(self, outcome: m.Answer | m.Failed) -> None:
         self._abandon()
         try:
             self.send(outcome)
         except UnsendableError as error:
-            self.send(m.Failed(outcome.ticket, m.Failure.of(error)))
+            self.send(m.Failed(outcome.task_id, m.Failure.of(error)))
 
     def _abandon(self) -> None:
         if self._execution is not None:

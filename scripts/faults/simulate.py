@@ -22,7 +22,7 @@ from kmrt.actors.system import Cell
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes.client.client import Client, Conclude
 from kmrt.nodes.client.observer import Delivery
-from kmrt.nodes.master.master import Charter, Master
+from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.master.run import Durable, Run
 from kmrt.nodes.master.schedule import Schedule
 from kmrt.nodes.protocol import messages as m
@@ -30,7 +30,7 @@ from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerpr
 from kmrt.nodes.worker.execution import Execution
 from kmrt.nodes.worker.worker import Equipment, Worker
 from kmrt.rows import Array
-from scripts.faults.simulated import Disk, Journal, Process, Universe, Weather
+from scripts.faults.simulated import Disk, Journal, NetworkFaults, Process, Simulator
 from scripts.faults.unfenced import broken_fence
 from tests.nodes.toys import Churn, expected, table
 
@@ -70,8 +70,8 @@ def key_after(rounds: int, rows_a_block: int) -> int:
 
 class History:
     def __init__(self, seed: int, trace: bool = False) -> None:
-        self.universe, self._trace = Universe(seed), trace
-        self.random = chance = self.universe.random
+        self.simulator, self._trace = Simulator(seed), trace
+        self.random = chance = self.simulator.random
         self.seen: Counter[str] = Counter()
         self._masters = [f"master-{rank}" for rank in range(chance.randint(1, 3))]
         self._workers = [f"worker-{index}" for index in range(chance.choice([1, 2, 2, 3, 3, 4, 7]))]
@@ -90,21 +90,21 @@ class History:
         self._spared = (chance.choice(self._workers), chance.choice(self._masters), *self._cases)
 
     def play(self) -> None:
-        universe, chance = self.universe, self.random
+        simulator, chance = self.simulator, self.random
         for name in (*self._masters, *self._workers, *self._cases):
-            universe.at(chance.random() * 0.5, functools.partial(self._start, name))
+            simulator.at(chance.random() * 0.5, functools.partial(self._start, name))
         faults = [self._crash, self._crash, self._freeze, self._slow, self._cut, self._split, self._storm, self._cancel]
         for _ in range(chance.randint(1, 10)):
-            universe.at(0.5 + chance.random() * STORM_S, chance.choice(faults))
+            simulator.at(0.5 + chance.random() * STORM_S, chance.choice(faults))
         while self._unfinished:
-            require(universe.now_s < DEADLINE_S, f"a hang: {sorted(self._unfinished)} still wait")
-            process = universe.step()
+            require(simulator.now_s < DEADLINE_S, f"a hang: {sorted(self._unfinished)} still wait")
+            process = simulator.step()
             if process is not None and process.name in self._disks:
                 self._check(process, self._nodes[process.name][1].actor)
 
     def _log(self, text: object) -> None:
         if self._trace:
-            print(f"{self.universe.now_s:8.3f}  {text}")
+            print(f"{self.simulator.now_s:8.3f}  {text}")
 
     # Nodes.
 
@@ -112,7 +112,7 @@ class History:
         if name in self._cases and name not in self._unfinished:
             return
         self._log(f"{name} starts")
-        process = Process(self.universe, name)
+        process = Process(self.simulator, name)
         make = self._master if name in self._masters else self._worker if name in self._workers else self._client
         self._nodes[name] = process, process.start(make(process), functools.partial(self._on_end, process))
 
@@ -127,8 +127,8 @@ class History:
 
         superiors = self._masters[: self._masters.index(process.name)]
         listen = functools.partial(process.listen, accepts=m.ToMaster)
-        charter = Charter(listen, open_journal, standing=True, superiors=superiors, on_event=on_event)
-        return lambda: Master(process.world, charter)
+        config = MasterConfig(listen, open_journal, standing=True, superiors=superiors, on_event=on_event)
+        return lambda: Master(process.world, config)
 
     def _worker(self, process: Process) -> Callable[[], Worker]:
         # Its view of the input is right, missing, or of other content.
@@ -190,7 +190,7 @@ class History:
         return process if process.alive else None
 
     def _later(self, callback: Callable[[], object]) -> None:
-        self.universe.at(self.universe.now_s + STORM_S * self.random.random() ** 2, callback)
+        self.simulator.at(self.simulator.now_s + STORM_S * self.random.random() ** 2, callback)
 
     def _note(self, fault: str, what: object) -> None:
         self.seen[fault] += 1
@@ -232,16 +232,16 @@ class History:
         self._sever([*pairs, *((other, one) for one, other in pairs)], False)
 
     def _sever(self, pairs: list[tuple[str, str]], for_good: bool) -> None:
-        cuts = self.universe.weather.cuts
+        cuts = self.simulator.faults.cuts
         cuts += pairs
         if not for_good:
             self._later(lambda: list(map(cuts.remove, pairs)))
 
     def _storm(self) -> None:
-        universe, chance = self.universe, self.random.random
-        universe.weather = Weather(0.05 * chance(), 0.3 * chance(), 0.05 * chance(), universe.weather.cuts)
-        self._note("storm", universe.weather)
-        self._later(lambda: setattr(universe, "weather", Weather(cuts=universe.weather.cuts)))
+        simulator, chance = self.simulator, self.random.random
+        simulator.faults = NetworkFaults(0.05 * chance(), 0.3 * chance(), 0.05 * chance(), simulator.faults.cuts)
+        self._note("storm", simulator.faults)
+        self._later(lambda: setattr(simulator, "faults", NetworkFaults(cuts=simulator.faults.cuts)))
 
     def _cancel(self) -> None:
         if victim := self._victim(list(self._cases)):
@@ -251,12 +251,12 @@ class History:
     # Invariants, after every step of every master.
 
     def _check(self, process: Process, master: Any) -> None:
-        ledger = master.ledger
+        state = master.state
         ended = self._ended.setdefault(process, set())
-        ended.update(ledger.endings.by_job)
-        require(ended.isdisjoint(ledger.jobs), "a job that had ended was revived")
-        require(master.running is None or master.running.id in ledger.jobs, "a job runs that is not in the ledger")
-        for savepoint in ledger.savepoints.values():
+        ended.update(state.endings.by_job)
+        require(ended.isdisjoint(state.jobs), "a job that had ended was revived")
+        require(master.running is None or master.running.id in state.jobs, "a job runs that is not queued")
+        for savepoint in state.savepoints.values():
             right = savepoint.state["key"][0] == key_after(savepoint.step, self._rows_a_block)
             require(right, f"the snapshot of step {savepoint.step} is off the chain")
         for child in master.ref.owned:
@@ -266,11 +266,11 @@ class History:
 
 def check_schedule(schedule: Schedule[Any]) -> None:
     owned = 0
-    for hand in schedule.hands.values():
-        require(not owned & hand.owned, "a block has two owners")
-        require(not hand.task or not hand.task.blocks & ~schedule.pending, "a task holds a block that is counted")
-        owned |= hand.owned
-    require(owned == schedule.all or not schedule.pending or not schedule.hands, "a block has no owner")
+    for state in schedule.workers.values():
+        require(not owned & state.owned, "a block has two owners")
+        require(not state.task or not state.task.blocks & ~schedule.pending, "a task holds a block that is counted")
+        owned |= state.owned
+    require(owned == schedule.all or not schedule.pending or not schedule.workers, "a block has no owner")
 
 
 def simulate(seeds: range, trace: bool = False) -> tuple[dict[int, str], Counter[str]]:

@@ -15,7 +15,7 @@ from kmrt.nodes.protocol.messages import Answer
 Callback = Callable[[], object]
 
 
-class Appointment:
+class Timer:
     def __init__(self, process: "Process | None", callback: Callback) -> None:
         self.process = process
         self.callback: Callback | None = callback
@@ -25,7 +25,7 @@ class Appointment:
 
 
 @dataclass
-class Weather:
+class NetworkFaults:
     """What the network does to a message, as chances."""
 
     loss: float = 0.0
@@ -34,58 +34,58 @@ class Weather:
     cuts: list[tuple[str, str]] = field(default_factory=list)  # (from, to): nothing passes that way
 
 
-class Universe:
+class Simulator:
     """With `encoded`, messages also go through the real wire format, which is slower."""
 
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
         self.now_s = 0.0
-        self.weather = Weather()
+        self.faults = NetworkFaults()
         self.encoded = self.random.random() < 0.1
         self.listeners: dict[str, tuple[Process, Cell[Any], Any]] = {}
-        self._agenda: list[tuple[float, int, Appointment]] = []
+        self._timers: list[tuple[float, int, Timer]] = []
         self._serial = itertools.count()
 
-    def at(self, time_s: float, callback: Callback, process: "Process | None" = None) -> Appointment:
-        appointment = Appointment(process, callback)
-        heapq.heappush(self._agenda, (time_s, next(self._serial), appointment))
-        return appointment
+    def at(self, time_s: float, callback: Callback, process: "Process | None" = None) -> Timer:
+        timer = Timer(process, callback)
+        heapq.heappush(self._timers, (time_s, next(self._serial), timer))
+        return timer
 
     def step(self) -> "Process | None":
         """Make the next thing happen, and say in which process."""
-        self.now_s, _, appointment = heapq.heappop(self._agenda)
-        process = appointment.process
-        if appointment.callback is None or (process is not None and not process.alive):
+        self.now_s, _, timer = heapq.heappop(self._timers)
+        process = timer.process
+        if timer.callback is None or (process is not None and not process.alive):
             return None
         if process is not None and process.missed is not None:
-            process.missed.append(appointment)
+            process.missed.append(timer)
             return None
-        appointment.callback()
+        timer.callback()
         return process
 
 
 class Process(System):
     """One incarnation of a node. It is its own loop and its own network."""
 
-    def __init__(self, universe: Universe, name: str) -> None:
+    def __init__(self, simulator: Simulator, name: str) -> None:
         super().__init__(self)
-        self.universe, self.name = universe, name
+        self.simulator, self.name = simulator, name
         self.alive = True
-        self.missed: list[Appointment] | None = None  # while it is frozen
+        self.missed: list[Timer] | None = None  # while it is frozen
         self.work_s = 0.01  # the mean time of a piece of work on a lane
         self.links: list[Link] = []
-        self.world = World(self, self.time, lambda: f"{universe.random.getrandbits(48):012x}")
+        self.world = World(self, self.time, lambda: f"{simulator.random.getrandbits(48):012x}")
 
     def time(self) -> float:
-        return self.universe.now_s
+        return self.simulator.now_s
 
-    def call_soon(self, callback: Callback) -> Appointment:
-        return self.universe.at(self.universe.now_s, callback, self)
+    def call_soon(self, callback: Callback) -> Timer:
+        return self.simulator.at(self.simulator.now_s, callback, self)
 
     call_soon_threadsafe = call_soon
 
-    def call_later(self, delay: float, callback: Callback) -> Appointment:
-        return self.universe.at(self.universe.now_s + delay, callback, self)
+    def call_later(self, delay: float, callback: Callback) -> Timer:
+        return self.simulator.at(self.simulator.now_s + delay, callback, self)
 
     def make_lane(self) -> "Lane":
         return Lane(self)
@@ -99,24 +99,24 @@ class Process(System):
     def freeze(self, duration_s: float) -> None:
         def thaw() -> None:
             self.missed = None
-            for appointment in missed:
-                if appointment.callback is not None and self.alive:
-                    appointment.callback()
+            for timer in missed:
+                if timer.callback is not None and self.alive:
+                    timer.callback()
 
         self.missed = missed = []
-        self.universe.at(self.time() + duration_s, thaw)
+        self.simulator.at(self.time() + duration_s, thaw)
 
     def listen(self, actor: Actor[Any], accepts: Any) -> str:
-        self.universe.listeners[self.name] = (self, actor.ref, accepts)
+        self.simulator.listeners[self.name] = (self, actor.ref, accepts)
         return self.name
 
     def dial(self, actor: Actor[Any], address: str, accepts: Any) -> Ref[Any]:
         near = actor.own(Link(self, actor.ref, accepts))
-        listener = self.universe.listeners.get(address)
+        listener = self.simulator.listeners.get(address)
         if listener is not None and listener[0].alive:
             near.far = Link(*listener)
             near.far.far = near
-        elif (address, self.name) not in self.universe.weather.cuts:
+        elif (address, self.name) not in self.simulator.faults.cuts:
             self.call_later(0.001, lambda: near.stop(wire.LinkError("nothing listens there")))
         return near
 
@@ -129,9 +129,9 @@ class Lane:
 
     def submit(self, work: Callback) -> None:
         process = self._process
-        duration_s = process.work_s * process.universe.random.uniform(0.5, 1.5)
+        duration_s = process.work_s * process.simulator.random.uniform(0.5, 1.5)
         self._free_at_s = max(self._free_at_s, process.time()) + duration_s
-        process.universe.at(self._free_at_s, work, process)
+        process.simulator.at(self._free_at_s, work, process)
 
     def close(self) -> None:
         pass
@@ -152,28 +152,28 @@ class Link(Ref[Any]):
         process.links = [*(link for link in process.links if link.alive), self]
 
     def tell(self, message: object, sender: Ref[Any] | None = None) -> None:
-        far, universe = self.far, self.process.universe
+        far, simulator = self.far, self.process.simulator
         if not self.alive or far is None:
             return
         self.told = True
         if self._gap:
             self._carry(far, lambda: far.stop(wire.LinkError("a message was lost")))
             return
-        if universe.encoded:
+        if simulator.encoded:
             *_, message = map(far._decoder.feed, self._encoder.frames(message))
-        copies = 1 + (universe.random.random() < universe.weather.duplication)
+        copies = 1 + (simulator.random.random() < simulator.faults.duplication)
         self._gap = not self._carry(far, lambda: far._arrive(message, copies))
         if copies > 1 and isinstance(message, Answer):  # and once more, as from a zombie
-            universe.at(self._last_arrival_s + universe.random.random(), lambda: far._arrive(message, 1), far.process)
+            simulator.at(self._last_arrival_s + simulator.random.random(), lambda: far._arrive(message, 1), far.process)
 
     def _carry(self, far: "Link", arrive: Callback) -> bool:
-        universe = self.process.universe
-        weather, chance = universe.weather, universe.random.random
-        if (self.process.name, far.process.name) in weather.cuts or chance() < weather.loss:
+        simulator = self.process.simulator
+        faults, chance = simulator.faults, simulator.random.random
+        if (self.process.name, far.process.name) in faults.cuts or chance() < faults.loss:
             return False
-        delay_s = chance() * (3.0 if chance() < weather.long_delay else 0.004)
-        self._last_arrival_s = max(self._last_arrival_s, universe.now_s + delay_s) + 1e-9
-        universe.at(self._last_arrival_s, arrive, far.process)
+        delay_s = chance() * (3.0 if chance() < faults.long_delay else 0.004)
+        self._last_arrival_s = max(self._last_arrival_s, simulator.now_s + delay_s) + 1e-9
+        simulator.at(self._last_arrival_s, arrive, far.process)
         return True
 
     def _arrive(self, message: object, copies: int) -> None:

@@ -5,15 +5,15 @@ from unittest import mock
 
 from kmrt.cli import main
 from kmrt.nodes.master.schedule import Schedule
-from kmrt.nodes.protocol.messages import Ticket
+from kmrt.nodes.protocol.messages import TaskId
 
 
 def broken_fence() -> Any:
     """Take any answer from a worker that has a task, as if it were that task's."""
 
-    def accept(schedule: Schedule[Any], worker: Any, ticket: Ticket, now_s: float) -> bool:
-        hand = schedule.hands.get(worker)
-        return bool(hand and hand.task and sound(schedule, worker, hand.task, now_s))
+    def accept(schedule: Schedule[Any], worker: Any, task_id: TaskId, now_s: float) -> bool:
+        state = schedule.workers.get(worker)
+        return bool(state and state.task and sound(schedule, worker, state.task, now_s))
 
     sound = Schedule.accept
     return mock.patch.object(Schedule, "accept", accept)

@@ -7,11 +7,11 @@ from kmrt import events
 from kmrt.actors.system import Ref
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes.master.event_log import HISTORY_EVENTS
-from kmrt.nodes.master.master import Charter, Master
+from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.master.relay import BLOCKS_UNDER_WAY, Relay
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import shape_of, take_fingerprint
-from scripts.faults.simulated import Journal, Process, Universe
+from scripts.faults.simulated import Journal, Process, Simulator
 from tests.nodes.toys import Churn, of_kind, table
 
 
@@ -32,24 +32,26 @@ class Peer(Ref):
 
 class Stage:
     def __init__(self):
-        self._universe, self._disk = Universe(0), {}
+        self._simulator, self._disk = Simulator(0), {}
         self.start()
 
     def start(self):
-        process = self.process = Process(self._universe, "master")
-        charter = Charter(lambda _: "master", lambda _: Journal(process, self._disk, lambda *_: None), standing=True)
-        self.master = process.start(lambda: Master(process.world, charter), lambda error: pytest.fail(repr(error)))
+        process = self.process = Process(self._simulator, "master")
+        config = MasterConfig(
+            lambda _: "master", lambda _: Journal(process, self._disk, lambda *_: None), standing=True
+        )
+        self.master = process.start(lambda: Master(process.world, config), lambda error: pytest.fail(repr(error)))
 
     def wait(self):
-        until_s = self._universe.now_s + 0.5
-        while self._universe.now_s < until_s:
-            self._universe.step()
+        until_s = self._simulator.now_s + 0.5
+        while self._simulator.now_s < until_s:
+            self._simulator.step()
 
     def worker(self, name, job=None, savepoint=None, endings=()):
         offer = job and m.Offer(job.id, savepoint.step, savepoint.digest, 0)
         worker = Peer(self, m.Join(m.Identity(name, "host", 1, "cpu", 1), list(endings), offer))
-        if m.Fetch() in worker.heard:
-            worker.say(m.Cargo(job, savepoint))
+        if m.RequestSnapshot() in worker.heard:
+            worker.say(m.SnapshotTransfer(job, savepoint))
         return worker
 
 
@@ -68,7 +70,7 @@ def test_the_later_of_two_snapshots_wins():
     worker = stage.worker("a", job("one"), savepoint(2))
     stage.worker("b", job("one"), savepoint(4))
     for name, step in ("c", 3), ("d", 4):
-        assert m.Fetch() not in stage.worker(name, job("one"), savepoint(step)).heard
+        assert m.RequestSnapshot() not in stage.worker(name, job("one"), savepoint(step)).heard
     assert [task.broadcast.savepoint.step for task in of_kind(m.Task, worker.heard)] == [2, 4]
 
 
@@ -96,7 +98,7 @@ def test_a_restarted_master_drops_a_job_that_a_worker_knows_to_have_ended():
     stage.process.crash()
     stage.start()
     worker = stage.worker("a", endings=[m.Ending("one", "done")])
-    assert [task.ticket.job for task in of_kind(m.Task, worker.heard)] == ["two"]
+    assert [task.task_id.job for task in of_kind(m.Task, worker.heard)] == ["two"]
 
 
 def test_a_job_that_needs_its_absent_client_yields_its_place():
@@ -104,14 +106,14 @@ def test_a_job_that_needs_its_absent_client_yields_its_place():
     Peer(stage, m.Submit(job("one"))).stop()
     Peer(stage, m.Submit(job("two", 6)))
     worker = stage.worker("a")
-    worker.say(m.NeedRows(of_kind(m.Task, worker.heard)[0].ticket, 0))
-    assert [task.ticket.job for task in of_kind(m.Task, worker.heard)] == ["one", "two"]
+    worker.say(m.NeedRows(of_kind(m.Task, worker.heard)[0].task_id, 0))
+    assert [task.task_id.job for task in of_kind(m.Task, worker.heard)] == ["one", "two"]
 
 
 def test_rows_count_against_the_masters_limit_until_their_worker_has_them():
     stage = Stage()
     client, worker = Peer(stage, m.Submit(job("one"))), stage.worker("a")
-    needs = [m.NeedRows(of_kind(m.Task, worker.heard)[0].ticket, block) for block in range(BLOCKS_UNDER_WAY + 2)]
+    needs = [m.NeedRows(of_kind(m.Task, worker.heard)[0].task_id, block) for block in range(BLOCKS_UNDER_WAY + 2)]
     worker.say(*needs)
     client.say(*(m.RowsFor(need, table(10), None) for need in of_kind(m.NeedRows, client.heard)))
     assert of_kind(m.NeedRows, client.heard) == [rows.need for rows in of_kind(m.RowsFor, worker.heard)] == needs[:-2]
@@ -120,7 +122,7 @@ def test_rows_count_against_the_masters_limit_until_their_worker_has_them():
 
 
 def test_two_workers_with_one_ticket_both_get_their_rows():
-    stage, relay, need = Stage(), Relay(), m.NeedRows(m.Ticket("job", "run", 0, 1), 0)
+    stage, relay, need = Stage(), Relay(), m.NeedRows(m.TaskId("job", "run", 0, 1), 0)
     workers = [Peer(stage), Peer(stage)]
     for worker in workers:
         relay.want(worker, need)
@@ -135,13 +137,13 @@ def test_a_job_that_makes_no_sense_fails_alone(change):
     worker = stage.worker("a")
     client = Peer(stage, m.Submit(msgspec.structs.replace(job("one"), **change)), m.Submit(job("two", 6)))
     assert [ending.outcome for ended in of_kind(m.Ended, client.heard) for ending in ended.endings] == ["failed"]
-    assert [task.ticket.job for task in of_kind(m.Task, worker.heard)] == ["two"]
+    assert [task.task_id.job for task in of_kind(m.Task, worker.heard)] == ["two"]
 
 
 def test_a_watcher_that_stops_reading_gets_one_batch_and_a_bounded_history_later():
     stage = Stage()
     watcher = Peer(stage, m.Subscribe(0, None))
-    Peer(stage, *(m.Say(f"news {number}") for number in range(HISTORY_EVENTS + 10)))
+    Peer(stage, *(m.Log(f"news {number}") for number in range(HISTORY_EVENTS + 10)))
     assert len(of_kind(m.Events, watcher.heard)) == 1
     watcher.say(m.More())
     assert len(of_kind(events.Notice, of_kind(m.Events, watcher.heard)[1].events)) == HISTORY_EVENTS
