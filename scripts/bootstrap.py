@@ -4,6 +4,7 @@
 python3 scripts/bootstrap.py sample           cluster a small table with two worker processes
 python3 scripts/bootstrap.py test [ARGS...]   run the tests; ARGS go to pytest
 python3 scripts/bootstrap.py install EXTRAS   only install, with extras such as test,lint
+python3 scripts/bootstrap.py lowest           run a short test with the oldest versions that pyproject.toml allows
 """
 
 import os
@@ -14,6 +15,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
+LOWEST = ROOT / "build" / "lowest"
+LOWEST_EXTRAS = ("dask", "plot")
 
 # Handwritten digits by E. Alpaydin and C. Kaynak (UCI Machine Learning Repository), as scikit-learn ships them.
 WRITE_SAMPLE = """
@@ -23,8 +26,8 @@ numpy.savetxt("build/digits.csv", digits.data, "%d", ",", header=",".join(digits
 """
 
 
-def run(program: str, *arguments: str) -> None:
-    if status := subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT):
+def run(program: str, *arguments: str, programs: Path = PROGRAMS) -> None:
+    if status := subprocess.call([programs / program, *arguments], cwd=ROOT):
         sys.exit(status)
 
 
@@ -34,6 +37,19 @@ def install(extras: str = "") -> None:
         venv.create(PROGRAMS.parent, with_pip=True)
     target = f".[{extras}]" if extras else "."
     run("python", "-m", "pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", target)
+
+
+def test_lowest() -> None:
+    """Install each dependency at its lower bound, in an environment of its own, and use each one once."""
+    import tomllib  # an older Python must get as far as the message in `main`
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [line for extra in LOWEST_EXTRAS for line in project["optional-dependencies"][extra]]
+    pins = [line.replace(">=", "==") for line in project["dependencies"] + extras]
+    venv.create(LOWEST, clear=True, with_pip=True)
+    programs, tools = LOWEST / PROGRAMS.name, ["pytest", "pytest-asyncio", "pytest-timeout"]
+    run("python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".", *pins, *tools, programs=programs)
+    run("python", "-m", "pytest", "tests/test_dependencies.py", programs=programs)
 
 
 def main() -> None:
@@ -52,6 +68,8 @@ def main() -> None:
         run("python", "-m", "pytest", "--numprocesses", "2", *arguments)
     elif command == ["install"]:
         install(*arguments[:1])
+    elif command == ["lowest"]:
+        test_lowest()
     else:
         sys.exit(__doc__)
 
