@@ -1,25 +1,20 @@
-"""What the command line and the estimator both do around a job."""
+"""What the command line and the estimator both record of a job's result."""
 
-import contextlib
-from collections.abc import Iterator
+import numpy as np
+import xxhash
+from msgspec.structs import replace
 
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model
 from kmrt.data.model import ModelInfo
-from kmrt.data.source import Source
-from kmrt.errors import BadRowError, InputError
+from kmrt.errors import InputError
+from kmrt.rows import Array
 
-
-@contextlib.contextmanager
-def locating_bad_rows(source: Source, advice: str = "") -> Iterator[None]:
-    """Programs know a row by its index. Users know it by its file and line."""
-    try:
-        yield
-    except BadRowError as error:
-        raise InputError(f"{source.locate(error.row, error.column)}: {error.reason}{advice}") from None
+RECORDED_OPTIONS = ("init", "seed", "n_init", "max_iter", "tol", "sample")
+COUNTED_AT_ONCE = 1 << 22  # `bincount` copies its labels to a wider type
 
 
 def describe_labelling(labelling: Labelling) -> dict[str, object]:
-    """The fields of a ModelInfo that depend on which rows were labelled."""
+    """Return the fields of a ModelInfo that depend on which rows were labelled."""
     return {
         "n_rows": int(labelling.sizes.sum()) + labelling.n_skipped,
         "inertia": float(labelling.inertia),
@@ -29,7 +24,7 @@ def describe_labelling(labelling: Labelling) -> dict[str, object]:
 
 
 def describe_fit(program: Fit, model: Model) -> ModelInfo:
-    options = {name: getattr(program, name) for name in ("init", "seed", "n_init", "max_iter", "tol", "sample")}
+    options = {name: getattr(program, name) for name in RECORDED_OPTIONS}
     if program.start is not None:
         options["init"] = "given"
     return ModelInfo(
@@ -41,6 +36,28 @@ def describe_fit(program: Fit, model: Model) -> ModelInfo:
         options=options,
         **describe_labelling(model.labelling),  # type: ignore[arg-type]
     )
+
+
+def centroid_hashes(centroids: Array) -> Array:
+    """Return a number for each centroid, by which it is known again after the user has reordered them."""
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, np.ascontiguousarray(centroids)), np.uint64, len(centroids))
+
+
+def recount_sizes(info: ModelInfo, centroids: Array, labels: Array | None, fitted_hashes: Array | None) -> ModelInfo:
+    """Return `info` with sizes that agree with the labels or, with no labels, follow the centroids' new order."""
+    if labels is not None:
+        if labels.ndim != 1 or labels.dtype.kind not in "iu" or not -1 <= labels.min() <= labels.max() < info.k:
+            raise InputError(f"labels_ must hold one whole number from -1 to {info.k - 1} for each row, to be saved")
+        sizes = np.zeros(info.k + 1, np.int64)  # the first counts the skipped rows
+        for start in range(0, len(labels), COUNTED_AT_ONCE):
+            sizes += np.bincount(labels[start : start + COUNTED_AT_ONCE].astype(np.intp) + 1, minlength=len(sizes))
+        return replace(info, sizes=sizes[1:].tolist(), n_rows=len(labels), n_skipped=int(sizes[0]))
+    hashes = centroid_hashes(centroids)
+    if fitted_hashes is None or not np.array_equal(np.sort(hashes), np.sort(fitted_hashes)):
+        return info
+    sizes = np.empty(info.k, np.int64)
+    sizes[np.argsort(hashes, kind="stable")] = np.take(info.sizes, np.argsort(fitted_hashes, kind="stable"))
+    return replace(info, sizes=sizes.tolist())
 
 
 def too_few_distinct(model: Model) -> str | None:

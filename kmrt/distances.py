@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from kmrt.data.arrays import unmasked
 from kmrt.errors import BadRowError
 from kmrt.rows import Array
 
@@ -20,7 +21,7 @@ _limiting_blas = threading.Lock()  # the limit is the whole process's, so two ca
 
 
 class Distances:
-    """From rows to one set of centroids. Preparing these costs more than measuring a few rows."""
+    """Measures rows against one set of centroids. Preparing those costs more than measuring a few rows."""
 
     def __init__(self, centroids: Array) -> None:
         self.centroids = centroids = np.array(centroids)
@@ -34,7 +35,7 @@ class Distances:
         self._block_rows = max(LEAST_BLOCK_ROWS, BLOCK_VALUES // (k + width))
 
     def table(self, rows: Array, unit_rows: bool, threads: int) -> Array:
-        """Shape (rows, centroids); float32 if both are floats at most that wide, else float64."""
+        """Return shape (rows, centroids), in float32 if both are floats at most that wide, else in float64."""
         narrow = rows.dtype.kind == "f" and max(rows.itemsize, self.centroids.itemsize) <= 4
         table = np.empty((len(rows), len(self.centroids)), np.float32 if narrow else np.float64)
         share = BLOCKS_IN_A_SHARE * self._block_rows
@@ -60,7 +61,7 @@ class Distances:
             block = rows[start : min(start + step, span.stop)]
             left, squares, out = left_room[: len(block)], squares_room[: len(block)], table[start : start + len(block)]
             values = left[:, :width]
-            values[:] = block
+            values[:] = unmasked(block)
             with np.errstate(all="ignore"):
                 if unit_rows:
                     values /= np.sqrt(_squared_norms(values))[:, None]
@@ -78,6 +79,6 @@ def _squared_norms(rows: Array) -> Array:
 
 
 def _bad_row(rows: Array, row: int) -> BadRowError:
-    if not (finite := np.isfinite(rows[row])).all():
+    if not (finite := np.isfinite(unmasked(rows[row]))).all():
         return BadRowError(row, int(finite.argmin()), "the value is NaN or infinite")
     return BadRowError(row, None, "its length is out of range" if rows[row].any() else "a zero row has no direction")

@@ -1,5 +1,7 @@
 """Failures that are told to the user in one message, with no traceback."""
 
+from collections.abc import Sequence
+
 
 class KmrtError(Exception):
     """The job could not be done. The command line exits 1."""
@@ -12,16 +14,20 @@ class InputError(KmrtError, ValueError):
 class BadRowError(InputError):
     """A row that cannot be clustered, by its position in the whole input. The source can name its file and line."""
 
+    place: str | None = None  # in the user's terms, once the source has been asked
+
     def __init__(self, row: int, column: int | None, reason: str) -> None:
         super().__init__(row, column, reason)
         self.row, self.column, self.reason = row, column, reason
 
     def __str__(self) -> str:
-        return f"{cell_place(self.row, self.column)}: {self.reason}"
+        return f"{self.place or cell_place(self.row, self.column)}: {self.reason}"
 
 
-def cell_place(row: int, column: int | None) -> str:
-    return f"row {row}" if column is None else f"row {row}, column {column}"
+def cell_place(row: int, column: int | None, names: Sequence[str] | None = None) -> str:
+    if column is None:
+        return f"row {row}"
+    return f"row {row}, column {column if names is None else repr(names[column])}"
 
 
 def printable(text: str) -> str:

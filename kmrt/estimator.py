@@ -1,15 +1,13 @@
 """`kmrt.KMeans`: the engine behind scikit-learn's interface."""
 
-import contextlib
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self, TextIO, TypeVar, cast
+from typing import Any, Self, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,24 +19,26 @@ from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import ThreadpoolController
 
+from kmrt.algorithms.backends.devices import check_device
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Predict
-from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, run_here
-from kmrt.clustering import describe_fit, too_few_distinct
-from kmrt.data.arrays import ArraySource, as_rows
+from kmrt.algorithms.program import Shape
+from kmrt.clustering import centroid_hashes, describe_fit, recount_sizes, too_few_distinct
+from kmrt.data.arrays import as_rows, unmasked
 from kmrt.data.model import load_model
 from kmrt.distances import Distances
-from kmrt.errors import InputError
-from kmrt.events import Event, Iteration, Notice
-from kmrt.nodes.deploy.hooks import kernel_notices
+from kmrt.errors import BadRowError, InputError, cell_place
+from kmrt.events import Event, Iteration
 from kmrt.nodes.deploy.placement import Crew, Placement
 from kmrt.nodes.deploy.resources import allowed_cpus
-from kmrt.nodes.jobs import run_job
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.rows import Array
+from kmrt.runner import LabelCollector, is_one_block, print_line, print_notice, run_program
+from kmrt.sources import as_table, is_dask, is_numeric_array, open_source
 
-Result = TypeVar("Result")
 Predictor = tuple[Predict, dict[str, Any]]  # with its workspace's cache
 
+THIS_THREAD = Placement(threads=1, device="cpu")
+RESTORED_OPTIONS = ("n_init", "max_iter", "tol", "sample")  # those in model.json under their parameters' names
 RANDOM_STARTS = 10  # what n_init="auto" means for a start that is mere chance, as in scikit-learn
 
 _OPENMP = ThreadpoolController().select(user_api="openmp").lib_controllers  # scikit-learn's is loaded by now
@@ -73,12 +73,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     copy_x, algorithm
         Accepted for scikit-learn's sake. The input is never changed, and both algorithms have the same answer.
     metric : "euclidean" or "cosine", default="euclidean"
+    sample : int, default=None
+        Fit on a seeded sample of this many rows. The labels and the inertia still cover every row.
     threads : int, default=None
         For each worker. By default, the CPUs that this process may use, within its limit for OpenMP.
     workers : int, default=None
         Start this many worker processes. By default the work is done in this process.
     master : str or list of str, default=None
-        Run on a standing cluster: "tcp://HOST:PORT", or all of its masters in rank order.
+        Fit on a standing cluster: "tcp://HOST:PORT", or all of its masters in rank order. No other method needs it.
     device : "auto", "cpu", "cuda" or "cuda:INDEX", default="auto"
     checkpoint_dir : path, default=None
         Keep a journal in this folder, so that the same fit resumes after an interruption.
@@ -109,6 +111,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
+        sample: int | None = None,
         threads: int | None = None,
         workers: int | None = None,
         master: str | Sequence[str] | None = None,
@@ -125,6 +128,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.metric = metric
+        self.sample = sample
         self.threads = threads
         self.workers = workers
         self.master = master
@@ -134,51 +138,54 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the clusters of X, of shape (n_samples, n_features). `y` is ignored."""
         draft = copy(self)  # takes X's width and names, so that a fit that fails leaves this model as it was
-        rows = draft._checked(X, reset=True)
-        program = self._program(rows)
-        journal = None if self.checkpoint_dir is None else Path(self.checkpoint_dir) / "journal"
-        if _is_dask(rows):
-            model, labels = self._run_on_chunks(program, rows, sample_weight, journal), None
-        else:
-            model, labels = self._run(program, _source(rows, sample_weight), journal)
+        table = draft._checked(X, reset=True)
+        program = self._fit_program(table)
+        collector = None if is_dask(table) else LabelCollector(table.shape[0])
+        with open_source(table, sample_weight, draft._names()) as (source, crew):
+            listener = _print_progress if self.verbose else None
+            model = run_program(program, source, self._fit_placement(crew), on_event=listener, on_rows=collector)
         self.__dict__ = draft.__dict__
         self.cluster_centers_ = np.array(model.centroids)
-        self.labels_ = self._lazily("predict", rows) if labels is None else labels
+        self.labels_ = collector.labels if collector else self._lazily("predict", table)
         self.inertia_ = float(model.labelling.inertia)
         self.n_iter_ = model.n_iter
-        self._info = describe_fit(program, model)
+        self._info, self._centroid_hashes = describe_fit(program, model), centroid_hashes(model.centroids)
         if shortfall := too_few_distinct(model):
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
 
     def fit_predict(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Array:
-        """`fit`, then `labels_`."""
+        """Fit X and return its labels."""
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Array:
-        """`fit`, then `transform`."""
+        """Fit X and return its distances to the centroids."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: ArrayLike) -> Array:
-        """The index of each row's nearest centroid."""
-        if _is_dask(rows := self._checked(X)):
-            return self._lazily("predict", rows)
-        return self._label(ArraySource(rows), inertia=False)[1]
+        """Return the index of each row's nearest centroid."""
+        if is_dask(table := self._checked(X)):
+            return self._lazily("predict", table)
+        collector = LabelCollector(table.shape[0])
+        self._label(table, None, collector)
+        return collector.labels
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the inertia of X."""
-        if _is_dask(rows := self._checked(X)):
-            return -float(self._run_on_chunks(self._predict_program(inertia=True), rows, sample_weight).inertia)
-        return -float(self._label(_source(rows, sample_weight), inertia=True)[0].inertia)
+        """Return minus the inertia of X."""
+        return -float(self._label(self._checked(X), sample_weight, None).inertia)
 
     def transform(self, X: ArrayLike) -> Array:
-        """Each row's distance to each centroid. Under "cosine", rows are first scaled to unit length."""
-        if _is_dask(rows := self._checked(X)):
-            return self._lazily("transform", rows)
+        """Return each row's distance to each centroid. Under "cosine", rows are first scaled to unit length."""
+        if is_dask(table := self._checked(X)):
+            return self._lazily("transform", table)
         distances = _distances.get(self)
         if distances is None or not _same(distances.centroids, self.cluster_centers_):
             distances = _distances[self] = Distances(self.cluster_centers_)
-        return distances.table(rows, unit_rows=self.metric == "cosine", threads=self._threads())
+        try:
+            return distances.table(table[:], unit_rows=self.metric == "cosine", threads=self._threads())
+        except BadRowError as error:
+            error.place = cell_place(error.row, error.column, self._names())
+            raise
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a folder that `kmrt.load` and `kmrt predict` read. It holds JSON and .npy files, and no pickle."""
@@ -187,9 +194,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         check_is_fitted(self)
         if not hasattr(self, "_info") or self.cluster_centers_.shape != (self._info.k, self.n_features_in_):
             raise InputError("cluster_centers_ does not come from a fit or from kmrt.load, so it cannot be saved")
-        names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-        labels = getattr(self, "labels_", None)
-        save_model(path, self.cluster_centers_, replace(self._info, columns=names), labels, overwrite)
+        labels = np.asarray(self.labels_) if hasattr(self, "labels_") else None
+        info = recount_sizes(self._info, self.cluster_centers_, labels, getattr(self, "_centroid_hashes", None))
+        names = None if (known := self._names()) is None else list(known)
+        save_model(path, self.cluster_centers_, replace(info, columns=names, metric=self.metric), labels, overwrite)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give a pickle from an older release the defaults of the parameters that it lacks."""
+        super().__setstate__(vars(KMeans()) | state)
 
     @property
     def _n_features_out(self) -> int:
@@ -203,30 +215,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _checked(self, X: ArrayLike, reset: bool = False) -> Array:
-        """X as an array, neither copied nor scanned if it is one: the programs find the values that are not finite."""
+    def _checked(self, X: ArrayLike, reset: bool = False) -> Any:
+        """Return X as a table, after recording its width and names, or comparing them with the model's."""
         if not reset and not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.size > 0
-        if plain and not hasattr(self, "feature_names_in_"):  # scikit-learn's checks would take longer than a small job
-            rows = np.asarray(X)
+        if is_numeric_array(X) and not hasattr(self, "feature_names_in_"):
+            width = cast(Array, X).shape[1]
             if reset:
-                self.n_features_in_ = rows.shape[1]
-            if reset or rows.shape[1] == self.cluster_centers_.shape[1]:
-                return rows
-        if _is_dask(X):
-            from kmrt.dask.arrays import as_table
+                self.n_features_in_ = width
+            if reset or width == self.cluster_centers_.shape[1]:
+                return X
+        table, heading = as_table(X, self)
+        validate_data(self, heading, reset=reset, skip_check_array=True)
+        if not reset and table.shape[1] != (width := self.cluster_centers_.shape[1]):  # they were set by hand
+            raise InputError(f"X has {table.shape[1]} features, but cluster_centers_ has {width}")
+        return table
 
-            table, heading = as_table(X)
-            validate_data(self, heading, reset=reset, skip_check_array=True)
-            rows = cast(Array, table)
-        else:
-            rows = np.asarray(validate_data(self, X, reset=reset, skip_check_array=plain, ensure_all_finite=False))
-        if not reset and rows.shape[1] != (width := self.cluster_centers_.shape[1]):  # they were set by hand
-            raise InputError(f"X has {rows.shape[1]} features, but cluster_centers_ has {width}")
-        return rows
+    def _names(self) -> Sequence[str] | None:
+        return getattr(self, "feature_names_in_", None)
 
-    def _program(self, rows: Array) -> Fit:
+    def _fit_program(self, table: Any) -> Fit:
         if self.algorithm not in ("lloyd", "elkan"):
             raise InputError(f"algorithm must be 'lloyd' or 'elkan', not {self.algorithm!r}")
         k = _whole(self.n_clusters, "n_clusters")
@@ -238,6 +246,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         seed, start = _seed(self.random_state), None
         if callable(self.init):
             chance = np.random.RandomState(np.random.MT19937(seed))
+            rows = table[:]
             start = np.stack([_start(self.init(rows, k, random_state=chance)) for _ in range(n_init)])
         elif not named:
             if n_init != 1:
@@ -253,94 +262,78 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             max_iter=_whole(self.max_iter, "max_iter"),
             tol=float(check_scalar(self.tol, "tol", Real, min_val=0)),
             metric=self.metric,
+            sample=None if self.sample is None else _whole(self.sample, "sample"),
             progress=bool(self.verbose or self.master or self.checkpoint_dir),
             picture=bool(self.master),  # for whoever watches the cluster
         )
 
-    def _label(self, source: ArraySource, inertia: bool) -> tuple[Labelling, Array]:
-        shape = shape_of(source)
-        program, cache = self._predictor(shape, inertia)
-        if source.n_rows > program.block_rows(shape):
-            return self._run(program, source)
-        with contextlib.nullcontext() if cache else _printing_notices():  # only a first call can compile
-            return _run_one_block(program, source, Workspace(shape, cache=cache))
+    def _label(self, table: Any, sample_weight: ArrayLike | None, collector: LabelCollector | None) -> Labelling:
+        """Gather the labels or, with no collector, measure the inertia."""
+        with open_source(table, sample_weight, self._names()) as (source, crew):
+            shape = shape_of(source)
+            program, cache = self._predictor(shape, inertia=collector is None)
+            if crew is None and is_one_block(program, shape):
+                return run_program(program, source, THIS_THREAD, on_rows=collector, cache=cache)
+            return run_program(program, source, self._predict_placement(crew), on_rows=collector)
 
     def _predictor(self, shape: Shape, inertia: bool) -> Predictor:
-        """Kept between calls, as preparing the centroids costs more than labelling a few rows."""
+        """Return a program that is kept between calls, as preparing the centroids costs more than a few rows do."""
         kept, key = _predictors.setdefault(self, {}), (shape.dtype, self.metric, inertia)
         if key not in kept or not np.array_equal(kept[key][0].centroids, self.cluster_centers_):
-            program = self._predict_program(inertia)
-            program.check(shape)
-            kept[key] = program, {}
+            centroids = np.array(self.cluster_centers_, np.result_type(self.cluster_centers_, np.float32), order="C")
+            kept[key] = Predict(centroids=centroids, metric=self.metric, inertia=inertia), {}
         return kept[key]
-
-    def _predict_program(self, inertia: bool) -> Predict:
-        centroids = np.array(self.cluster_centers_, np.result_type(self.cluster_centers_, np.float32), order="C")
-        return Predict(centroids=centroids, metric=self.metric, inertia=inertia)
 
     def _lazily(self, method: str, table: Any) -> Array:
         from kmrt.dask.arrays import map_rows
 
         light = KMeans(metric=self.metric, threads=1, device="cpu")  # Dask runs a task on each of its threads
         light.cluster_centers_ = self.cluster_centers_.copy()
-        return cast(Array, map_rows(getattr(light, method), table))
+        return cast(Array, map_rows(getattr(light, method), table, self._names()))
 
     def _threads(self) -> int:
-        """OpenMP's limit is how joblib and threadpoolctl keep parallel fits from crowding each other."""
+        """Keep to OpenMP's limit by default: with it, joblib and threadpoolctl stop parallel fits from crowding."""
         if self.threads is None:
             return int(min([allowed_cpus(), *(library.num_threads for library in _OPENMP)]))
         return _whole(self.threads, "threads")
 
-    def _placement(self, journal: Path | None, crew: Crew | None = None) -> Placement:
+    def _fit_placement(self, crew: Crew | None) -> Placement:
         masters = self.master.split(",") if isinstance(self.master, str) else self.master or ()
+        journal = None if self.checkpoint_dir is None else Path(self.checkpoint_dir) / "journal"
+        return self._placement(crew, self.device, tuple(address.strip() for address in masters), journal)
+
+    def _predict_placement(self, crew: Crew | None) -> Placement:
+        """A model may be unpickled far from its cluster and its GPU, and its labels are the same without them."""
+        try:
+            check_device(self.device, here=crew is None)
+        except InputError:
+            return self._placement(crew, "cpu")
+        return self._placement(crew, self.device)
+
+    def _placement(
+        self, crew: Crew | None, device: str, masters: Sequence[str] = (), journal: Path | None = None
+    ) -> Placement:
         return Placement(
             threads=None if self.threads is None and (masters or self.workers or crew) else self._threads(),
             workers=_whole(self.workers or 0, "workers", least=0),
-            masters=tuple(address.strip() for address in masters),
+            masters=masters,
             crew=crew,
-            device=self.device,
+            device=device,
             journal=journal,
         )
 
-    def _run_on_chunks(self, program: Program[Result], table: Any, weights: Any, journal: Path | None = None) -> Result:
-        from kmrt.dask.jobs import run_on_chunks
-
-        return run_on_chunks(program, table, weights, partial(self._placement, journal), self._tell)
-
-    def _tell(self, event: Event) -> None:
-        if isinstance(event, Notice):
-            _print_notice(event)
-        elif isinstance(event, Iteration) and self.verbose:
-            _print(f"Iteration {event.iteration}, inertia {event.inertia}, {event.changed} rows moved.", sys.stdout)
-
-    def _run(self, program: Program[Result], source: ArraySource, journal: Path | None = None) -> tuple[Result, Array]:
-        placement = self._placement(journal)
-        shape, plain = shape_of(source), placement == Placement(threads=placement.threads, device=placement.device)
-        if plain and not self.verbose and self.device in ("auto", "cpu") and shape.n_rows <= program.block_rows(shape):
-            program.check(shape)
-            with _printing_notices():
-                return _run_one_block(program, source, Workspace(shape))
-        labels = np.empty(source.n_rows, np.int32)
-
-        def keep(start: int, columns: dict[str, Array]) -> None:
-            labels[start : start + len(columns["label"])] = columns["label"]
-
-        title = f"{type(program).__name__.lower()} {source.n_rows:,} x {source.n_columns:,} array"
-        on_event = self._tell if self.verbose or not plain else None  # listening costs a small job some time
-        with contextlib.nullcontext() if on_event else _printing_notices():
-            return run_job(program, source, placement, title=title, on_event=on_event, on_rows=keep), labels
-
 
 def load(path: str | os.PathLike[str]) -> KMeans:
-    """The fitted estimator in a folder that `kmrt fit` or `KMeans.save` wrote."""
+    """Return the fitted estimator in a folder that `kmrt fit` or `KMeans.save` wrote."""
     saved = load_model(path)
     info = saved.info
     model = KMeans(info.k, metric=info.metric, random_state=info.options.get("seed", 0))
-    model.set_params(**{name: info.options[name] for name in ("n_init", "max_iter", "tol") if name in info.options})
+    model.set_params(**{name: info.options[name] for name in RESTORED_OPTIONS if name in info.options})
     if info.options.get("init", "given") != "given":
         model.init = info.options["init"]
     model.cluster_centers_, model.n_features_in_ = saved.centroids, saved.centroids.shape[1]
     model.inertia_, model.n_iter_, model._info = info.inertia, info.n_iter, info
+    model._centroid_hashes = centroid_hashes(saved.centroids)
     if info.columns is not None:
         model.feature_names_in_ = np.array(info.columns, dtype=object)
     if (labels := saved.labels()) is not None:
@@ -352,48 +345,22 @@ def _whole(value: object, name: str, least: int = 1) -> int:
     return int(check_scalar(value, name, Integral, min_val=least, max_val=2**64 - 1))
 
 
-def _run_one_block(program: Program[Result], source: ArraySource, workspace: Workspace) -> tuple[Result, Array]:
-    """One block cannot be shared out, so actors would only add their own time to it."""
-    block = HeldBlock(source.read(0, source.n_rows))
-    steps = program.run(workspace.shape, program.state_type(), lambda _: None)
-    return run_here(steps, [block], workspace), block.emitted["label"].copy()  # the labels alone, not their bounds
-
-
-def _printing_notices() -> contextlib.AbstractContextManager[object]:
-    return kernel_notices(_print_notice)
-
-
-def _print_notice(notice: Notice) -> None:
-    _print(f"kmrt: {notice.text}", sys.stderr)
-
-
-def _print(line: str, stream: TextIO) -> None:
-    with contextlib.suppress(OSError, ValueError):  # a full or closed stream must not end the job
-        print(line, file=stream)
-
-
-def _is_dask(X: object) -> bool:
-    return type(X).__module__.startswith(("dask.array.", "dask.dataframe."))
+def _print_progress(event: Event) -> None:
+    print_notice(event)
+    if isinstance(event, Iteration):
+        print_line(f"Iteration {event.iteration}, inertia {event.inertia}, {event.changed} rows moved.", sys.stdout)
 
 
 def _same(kept: Array, centroids: Array) -> bool:
     return kept.dtype == centroids.dtype and np.array_equal(kept, centroids)
 
 
-def _source(rows: Array, sample_weight: ArrayLike | None) -> ArraySource:
-    if isinstance(sample_weight, Real):
-        sample_weight = np.full(len(rows), sample_weight)
-    elif sample_weight is not None:
-        sample_weight = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    return ArraySource(rows, sample_weight)
-
-
 def _start(centroids: Any) -> Array:
-    return as_rows(check_array(centroids, dtype=(np.float64, np.float32), input_name="init"))
+    return as_rows(check_array(unmasked(centroids), dtype=(np.float64, np.float32), input_name="init"))
 
 
 def _seed(random_state: Any) -> int:
-    """An integer is the seed itself, as with `kmrt fit --seed`."""
+    """Draw a seed. An integer is the seed itself, as with `kmrt fit --seed`."""
     if isinstance(random_state, Integral):
         return _whole(random_state, "random_state", least=0)
     chance = random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)

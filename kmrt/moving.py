@@ -6,10 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kmrt.algorithms.moving.program import Moving, Occurrence
-from kmrt.data.arrays import ArraySource
-from kmrt.errors import BadRowError, InputError
+from kmrt.data.arrays import ArraySource, unmasked
+from kmrt.errors import InputError
 from kmrt.nodes.deploy.placement import Placement
-from kmrt.nodes.jobs import run_job
+from kmrt.runner import run_program
+
+
+class _Points(ArraySource):
+    """Each row is a point's position and then its velocity."""
+
+    def locate(self, row: int, column: int | None) -> str:
+        table, column = divmod(column or 0, self.n_columns // 2)
+        return f"{('positions', 'velocities')[table]}[{row}, {column}]"
 
 
 def moving_points(
@@ -23,19 +31,15 @@ def moving_points(
     max_iter: int = 300,
     placement: Placement | None = None,
 ) -> Occurrence:
-    """The first of the moments 0, `step`, ... `end` at which the points form k clusters whose q is below `quality`.
+    """Find the first of the moments 0, `step`, ... `end` at which the points form k clusters with q below `quality`.
 
     `positions` and `velocities` are both (points, dimensions). The result has `found`, `t`, `q` and `centres`; if no
     moment qualifies, they are those of the best. `placement` chooses threads, workers, a cluster or a journal.
     """
-    starts, speeds = np.asarray(positions), np.asarray(velocities)
+    starts, speeds = np.asarray(unmasked(positions)), np.asarray(unmasked(velocities))
     if starts.ndim != 2 or starts.shape != speeds.shape:
         raise InputError(f"positions and velocities must be tables of one shape, not {starts.shape} and {speeds.shape}")
     program = Moving(
         k=operator.index(k), end=float(end), step=float(step), limit=operator.index(max_iter), quality=float(quality)
     )
-    try:
-        return run_job(program, ArraySource(np.hstack([starts, speeds], dtype=np.float64)), placement or Placement())
-    except BadRowError as error:
-        table, column = divmod(error.column or 0, starts.shape[1])
-        raise InputError(f"{('positions', 'velocities')[table]}[{error.row}, {column}]: {error.reason}") from None
+    return run_program(program, _Points(np.hstack([starts, speeds], dtype=np.float64)), placement or Placement())

@@ -47,8 +47,10 @@ def test_lowest() -> None:
     extras = [line for extra in LOWEST_EXTRAS for line in project["optional-dependencies"][extra]]
     pins = [line.replace(">=", "==") for line in project["dependencies"] + extras]
     venv.create(LOWEST, clear=True, with_pip=True)
-    programs, tools = LOWEST / PROGRAMS.name, ["pytest", "pytest-asyncio", "pytest-timeout"]
-    run("python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".", *pins, *tools, programs=programs)
+    programs, tools = LOWEST / PROGRAMS.name, ["hypothesis", "pytest", "pytest-asyncio", "pytest-timeout"]
+    run(
+        "python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".", *pins, *tools, programs=programs
+    )
     run("python", "-m", "pytest", "tests/test_dependencies.py", programs=programs)
 
 

@@ -1,18 +1,18 @@
-"""`kmrt fit` and `kmrt predict`: their words. The work is in `labelling`."""
+"""`kmrt fit` and `kmrt predict`: this module has their options, and `labelling` does their work."""
 
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument
 
+from kmrt.algorithms.init import INITS
 from kmrt.cli.options import CLUSTERING, RUNNING, Inputs, Reading, Reporting, Results, Running, count_option, option
 from kmrt.errors import InputError
-
-STARTS = ("auto", "k-means++", "random", "first", "density", "canopy")
 
 FIT_EXAMPLES = [
     "kmrt fit data.csv -k 20 --out result",
     "kmrt fit shards/ -k 1000 --metric cosine --by-cluster --out topics",
+    "kmrt fit today.csv --init result --out updated",
     "kmrt fit huge.npy -k 256 --memory 4G --watch --out codebook",
     "kmrt fit huge.npy -k 256 --master tcp://node1:5555 --out codebook",
 ]
@@ -22,13 +22,19 @@ PREDICT_EXAMPLES = ["kmrt predict result new.csv --out labelled"]
 def fit(
     inputs: Inputs,
     *,
-    k: Annotated[int, count_option(CLUSTERING, "K", "The number of clusters.", "-k", "--clusters")],
-    init: Annotated[str, option(CLUSTERING, "NAME|FILE", f"The start: {', '.join(STARTS)} or K centroids.")] = "auto",
+    k: Annotated[
+        int | None,
+        count_option(CLUSTERING, "K", "The number of clusters. Required, unless --init is a file.", "-k", "--clusters"),
+    ] = None,
+    init: Annotated[str, option(CLUSTERING, "NAME|FILE", f"The start: {', '.join(INITS)} or K centroids.")] = "auto",
     seed: Annotated[int, count_option(CLUSTERING, "N", "The same seed gives the same result.", least=0)] = 0,
     n_init: Annotated[int, count_option(CLUSTERING, "N", "Fit from N starts and keep the best.")] = 1,
     max_iter: Annotated[int, count_option(CLUSTERING, "N", "The most iterations for each start.")] = 300,
     tol: Annotated[float, option(CLUSTERING, "T", "How little movement ends the fit; 0 for none.", min=0)] = 1e-4,
-    metric: Annotated[Literal["euclidean", "cosine"], option(CLUSTERING, "NAME", "euclidean or cosine.")] = "euclidean",
+    metric: Annotated[
+        Literal["euclidean", "cosine"] | None,
+        option(CLUSTERING, "NAME", "euclidean or cosine. Default: that of the result given as --init, else euclidean."),
+    ] = None,
     sample: Annotated[int | None, count_option(CLUSTERING, "N", "Fit on N rows, then label every row.")] = None,
     results: Results,
     reading: Reading,
@@ -39,13 +45,15 @@ def fit(
     reporting: Reporting,
 ) -> None:
     """Find K clusters. After an interruption, the same command resumes."""
-    if init not in STARTS and "://" not in init and not Path(init).exists():
-        raise InputError(f"--init {init} is neither a file nor one of {', '.join(STARTS)}")
+    if k is None and init in INITS:
+        raise InputError("give the number of clusters with -k, or a file or an earlier result with --init")
+    if init not in INITS and "://" not in init and not Path(init).exists():
+        raise InputError(f"--init {init} is neither a file nor one of {', '.join(INITS)}")
     from kmrt.cli.labelling import LabellingRun
 
     LabellingRun(inputs, reading, results, running, reporting).fit(
-        start_file=None if init in STARTS else init,
-        init=init if init in STARTS else "auto",
+        start_file=None if init in INITS else init,
+        init=init if init in INITS else "auto",
         k=k,
         seed=seed,
         n_init=n_init,

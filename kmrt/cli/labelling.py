@@ -1,9 +1,10 @@
 """The work of `kmrt fit` and `kmrt predict`: read the input, run a program that labels it, write the result."""
 
+import contextlib
 import dataclasses
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,14 +17,16 @@ from kmrt.cli.budget import client_bytes, with_remaining_memory
 from kmrt.cli.following import follow
 from kmrt.cli.options import Reading, Reporting, Results, Running
 from kmrt.cli.summary import describe_result
-from kmrt.clustering import describe_fit, describe_labelling, locating_bad_rows, too_few_distinct
+from kmrt.clustering import describe_fit, describe_labelling, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import ModelInfo, load_model, read_info
+from kmrt.data.results.folder import MODEL
 from kmrt.data.results.writer import PARTITION_MEMORY_BYTES, ResultWriter
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
-from kmrt.nodes.jobs import run_job
+from kmrt.errors import BadRowError
 from kmrt.rows import Array
+from kmrt.runner import run_program
 from kmrt.tui.history import History
 
 BAD_ROW_ADVICE = ". Correct it, choose other --columns, or give --skip-invalid to label such rows -1"
@@ -36,7 +39,7 @@ class Outcome(NamedTuple):
 
 
 def _deciding_options(program: Program[Any]) -> tuple[str, dict[str, Any]]:
-    """A result may gain tables without being another job's."""
+    """Return the options that identify the job. A result may gain tables without being another job's."""
     options = msgspec.structs.asdict(program)
     return type(program).__name__, {name: options[name] for name in options if name not in program.presentation}
 
@@ -53,10 +56,20 @@ class LabellingRun:
     def _labelling_options(self) -> dict[str, Any]:
         return {"skip_invalid": self.reading.skip_invalid, "distances": not self.results.no_tables}
 
-    def fit(self, start_file: str | None, **options: Any) -> None:
+    def fit(self, start_file: str | None, k: int | None, metric: str | None, **options: Any) -> None:
+        """Fit the input. A start from a file gives the default k, and a start from a result the default metric too."""
+
         def plan(table: Table) -> Fit:
             start = None if start_file is None else read_start(start_file, table)
-            return Fit(start=start, picture=True, **self._labelling_options, **options)
+            earlier = read_info(Path(start_file)) if start_file and Path(start_file, MODEL).exists() else None
+            return Fit(
+                k=k or (0 if start is None else len(start)),
+                metric=metric or (earlier.metric if earlier else "euclidean"),
+                start=start,
+                picture=True,
+                **self._labelling_options,
+                **options,
+            )
 
         def conclude(program: Fit, model: Model) -> Outcome:
             warnings = [too_few_distinct(model)]
@@ -76,6 +89,14 @@ class LabellingRun:
             return Outcome(model.centroids, msgspec.structs.replace(model.info, **describe_labelling(labelling)), [])
 
         self._run(lambda _: program, conclude, like=model.info.layout)
+
+    @contextlib.contextmanager
+    def _advising_on_bad_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except BadRowError as error:
+            error.reason += "" if self.reading.skip_invalid else BAD_ROW_ADVICE
+            raise
 
     def _run(
         self, plan: Callable[[Table], Program[Any]], conclude: Callable[..., Outcome], like: Columns | None = None
@@ -118,7 +139,6 @@ class LabellingRun:
                 publish(events.Notice(note))
             program = plan(table)
             publish(events.Phase("starting"))
-            advice = "" if self.reading.skip_invalid else BAD_ROW_ADVICE
             writer = ResultWriter(
                 results.out,
                 table,
@@ -128,8 +148,8 @@ class LabellingRun:
                 partition_bytes,
                 not results.no_tables,
             )
-            with writer, locating_bad_rows(table, advice):
-                run_job(
+            with writer, self._advising_on_bad_rows():
+                run_program(
                     program,
                     table,
                     with_remaining_memory(placement, table, results.by_cluster * partition_bytes),

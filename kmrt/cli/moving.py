@@ -40,10 +40,9 @@ def moving(
     from kmrt.algorithms.moving.program import Moving
     from kmrt.cli.budget import client_bytes, with_remaining_memory
     from kmrt.cli.following import follow
-    from kmrt.clustering import locating_bad_rows
     from kmrt.data.formats.moving import read_moving
-    from kmrt.nodes.jobs import run_job
     from kmrt.nodes.protocol.fingerprint import shape_of
+    from kmrt.runner import run_program
 
     if out is not None:
         _prepare(out, Path(file), overwrite)
@@ -62,15 +61,14 @@ def moving(
             return _as_json(result) if as_json else _as_text(result, given.quality)
 
         publish(events.Phase("starting"))
-        with locating_bad_rows(given.points):
-            result = run_job(
-                program,
-                given.points,
-                with_remaining_memory(placement, given.points),
-                title=f"moving {Path(file).name}",
-                on_event=publish,
-                on_result=None if out is None else lambda result: _write(out.resolve(), describe(result)),
-            )
+        result = run_program(
+            program,
+            given.points,
+            with_remaining_memory(placement, given.points),
+            title=f"moving {Path(file).name}",
+            on_event=publish,
+            on_result=None if out is None else lambda result: _write(out.resolve(), describe(result)),
+        )
         return describe(result)
 
     (print if out else print_answer)(follow(work, reporting).rstrip("\n"))

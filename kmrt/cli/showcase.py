@@ -17,8 +17,8 @@ from kmrt.cli.cluster import LocalCluster, Node
 from kmrt.data.arrays import ArraySource
 from kmrt.errors import KmrtError
 from kmrt.nodes.deploy.placement import Placement
-from kmrt.nodes.jobs import run_job
 from kmrt.rows import Array
+from kmrt.runner import LabelCollector, run_program
 from kmrt.tui import palette, story, watch, words
 from kmrt.tui.app import Action, Dashboard
 from kmrt.tui.view import View, fold
@@ -41,14 +41,9 @@ def spiral() -> Array:
 
 
 def fit_digest(rows: Array, placement: Placement, listener: events.Listener | None = None) -> str:
-    labels = np.full(len(rows), -1, np.int32)
-
-    def keep(start: int, columns: dict[str, Array]) -> None:
-        labels[start : start + len(columns["label"])] = columns["label"]
-
-    title = f"spiral, k={PROGRAM.k}"
-    model = run_job(PROGRAM, ArraySource(rows), placement, title=title, on_event=listener, on_rows=keep)
-    parts = (model.centroids, labels, np.float64(model.labelling.inertia))
+    collector, title = LabelCollector(len(rows)), f"spiral, k={PROGRAM.k}"
+    model = run_program(PROGRAM, ArraySource(rows), placement, title=title, on_event=listener, on_rows=collector)
+    parts = (model.centroids, collector.labels, np.float64(model.labelling.inertia))
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
 

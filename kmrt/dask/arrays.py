@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,12 +11,12 @@ import numpy as np
 from dask.delayed import delayed
 from sklearn.utils import check_array
 
-from kmrt.errors import BadRowError, InputError
+from kmrt.errors import BadRowError, InputError, cell_place
 from kmrt.rows import Array
 
 
-def as_table(collection: Any) -> tuple[da.Array, Any]:
-    """An array that is chunked by rows alone, and a stand-in without rows that has its width and column names."""
+def as_row_chunks(collection: Any) -> tuple[da.Array, Any]:
+    """Return an array that is chunked by rows alone, and an empty table with its width and column names."""
     if hasattr(collection, "map_partitions") and collection.ndim == 2:
         heading = collection._meta
         dtype = check_array(collection._meta_nonempty, ensure_all_finite=False).dtype
@@ -29,7 +29,7 @@ def as_table(collection: Any) -> tuple[da.Array, Any]:
 
 
 def as_weights(weights: Any, table: da.Array) -> da.Array:
-    """From a Dask array or series, anything like a NumPy array, or one number for all rows."""
+    """Return a Dask array, given one, a Dask series, a NumPy array or one number for all rows."""
     if hasattr(weights, "to_dask_array"):
         weights = weights.to_dask_array()
     elif np.isscalar(weights):
@@ -40,12 +40,12 @@ def as_weights(weights: Any, table: da.Array) -> da.Array:
     return column
 
 
-def map_rows(method: Callable[[Array], Array], table: da.Array) -> da.Array:
-    """`method` of each chunk, lazily. It gives a value, or a row of values, for each row."""
+def map_rows(method: Callable[[Array], Array], table: da.Array, names: Sequence[str] | None) -> da.Array:
+    """Apply `method` to each chunk, lazily. It gives a value, or a row of values, for each row."""
     nothing = method(np.ones((1, table.shape[1]), table.dtype))[:0]
     sizes = table.chunks[0]
     places = da.from_array(np.column_stack([range(len(sizes)), np.cumsum([0, *sizes[:-1]])]), chunks=(1, 2))
-    shared = delayed(partial(_apply, method, nothing))  # one copy of the model in the graph, not one a chunk
+    shared = delayed(partial(_apply, method, nothing, names))  # one copy of the model in the graph, not one a chunk
     mapped: da.Array = da.blockwise(
         operator.call,
         "ik"[: nothing.ndim],
@@ -59,14 +59,23 @@ def map_rows(method: Callable[[Array], Array], table: da.Array) -> da.Array:
     return mapped
 
 
-def _apply(method: Callable[[Array], Array], nothing: Array, chunks: list[Array], places: list[Array]) -> Array:
+def _apply(
+    method: Callable[[Array], Array],
+    nothing: Array,
+    names: Sequence[str] | None,
+    chunks: list[Array],
+    places: list[Array],
+) -> Array:
     index, start = places[0][0]
     try:
         return method(chunks[0]) if chunks[0].shape[0] else nothing
     except BadRowError as error:
         if math.isnan(start):
-            raise InputError(f"chunk {int(index)}, {error}") from None
-        raise BadRowError(int(start) + error.row, error.column, error.reason) from None
+            place = cell_place(error.row, error.column, names)
+            raise InputError(f"chunk {int(index)}, {place}: {error.reason}") from None
+        moved = BadRowError(int(start) + error.row, error.column, error.reason)
+        moved.place = cell_place(moved.row, moved.column, names)
+        raise moved from None
 
 
 def _frame_values(frame: Any, dtype: np.dtype) -> Array:

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import importlib
+import ipaddress
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import dask.array as da
@@ -16,8 +17,11 @@ from distributed.utils import get_ip
 from kmrt.actors.host import Host
 from kmrt.actors.system import Actor, Guardian, Ref
 from kmrt.algorithms.program import Program
-from kmrt.dask.source import Chunks, DaskSource, settle
-from kmrt.errors import KmrtError
+from kmrt.dask.arrays import as_weights
+from kmrt.dask.source import Chunks, DaskSource, persist_chunks
+from kmrt.data.arrays import ArraySource
+from kmrt.data.source import Source
+from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.deploy import outside
 from kmrt.nodes.deploy.equipment import equip
 from kmrt.nodes.deploy.hooks import kernel_notices
@@ -27,74 +31,103 @@ from kmrt.nodes.protocol.addresses import host_and_port
 from kmrt.nodes.protocol.fingerprint import Fingerprint, fingerprint_of, shape_of
 from kmrt.nodes.worker.worker import Equipment, Worker
 
-REVIEW_S = 0.5  # how soon a new Dask worker is put to work, and a task whose caller has died ends
-REACH_S = 10.0
-PARTING_S = 1.0
+POLL_S = 0.5  # how soon a new Dask worker is put to work, and a task whose caller has died ends
+CONNECT_TIMEOUT_S = 10.0
+STOP_TIMEOUT_S = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
-class _Orders:
+class _TaskConfig:
     summons: Summons
     values: Chunks
     weights: Chunks | None
-    dismissal: str  # the name of a Dask event
+    stop_event: str  # the name of a Dask event
+
+
+@contextlib.contextmanager
+def open_chunks(
+    table: da.Array, sample_weight: object = None, names: Sequence[str] | None = None
+) -> Iterator[tuple[Source, "DaskCrew | None"]]:
+    """Yield the rows and the active client's workers, which hold them. With no client, they are computed here."""
+    weights = None if sample_weight is None else as_weights(sample_weight, table)
+    try:
+        client = get_client()
+    except ValueError:
+        client = None
+    if client is None:
+        yield ArraySource(table.compute(), None if weights is None else weights.compute(), names), None
+    elif client.asynchronous:
+        raise InputError("kmrt waits for its jobs, so it needs a Dask client that is not asynchronous")
+    else:
+        with contextlib.closing(DaskCrew(client, table, weights, names)) as crew:
+            yield crew.source, crew
+
+
+def caller_host(client: Client) -> str:
+    """Return this machine's address as the workers reach it, which is loopback only if the whole cluster is on that.
+
+    A client may reach its scheduler by loopback while the workers are elsewhere, or have yet to come.
+    """
+    addresses = [cast(Any, client.scheduler).address, *client.nthreads(), client.scheduler_info()["address"]]
+    routes = (get_ip(get_address_host(address)) for address in addresses if not address.startswith("inproc:"))
+    return next((host for host in routes if not ipaddress.ip_address(host).is_loopback), "127.0.0.1")
 
 
 class DaskCrew:
     """The workers of a client's cluster, and the chunks that they hold for one job."""
 
-    def __init__(self, client: Client, table: da.Array, weights: da.Array | None) -> None:
-        values, self._futures = settle(client, table)
-        weighing = None
+    def __init__(
+        self, client: Client, table: da.Array, weights: da.Array | None, names: Sequence[str] | None = None
+    ) -> None:
+        values, self._futures = persist_chunks(client, table)
+        weight_chunks = None
         if weights is not None:
-            weighing, futures = settle(client, weights)
+            weight_chunks, futures = persist_chunks(client, weights)
             self._futures += futures
-        self._client, self.source = client, DaskSource(values, weighing, client)
+        self._client, self.source = client, DaskSource(values, weight_chunks, client, names=names)
         self._tasks: dict[str, Future[str | None]] = {}  # by the worker's address
-        self._dismissal = Event(client=client)
+        self._stop = Event(client=client)
         self.size = len(client.nthreads())
-        # The interface that leads to the scheduler is the one that the workers are likeliest to reach.
-        scheduler = cast(Any, client.scheduler).address
-        self.host = "127.0.0.1" if scheduler.startswith("inproc:") else get_ip(get_address_host(scheduler))
+        self.host = caller_host(client)
 
     def fingerprint(self, program: Program[Any]) -> Fingerprint:
-        """With it, a recomputed chunk that has other values is never used."""
+        """Hash the rows where they lie, so that a recomputed chunk that has other values is never used."""
         shape = shape_of(self.source)
         program.check(shape)
         return fingerprint_of(program, shape, self.source.block_hashes(program.block_rows(shape), self._futures))
 
     def keeper(self, summons: Summons) -> Actor[object]:
-        orders = _Orders(summons, self.source.values, self.source.weights, self._dismissal.name)
-        return _Repeater(lambda: self._review(orders))
+        config = _TaskConfig(summons, self.source.values, self.source.weights, self._stop.name)
+        return _Repeater(lambda: self._place_tasks(config))
 
     def close(self) -> None:
-        """Dask warns of tasks that are running when a cluster closes, which it may do next."""
+        """End the tasks and wait for them, as Dask warns of any that are running when its cluster closes."""
         if self._tasks and self._client.status == "running":
             with contextlib.suppress(Exception):  # a worker or the scheduler may have gone; the job's outcome stands
-                self._dismissal.set()
-                wait(list(self._tasks.values()), PARTING_S)
+                self._stop.set()
+                wait(list(self._tasks.values()), STOP_TIMEOUT_S)
             with contextlib.suppress(OSError):
-                self._dismissal.clear()
+                self._stop.clear()
         self._tasks.clear()  # Dask cancels a task whose future is dropped
         self._futures.clear()
 
-    def _review(self, orders: _Orders) -> None:
+    def _place_tasks(self, config: _TaskConfig) -> None:
         """Keep one task on each Dask worker, as they come and go."""
         try:
             present = self._client.nthreads()
-            complaints = [_complaint(task) for task in list(self._tasks.values())]
+            failures = [_failure(task) for task in list(self._tasks.values())]
         except Exception as error:
             cause = repr(error) if self._client.status == "running" else "its client has closed"
             raise KmrtError(f"the Dask cluster can no longer run the job: {cause}") from error
-        if complaint := next(filter(None, complaints), None):
-            raise KmrtError(complaint)
+        if failure := next(filter(None, failures), None):
+            raise KmrtError(failure)
         for address in self._tasks.keys() - present:
             del self._tasks[address]
         for address in present - self._tasks.keys():
-            self._tasks[address] = self._client.submit(kmrt_worker, orders, workers=[address], pure=False)
+            self._tasks[address] = self._client.submit(kmrt_worker, config, workers=[address], pure=False)
 
 
-def _complaint(task: Future[str | None]) -> str | None:
+def _failure(task: Future[str | None]) -> str | None:
     with contextlib.suppress(KilledWorker):
         return task.result() if task.done() else None
     return None
@@ -114,31 +147,31 @@ class _Repeater(Actor[object]):
         if message == "due":
             self._offload(self._do)
         else:
-            self.after(REVIEW_S, "due")
+            self.after(POLL_S, "due")
 
     def _do(self) -> str:
         self._work()
         return "done"
 
 
-def kmrt_worker(orders: _Orders) -> str | None:
-    """Serve until dismissed, or return the reason not to. Dask's dashboard shows this function's name."""
-    worker, client, summons = get_worker(), get_client(), orders.summons
-    task, dismissal = worker.state.tasks[worker.get_current_task()], Event(orders.dismissal, client)
+def kmrt_worker(config: _TaskConfig) -> str | None:
+    """Serve until told to stop, or return the reason not to. Dask's dashboard shows this function's name."""
+    worker, client, summons = get_worker(), get_client(), config.summons
+    task, stop = worker.state.tasks[worker.get_current_task()], Event(config.stop_event, client)
     secede()  # or a worker with one thread could compute no chunk
     try:
-        socket.create_connection(host_and_port(summons.address), REACH_S).close()
+        socket.create_connection(host_and_port(summons.address), CONNECT_TIMEOUT_S).close()
     except OSError as error:
         return f"the Dask worker {worker.address} cannot reach the caller at {summons.address}: {error}"
     importlib.import_module(summons.module)
-    source = DaskSource(orders.values, orders.weights, client, worker)
+    source = DaskSource(config.values, config.weights, client, worker)
     limit_bytes = worker.memory_manager.memory_limit
     memory_bytes = int(MEMORY_SHARE * limit_bytes) if limit_bytes else None
     equipment = equip(summons.threads or worker.state.nthreads, summons.device, memory_bytes, lambda _: source)
     identity = msgspec.structs.replace(equipment.identity, home=source.home(summons.block_rows))
     with _serving(summons, dataclasses.replace(equipment, identity=identity)) as failures:
         while not failures and task.state != "cancelled" and not worker.status.name.startswith("clos"):
-            if dismissal.wait(REVIEW_S):
+            if stop.wait(POLL_S):
                 break
         return f"the kmrt worker in {worker.address} failed: {failures[0]!r}" if failures else None
 

@@ -16,7 +16,7 @@ from dask.typing import Key
 from distributed import Client, Future, Worker, futures_of
 from distributed.utils import sync
 
-from kmrt.data.arrays import as_rows, row_type
+from kmrt.data.arrays import as_rows, row_type, unmasked_type
 from kmrt.errors import InputError, KmrtError, cell_place
 from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.fingerprint import hash_rows
@@ -47,7 +47,7 @@ class Chunks:
                 yield Piece(self.keys[index], max(start, first) - first, min(stop, end) - first)
 
 
-def settle(client: Client, array: da.Array) -> tuple[Chunks, list[Future[Any]]]:
+def persist_chunks(client: Client, array: da.Array) -> tuple[Chunks, list[Future[Any]]]:
     """Compute the chunks, unless that has been done, and measure them. They stay for as long as the futures do."""
     array = client.persist(array)
     by_key = {future.key: future for future in futures_of(array)}
@@ -66,7 +66,15 @@ class DaskSource:
 
     resident = False  # a view keeps its chunk from being spilled, so it counts against the worker's memory
 
-    def __init__(self, values: Chunks, weights: Chunks | None, client: Client, worker: Worker | None = None) -> None:
+    def __init__(
+        self,
+        values: Chunks,
+        weights: Chunks | None,
+        client: Client,
+        worker: Worker | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        self._names = names
         self.values, self.weights, self.client, self._worker = values, weights, client, worker
         self.n_rows, (self.n_columns,), self.dtype = values.edges[-1], values.row_shape, values.dtype
         self.weighted = weights is not None
@@ -81,10 +89,10 @@ class DaskSource:
         return None
 
     def locate(self, row: int, column: int | None) -> str:
-        return cell_place(row, column)
+        return cell_place(row, column, self._names)
 
     def home(self, block_rows: int) -> Blocks:
-        """The blocks whose middle row lies on this worker."""
+        """Return the blocks whose middle row lies on this worker."""
         assert self._worker is not None
         home, n_blocks = 0, -(-self.n_rows // block_rows)
         edges = [(edge + block_rows // 2) // block_rows for edge in self.values.edges[:-1]] + [n_blocks]
@@ -94,7 +102,7 @@ class DaskSource:
         return home
 
     def block_hashes(self, block_rows: int, futures: Sequence[Future[Any]]) -> Array:
-        """One task for each chunk hashes the blocks that begin in it."""
+        """Hash every block. One task for each chunk takes the blocks that begin in it."""
         by_key = {future.key: future for future in futures}
 
         def parts(chunks: Chunks, span: tuple[int, int]) -> list[Any]:
@@ -123,14 +131,14 @@ class DaskSource:
 
 
 async def _held(worker: Worker, key: Key) -> Any:
-    """On the worker's loop, which is the one that spills and deletes chunks."""
+    """Run this on the worker's loop, which is the one that spills and deletes chunks."""
     return worker.data.get(key)
 
 
 def _describe(chunk: Any) -> tuple[tuple[int, ...], np.dtype]:
     if not isinstance(chunk, np.ndarray):
         raise TypeError(f"the chunks of a Dask array must be dense NumPy arrays, not {type(chunk).__name__}")
-    return chunk.shape, chunk.dtype
+    return chunk.shape, unmasked_type(chunk)
 
 
 def _cut(chunk: Array, start: int, stop: int) -> Array:
@@ -139,7 +147,8 @@ def _cut(chunk: Array, start: int, stop: int) -> Array:
 
 def _rows(values: list[Array], weights: list[Array] | None, dtype: np.dtype) -> Rows:
     def joined(parts: list[Array], dtype: np.dtype) -> Array:
-        return as_rows(parts[0] if len(parts) == 1 else np.concatenate(parts), dtype)
+        parts = [as_rows(part, dtype) for part in parts]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     return Rows(joined(values, dtype), None if weights is None else joined(weights, np.dtype(np.float64)))
 

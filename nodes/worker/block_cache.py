@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 
 from kmrt.algorithms.program import Sized, Workspace
+from kmrt.data.arrays import ArraySource
 from kmrt.data.source import Source
 from kmrt.errors import KmrtError
 from kmrt.nodes.deploy.resources import return_freed_memory
@@ -118,6 +119,8 @@ class Store:
             self.used_bytes += cache_bytes - block.cache_bytes
             self._freed_bytes += max(0, block.cache_bytes - cache_bytes)
             block.cache_bytes = cache_bytes
+            if isinstance(self.source, ArraySource) and not self.source.worth_keeping(block.stop):
+                self._drop_rows(block)
             if block.rows is not None and not block.row_bytes and not (self.source and self.source.resident):
                 block.row_bytes = sum(_with_padding(array.nbytes) for array in block.rows if array is not None)
                 self.used_bytes += block.row_bytes

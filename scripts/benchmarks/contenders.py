@@ -127,23 +127,20 @@ def kmrt_engine(workers: int, trial: Trial, start: np.ndarray) -> Call:
     from kmrt.events import Event, Iteration
     from kmrt.nodes.deploy.placement import Placement
     from kmrt.nodes.jobs import run_job
+    from kmrt.runner import LabelCollector
 
     def fit(rows: np.ndarray) -> Answer:
-        labels = np.empty(len(rows), np.int32)
+        collector = LabelCollector(len(rows))
         events: list[Event] = []
-
-        def take_labels(first: int, columns: dict[str, np.ndarray]) -> None:
-            labels[first : first + len(columns["label"])] = columns["label"]
-
         model = run_job(
             Fit(k=len(start), start=start, max_iter=trial.iterations, tol=0),
             ArraySource(rows),
             Placement(workers=workers, threads=1 if workers else 2),
             on_event=events.append,
-            on_rows=take_labels,
+            on_rows=collector,
         )
         first_iteration = next(event for event in events if isinstance(event, Iteration))
-        return Answer(model.centroids, labels, model.n_iter, events[-1].time - first_iteration.time)
+        return Answer(model.centroids, collector.labels, model.n_iter, events[-1].time - first_iteration.time)
 
     return fit
 

@@ -92,3 +92,14 @@ def test_a_table_saved_by_a_spreadsheet_is_as_the_clean_one(kmrt, blobs):
     kmrt("fit saved.csv -k 5 --out saved")
     kmrt("fit blobs.csv -k 5 --out clean")
     assert answer("saved") == answer("clean")
+
+
+def test_an_earlier_result_gives_the_default_k_and_metric(kmrt, blobs):
+    kmrt("fit blobs.npy -k 5 --metric cosine --out old")
+    kmrt("fit blobs.npy --init old --out new")
+    kmrt("fit blobs.npy --init old/centroids.npy --metric cosine --out spelled-out")
+    assert (model("new")["k"], model("new")["metric"], answer("new")) == (5, "cosine", answer("spelled-out"))
+    kmrt("fit blobs.npy --init old --metric euclidean --out other")
+    assert model("other")["metric"] == "euclidean"
+    assert "(5, 3)" in kmrt("fit blobs.npy --init old -k 4 --out fewer", status=2).err
+    assert "with -k" in kmrt("fit blobs.npy --out none", status=2).err

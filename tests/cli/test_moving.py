@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from kmrt.nodes import jobs
+from kmrt import runner
 from tests import oracle
 from tests.algorithms.moving.test_moving import closing_in, plain_moment
 from tests.cli.traces import events, wait_until
@@ -80,8 +80,8 @@ def test_out_replaces_an_answer_but_another_file_only_when_asked(kmrt):
 
 
 def test_the_workers_get_the_memory_that_the_parsed_points_leave(kmrt, monkeypatch):
-    rows, given, run_job = closing_in(400, 4, 2), [], jobs.run_job
+    rows, given, run_job = closing_in(400, 4, 2), [], runner.run_job
     write_input(rows, "4 0 1 30 0")
-    monkeypatch.setattr(jobs, "run_job", lambda *job, **more: given.append(job[2]) or run_job(*job, **more))
+    monkeypatch.setattr(runner, "run_job", lambda *job, **more: given.append(job[2]) or run_job(*job, **more))
     kmrt("moving in.txt --memory 64M")
     assert given[0].memory_bytes == (64 << 20) - rows.nbytes

@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import dask.array as da
 import dask.dataframe as dd
@@ -164,6 +165,38 @@ def test_bad_input_is_named(client):
         KMeans(3, workers=2).fit(table)
     with pytest.raises(TypeError, match="dense"):
         KMeans(3).fit(table.map_blocks(sparse.csr_matrix))
+
+
+def test_masked_cells_are_gaps_and_a_frames_gaps_are_named(client):
+    hidden = np.ma.array((ROWS * 100).astype(np.int16))
+    hidden[9001, 3] = np.ma.masked
+    with pytest.raises(ValueError, match="row 9001, column 3"):
+        model().fit(da.from_array(hidden, (9000, 16)))
+    frame = pd.DataFrame({"a": SMALL[:, 0], "b": SMALL[:, 1]})
+    fitted = KMeans(3).fit(frame)
+    frame.loc[321, "b"] = np.nan
+    with pytest.raises(ValueError, match="row 321, column 'b'"):
+        KMeans(3).fit(dd.from_pandas(frame, npartitions=5))
+    with pytest.raises(ValueError, match="row 21, column 'b'"):
+        fitted.predict(dd.from_pandas(frame, npartitions=5)).compute()
+
+
+@pytest.mark.parametrize(
+    ("workers", "scheduler", "host"),
+    [
+        (["127.0.0.1", "192.0.2.7"], "127.0.0.1", "192.0.2.1"),
+        ([], "192.0.2.1", "192.0.2.1"),
+        (["127.0.0.1"], "127.0.0.1", "127.0.0.1"),
+    ],
+)
+def test_a_client_on_loopback_listens_where_its_workers_reach_it(monkeypatch, workers, scheduler, host):
+    monkeypatch.setattr(crew, "get_ip", lambda peer: peer.rpartition(".")[0] + ".1")  # each network's first address
+    client = SimpleNamespace(
+        scheduler=SimpleNamespace(address="tcp://127.0.0.1:8786"),
+        nthreads=lambda: {f"tcp://{worker}:4000": 1 for worker in workers},
+        scheduler_info=lambda: {"address": f"tcp://{scheduler}:8786"},
+    )
+    assert crew.caller_host(client) == host
 
 
 def test_workers_that_cannot_reach_the_caller_say_so(client, monkeypatch):

@@ -15,9 +15,8 @@ from kmrt.kernels.keyed import uniform
 from kmrt.kernels.seeding.greedy import greedy_centres
 from kmrt.rows import Array
 
-__all__ = ["INITS", "MAX_K", "SeedingState", "seed"]
+__all__ = ["MAX_K", "SeedingState", "seed"]
 
-INITS = ("auto", "k-means++", "random", "first", "density", "canopy")
 MAX_K = {"density": 4096, "canopy": 4096}  # these compare every pair of rows in their summary
 
 # An operation is one column of one distance. All of these are spent on one thread.

@@ -6,7 +6,8 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from kmrt.algorithms.init.starts import INITS, MAX_K, SeedingState, seed
+from kmrt.algorithms.init import INITS
+from kmrt.algorithms.init.starts import MAX_K, SeedingState, seed
 from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions, lloyd
 from kmrt.algorithms.kmeans.picture import Plane, as_pairs, find_plane
