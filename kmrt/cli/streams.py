@@ -24,7 +24,7 @@ class _LossyFile(io.FileIO):
 
 def _lossy(descriptor: int, original: TextIO | None) -> TextIO:
     file = io.BufferedWriter(_LossyFile(descriptor, "w", closefd=False))
-    return io.TextIOWrapper(file, original and original.encoding, "backslashreplace", line_buffering=True)
+    return io.TextIOWrapper(file, original.encoding if original else None, "backslashreplace", line_buffering=True)
 
 
 def protect_streams() -> None:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -31,7 +32,7 @@ def unmasked_type(array: Array) -> np.dtype:
     return np.dtype(np.float64) if array.dtype.kind in "biu" and has_masked_cells(array) else array.dtype
 
 
-def unmasked(values: ArrayLike) -> ArrayLike:
+def unmasked(values: Any) -> Any:
     """Return a masked array, or a list of masked rows, with NaN in its masked cells. Anything else is unchanged."""
     if isinstance(values, list | tuple) and any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))):
         return [unmasked(row) for row in values]
