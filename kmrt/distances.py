@@ -2,13 +2,13 @@
 
 import functools
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from kmrt.data.arrays import unmasked
 from kmrt.errors import BadRowError
+from kmrt.executor import DaemonExecutor
 from kmrt.rows import Array
 
 BLOCK_VALUES = 1 << 17  # a block's rows and its part of the table stay in the cache
@@ -47,7 +47,7 @@ class Distances:
         if len(starts) <= 2 or threads == 1:
             list(map(fill, starts))
         else:
-            with _limiting_blas, _blas().limit(limits=1, user_api="blas"), ThreadPoolExecutor(threads) as pool:
+            with _limiting_blas, _blas().limit(limits=1, user_api="blas"), DaemonExecutor(threads) as pool:
                 list(pool.map(fill, starts))
         return table
 

@@ -11,6 +11,21 @@ class InputError(KmrtError, ValueError):
     """Bad usage or bad input. The command line exits 2."""
 
 
+class OutageError(KmrtError):
+    """An input cannot be read just now, through no fault of its content."""
+
+
+class ChangedInputError(InputError):
+    """An input is no longer what it was when the job began."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(place)
+
+    def __str__(self) -> str:
+        advice = "Put it back and run the same command to resume, or give --overwrite to start afresh"
+        return f"the input changed while the job ran: {self.args[0]}. {advice}"
+
+
 class BadRowError(InputError):
     """A row that cannot be clustered, by its position in the whole input. The source can name its file and line."""
 
@@ -31,5 +46,5 @@ def cell_place(row: int, column: int | None, names: Sequence[str] | None = None)
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a file or its name can never drive a terminal."""
+    """Spell out control characters, so that a file or its name can never drive a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

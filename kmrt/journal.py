@@ -10,7 +10,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -22,6 +22,7 @@ import xxhash
 
 from kmrt.disk import sync
 from kmrt.errors import InputError, KmrtError
+from kmrt.executor import DaemonExecutor
 from kmrt.rows import Array
 
 FORMAT = 1
@@ -72,7 +73,7 @@ class Journal:
         except (OSError, lmdb.Error) as error:
             self._lock.release()
             raise KmrtError(f"cannot open the journal in {folder}: {error}") from None
-        self._thread = ThreadPoolExecutor(1, "kmrt-journal")
+        self._thread = DaemonExecutor(1)
         self._batch: _Batch = {}  # last in the thread's queue unless empty, and so still open to newer snapshots
         self._batch_closed = threading.Condition()
         self._rested_at = 0.0

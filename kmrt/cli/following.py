@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,6 +14,7 @@ from kmrt.cli.logs import Listeners, event_listeners
 from kmrt.cli.options import Reporting
 from kmrt.cli.progress import PlainLines, display
 from kmrt.events import Listener
+from kmrt.nodes.deploy.hooks import outage_notices
 
 T = TypeVar("T")
 
@@ -25,6 +27,7 @@ class _Stream:
         self.resumable = False
         self._job: str | None = None
         self._finished = False
+        self._publishing = threading.RLock()  # any thread that reads the input may tell of an outage
 
     def publish(self, event: events.Event) -> None:
         if not event.time:
@@ -36,12 +39,14 @@ class _Stream:
                 self.resumable = True
             case events.Finished():
                 self._finished = True
-        self.listeners(event)
+        with self._publishing:
+            self.listeners(event)
 
     def run(self, work: Callable[[Listener], T], *more: Listener) -> T:
         self.listeners.extend(more)
         try:
-            return work(self.publish)
+            with outage_notices(self.publish):
+                return work(self.publish)
         except BaseException as error:
             if not self._finished:  # it ended before there was a job, and readers of the stream still need to hear
                 outcome = "cancelled" if isinstance(error, KeyboardInterrupt) else "failed"

@@ -1,19 +1,26 @@
 """Finding the input's files, here or behind a URL, and reading their bytes."""
 
 import glob
+import io
 import lzma
 import os
 import re
 import stat
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
-from kmrt.errors import InputError, printable
+import numpy as np
+import xxhash
+
+from kmrt.data.outages import is_outage, retrying
+from kmrt.errors import ChangedInputError, InputError, OutageError, printable
 from kmrt.rows import Array
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
@@ -25,6 +32,8 @@ KINDS = {
     **dict.fromkeys((".npy", *VECS_TYPES, *BIN_TYPES), "array"),
 }
 NOT_DATA = re.compile(r"[._]|(readme|licen[cs]e)(\.md|\.txt)?$", re.IGNORECASE)  # Spark leaves _SUCCESS
+STREAM_BUFFER_BYTES = 1 << 18
+READ_ERRORS = (OSError, ValueError, EOFError, NotImplementedError, lzma.LZMAError)
 RESULT_MARK = "centroids.npy"
 URL = re.compile(r"[a-z][a-z0-9+]+://")
 # Any other setting in a URL's query may be a secret: pyarrow hands unknown ones to Azure as a signature.
@@ -39,7 +48,7 @@ PUBLIC_SETTINGS = frozenset(
 
 
 def shown(location: str) -> str:
-    """A path or URL for messages: without the keys that a URL may carry."""
+    """Return a path or URL for messages, without the keys that a URL may carry."""
     if URL.match(location):
         location = unquote(re.sub(r"(?<=://)[^?]*@|\?.*", "", location))
     return printable(location)
@@ -54,40 +63,66 @@ def may_hold_secret(location: str) -> bool:
 
 
 @contextmanager
-def reading(location: str) -> Iterator[None]:
-    """Tell a failure to read as bad input. pyarrow's errors derive from these classes too."""
+def reading(location: str, *, found: bool = False, opened: bool = False) -> Iterator[None]:
+    """Raise a failure to read as OutageError or as InputError."""
     try:
         yield
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, NotImplementedError, lzma.LZMAError) as error:
+    except Exception as error:
+        if not isinstance(error, READ_ERRORS) and type(error).__name__ != "ArrowException":  # pyarrow is slow to import
+            raise
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
         cause = printable(cause.replace(location, shown(location)).strip())
-        raise InputError(f"cannot read {shown(location)}: {cause}") from error
+        kind = OutageError if is_outage(error, found=found, opened=opened) else InputError
+        raise kind(f"cannot read {shown(location)}: {cause}") from error
 
 
 @cache
-def _file_system(root_url: str) -> tuple[Any, str]:
+def _file_system(scheme: str, authority: str, query: str) -> tuple[Any, str]:
+    """Return the file system, and what pyarrow puts before a URL's path there: a bucket, a container or a slash."""
     from pyarrow.fs import FileSystem
 
-    with reading(root_url):  # pyarrow's errors quote this URL whole
-        system, root = FileSystem.from_uri(root_url)
-    return system, root.rstrip("/")
+    sample_url = f"{scheme}://{authority}/...?{query}"
+    with reading(sample_url):  # pyarrow's errors quote this URL whole
+        system, path = FileSystem.from_uri(sample_url)
+    return system, path.removesuffix("...")
 
 
-def _remote(url: str) -> tuple[Any, str]:
-    """The URL's file system, and its path there."""
+def _remote(url: str) -> tuple[Any, str, str]:
+    """Return the URL's file system, the prefix of its paths, and the URL's path there."""
     parts = urlsplit(url)
-    system, root = _file_system(f"{parts.scheme}://{parts.netloc}/?{parts.query}")
-    return system, root + unquote(parts.path).rstrip("/")
+    system, prefix = _file_system(parts.scheme, parts.netloc, parts.query)
+    return system, prefix, (prefix + unquote(parts.path).lstrip("/")).rstrip("/")
+
+
+Reader = Callable[..., Iterator[Any]]
+_Part = tuple[Reader, tuple[Hashable, ...]]
+
+
+@dataclass
+class _Seen:
+    """What has been read of a file."""
+
+    hashes: dict[_Part, int] = field(default_factory=dict)
+    version: object = None  # of the file when all those hashes were last known to hold
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file whose reads wait out an outage, and raise ChangedInputError rather than mix two versions of it.
+
+    A part that is read again must have the hash that it had. A part that is new must come from a file of the size
+    and time that were listed, and if anything else shows that the file was touched, all earlier parts are read again.
+    Files are opened for each use, as there may be any number of them.
+    """
+
     location: str  # an absolute path or a URL
     name: str  # for messages
     size: int
     modified_ns: int
+    _seen: _Seen = field(default_factory=_Seen, compare=False, repr=False)
 
     @property
     def codec(self) -> str | None:
@@ -99,19 +134,14 @@ class InputFile:
 
     @contextmanager
     def open(self) -> Iterator[Any]:
-        """The stored bytes, as a seekable file. Files are opened for each use, as there may be any number of them."""
-        with reading(self.location):
-            if URL.match(self.location):
-                system, path = _remote(self.location)
-                file = system.open_input_file(path)
-            else:
-                file = Path(self.location).open("rb")  # noqa: SIM115
-            with file:
-                yield file
+        """Give the stored bytes as a seekable file."""
+        with self._checked(), io.BufferedReader(_CheckedBytes(self), STREAM_BUFFER_BYTES) as file:
+            yield file
+        retrying(self._check_version)
 
     @contextmanager
     def stream(self) -> Iterator[Any]:
-        """The content, decompressed."""
+        """Give the content, decompressed."""
         with self.open() as file:
             if self.codec is None:
                 yield file
@@ -123,11 +153,158 @@ class InputFile:
 
                 yield pa.CompressedInputStream(file, self.codec)
 
-    def fill(self, file: Any, offset: int, array: Array) -> None:
-        """Read, where a memory map would end the process with SIGBUS if the file shrank."""
-        file.seek(offset)
-        if file.readinto(array.reshape(-1).view("u1").data) != array.nbytes:
-            raise InputError(f"{self.name} has become shorter since it was opened")
+    def read(self, reader: Reader, *args: Hashable) -> Iterator[Any]:
+        """Yield the arrays or buffers that `reader(unchecked_file, *args)` yields. The last step makes the checks.
+
+        The reader may be called again at any time, so it must have no effects.
+        """
+        digest, count = xxhash.xxh3_64(), 0
+        pieces: Iterator[Any] | None = None
+
+        def next_piece() -> Any:
+            nonlocal pieces
+            try:
+                pieces = pieces or islice(self._pieces(reader, args), count, None)
+                return next(pieces, None)
+            except Exception:
+                pieces = None
+                with self._checked():  # entered only now, as pieces may be many and small
+                    raise
+
+        while (piece := retrying(next_piece)) is not None:
+            digest.update(_bytes_of(piece))
+            count += 1
+            yield piece
+        if self._record((reader, args), digest.intdigest()):
+            retrying(self._check_version)
+
+    def _pieces(self, reader: Reader, args: tuple[Hashable, ...]) -> Iterator[Any]:
+        with closing(self._open_unchecked()) as file:
+            yield from reader(file, *args)
+
+    def _open_unchecked(self) -> Any:
+        if URL.match(self.location):
+            system, _, path = _remote(self.location)
+            file = system.open_input_file(path)
+        else:
+            file = Path(self.location).open("rb")  # noqa: SIM115
+        if self._seen.version is None:
+            self._seen.version = _version(file)
+        return file
+
+    def _record(self, part: _Part, digest: int) -> bool:
+        """Keep a part's hash, or compare it with the one that was kept. Return whether the part is new."""
+        is_new = part not in self._seen.hashes
+        if self._seen.hashes.setdefault(part, digest) != digest:
+            raise ChangedInputError(self.name)
+        return is_new
+
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        """Content that makes no sense is blamed on a change, if there was one."""
+        try:
+            with reading(self.location, found=True, opened=self._seen.version is not None):
+                yield
+        except ChangedInputError:
+            raise
+        except InputError:
+            if self._seen.version is not None:
+                self._check_version()
+            raise
+
+    def _check_version(self) -> None:
+        seen = self._seen
+        with reading(self.location, found=True, opened=True), closing(self._open_unchecked()) as file:
+            size, modified_ns, _ = version = _version(file)
+        if size != self.size or modified_ns not in (None, self.modified_ns):
+            raise ChangedInputError(self.name)
+        with seen.lock:
+            if version != seen.version:  # it was overwritten, or merely renamed and put back
+                for part in seen.hashes.copy():
+                    self._record(part, self._hash(part))
+                seen.version = version
+
+    def _hash(self, part: _Part) -> int:
+        digest = xxhash.xxh3_64()
+        try:
+            with reading(self.location, found=True, opened=True):
+                for piece in self._pieces(*part):
+                    digest.update(_bytes_of(piece))
+        except InputError as error:  # it could be read before
+            raise ChangedInputError(self.name) from error
+        return digest.intdigest()
+
+
+def _version(file: Any) -> tuple[int, int | None, object]:
+    """Return an open file's size, its modification time if it is local, and marks that no writer can preserve."""
+    if not isinstance(file, io.BufferedReader):
+        metadata = file.metadata()
+        return file.size(), None, [metadata.get(name) for name in ("ETag", "etag", "Last-Modified", "generation")]
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns, (status.st_ino, status.st_ctime_ns)
+
+
+def _bytes_of(piece: Any) -> Any:
+    return piece.ravel("K").view("u1") if isinstance(piece, np.ndarray) else piece
+
+
+def fill(file: Any, offset: int, array: Array) -> None:
+    """Read, where a memory map would end the process with SIGBUS if the file shrank."""
+    file.seek(offset)
+    if file.readinto(array.reshape(-1).view("u1").data) != array.nbytes:
+        raise EOFError("it is shorter than its listed size")
+
+
+def _byte_range(file: Any, offset: int, size: int) -> Iterator[Array]:
+    content = np.empty(size, np.uint8)
+    fill(file, offset, content)
+    yield content
+
+
+class _CheckedBytes(io.RawIOBase):
+    """Each read is a part of the file. After an outage the file is opened again, so a decoder above notices nothing."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file, self._offset = file, 0
+        self._unchecked: Any = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._file.size)[whence]
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        content = np.frombuffer(buffer, np.uint8)[: max(0, self._file.size - self._offset)]
+        if len(content):
+            retrying(partial(self._fill, content))
+            self._file._record((_byte_range, (self._offset, len(content))), xxhash.xxh3_64_intdigest(content.data))
+            self._offset += len(content)
+        return len(content)
+
+    def _fill(self, content: Array) -> None:
+        try:
+            with self._file._checked():
+                if self._unchecked is None:
+                    self._unchecked = self._file._open_unchecked()
+                fill(self._unchecked, self._offset, content)
+        except OutageError:
+            self._release()
+            raise
+
+    def _release(self) -> None:
+        if self._unchecked is not None:
+            with suppress(OSError):  # a stale handle may fail even to close
+                self._unchecked.close()
+            self._unchecked = None
+
+    def close(self) -> None:
+        self._release()
+        super().close()
 
 
 def _suffix(name: str) -> str:
@@ -140,7 +317,7 @@ def _is_pattern(path: str) -> bool:
 
 
 def _data_among(paths: list[str]) -> list[str]:
-    """Of a folder's files, given relative to it, those that hold rows. Result folders inside it are passed over."""
+    """Return those of a folder's files, given relative to it, that hold rows. Result folders are passed over."""
     split = [PurePosixPath(path).parts for path in paths]
     results = {parts[:-1] for parts in split if len(parts) > 1 and parts[-1] == RESULT_MARK}
     visible = [
@@ -179,9 +356,8 @@ def _remote_files(url: str) -> list[InputFile]:
 
     from pyarrow.fs import FileSelector, FileType
 
-    system, path = _remote(url)
+    system, prefix, path = _remote(url)
     parts = urlsplit(url)
-    root = path.removesuffix(unquote(parts.path).rstrip("/"))
     found = [system.get_file_info(path)]
     if found[0].type == FileType.NotFound and not _is_pattern(path):
         raise InputError(f"cannot read {shown(url)}: No such file or directory")
@@ -198,17 +374,20 @@ def _remote_files(url: str) -> list[InputFile]:
             }
         found = [inside[name] for name in _data_among(list(inside))]
     query = f"?{parts.query}" if parts.query else ""
-    urls = [f"{parts.scheme}://{parts.netloc}{quote(entry.path.removeprefix(root))}{query}" for entry in found]
+    urls = [f"{parts.scheme}://{parts.netloc}/{quote(entry.path.removeprefix(prefix))}{query}" for entry in found]
     return [InputFile(url, shown(url), entry.size, entry.mtime_ns or 0) for url, entry in zip(urls, found, strict=True)]
 
 
+def _files_at(location: str) -> list[InputFile]:
+    with reading(location):
+        return list(dict.fromkeys(_remote_files(location) if URL.match(location) else _local_files(location)))
+
+
 def find_files(inputs: Sequence[str]) -> list[InputFile]:
-    """The files that paths, folders, globs and URLs name: inputs in the order given, each in natural order."""
+    """Return the files that paths, folders, globs and URLs name: inputs as given, each in natural order."""
     files: list[InputFile] = []
     for location in map(os.fspath, inputs):
-        with reading(location):
-            found = list(dict.fromkeys(_remote_files(location) if URL.match(location) else _local_files(location)))
-        if not found:
+        if not (found := retrying(partial(_files_at, location))):
             raise InputError(f"found no data files at {shown(location)}")
         if len(found) > 1:
             from natsort import natsorted

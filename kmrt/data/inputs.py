@@ -11,10 +11,11 @@ from kmrt.data.columns import Field, choose, shares_names
 from kmrt.data.files import KINDS, URL, InputFile, find_files, shown
 from kmrt.data.formats.binary import BinaryTable
 from kmrt.data.model import load_model
+from kmrt.data.outages import without_waiting
 from kmrt.data.results.folder import MODEL
 from kmrt.data.source import Columns, ReadOptions, Recipe, Source
 from kmrt.data.table import Table
-from kmrt.errors import InputError
+from kmrt.errors import InputError, OutageError
 from kmrt.rows import Array
 
 MEMORY_BYTES = 1 << 30
@@ -102,12 +103,14 @@ def open_inputs(
 def open_recipe(recipe: Recipe, memory_bytes: float = MEMORY_BYTES, threads: int = 1) -> Source | None:
     """None unless files of the same names, sizes and shape are seen here. The caller checks their content."""
     try:
-        files = find_files([os.fsdecode(location) for location, _ in recipe.files])
-        if [file.size for file in files] != [size for _, size in recipe.files]:
-            return None
-        table = _open_files(files, recipe.options, recipe.like, memory_bytes, threads)
-    except InputError:
+        with without_waiting():
+            files = find_files([os.fsdecode(location) for location, _ in recipe.files])
+            if [file.size for file in files] != [size for _, size in recipe.files]:
+                return None
+            table = _open_files(files, recipe.options, recipe.like, memory_bytes, threads)
+    except (InputError, OutageError):
         return None
+    table.wants_ids = False
     return table if (table.n_rows, table.n_columns, table.dtype.name) == recipe.shape else None
 
 

@@ -22,7 +22,7 @@ MOST_PARSING_THREADS = 8
 
 
 def overlaps(starts: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """For parts that begin at `starts` (with the total last): each part within the range, and its own rows there."""
+    """Yield each part within the range, and its own rows there. The parts begin at `starts`, with the total last."""
     part = bisect_right(starts, start) - 1
     while starts[part] < stop:
         yield part, max(start - starts[part], 0), min(stop, starts[part + 1]) - starts[part]
@@ -49,7 +49,9 @@ class Table(ABC):
         self.notes: list[str] = []
         self.weights_file: Table | None = None
         self.shards: list[Shard] = []
+        self.wants_ids = True  # if not, a format may leave them unread
         self._starts = [0]
+        self._block_stops: dict[int, int] = {}  # of the reads so far, by their start
 
     @property
     def n_rows(self) -> int:
@@ -64,6 +66,10 @@ class Table(ABC):
         return self.weights_file is not None or self.options.weights is not None
 
     @property
+    def _scan_rows(self) -> int:
+        return max(1, SCAN_BYTES // (8 * self.n_columns))
+
+    @property
     @abstractmethod
     def resident(self) -> bool: ...
 
@@ -72,25 +78,33 @@ class Table(ABC):
 
     @abstractmethod
     def _place(self, shard: int, row: int, column: int | None) -> str:
-        """A cell's place within its file."""
+        """Describe a cell's place within its file."""
 
     @abstractmethod
     def ids(self) -> Iterator[Any]:
-        """The id column, if the input has one, as consecutive pyarrow arrays."""
+        """Yield the id column, if the input has one, as consecutive pyarrow arrays."""
 
     def read(self, start: int, stop: int) -> Rows:
         stop = min(stop, self.n_rows)
         rows = self._read(start, stop)
+        self._block_stops[start] = stop
         if self.weights_file is None:
             return rows
         return Rows(rows.values, as_rows(self.weights_file.read(start, stop).values[:, 0], np.float64))
 
     def scan(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Array]]:
-        """The values a piece at a time, each with its first row."""
+        """Yield the values a piece at a time, each with its first row."""
         stop = self.n_rows if stop is None else stop
-        step = max(1, SCAN_BYTES // (8 * self.n_columns))
-        for at in range(start, stop, step):
-            yield at, self._read(at, min(at + step, stop)).values
+        for at in range(start, stop, self._scan_rows):
+            yield at, self._read(at, min(at + self._scan_rows, stop)).values
+
+    def blocks(self) -> Iterator[tuple[int, int]]:
+        """Yield the start and stop of each block that was read. Read again so, it is compared with its hash."""
+        start = 0
+        while start < self.n_rows:
+            stop = self._block_stops.get(start) or min(start + self._scan_rows, self.n_rows)
+            yield start, stop
+            start = stop
 
     def require_finite(self) -> None:
         for start, values in self.scan():

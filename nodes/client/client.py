@@ -7,7 +7,7 @@ import msgspec
 
 from kmrt import events
 from kmrt.data.source import Source
-from kmrt.errors import InputError, KmrtError
+from kmrt.errors import ChangedInputError, KmrtError
 from kmrt.nodes.client.observer import Delivery, Observer
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.connection import World
@@ -111,7 +111,7 @@ class Client(Observer):
         try:
             rows = self._source.read(start, stop)
             if self.job.fingerprint is not None and not self.job.fingerprint.matches(need.block, rows):
-                raise InputError(f"the input changed while the job ran, at or after {self._source.locate(start, None)}")
+                raise ChangedInputError(f"at or after {self._source.locate(start, None)}")
         except Exception as error:
             return Conclude("failed", m.Failure.of(error))
         return m.RowsFor(need, rows.values, rows.weights)

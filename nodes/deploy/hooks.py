@@ -1,10 +1,10 @@
-"""Listening, for a while, to what belongs to the whole process: SIGTERM and the kernels' logs."""
+"""Listening, for a while, to what belongs to the whole process: SIGTERM, and the logs of the kernels and of outages."""
 
 import contextlib
 import logging
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from kmrt import events
 
@@ -33,15 +33,24 @@ class _NoticeHandler(logging.Handler):
         self._post(events.Notice(record.getMessage()))
 
 
-@contextlib.contextmanager
-def kernel_notices(post: Callable[[events.Notice], object]) -> Iterator[None]:
+def kernel_notices(post: Callable[[events.Notice], object]) -> contextlib.AbstractContextManager[None]:
     """Pass on what the kernels say about compiling and about devices."""
+    return _notices(_KERNEL_LOGS, post)
+
+
+def outage_notices(post: Callable[[events.Notice], object]) -> contextlib.AbstractContextManager[None]:
+    """Pass on, from the thread that waits, that an input cannot be read. Unheard, this is a logged warning."""
+    return _notices([logging.getLogger("kmrt.outage")], post)
+
+
+@contextlib.contextmanager
+def _notices(logs: Sequence[logging.Logger], post: Callable[[events.Notice], object]) -> Iterator[None]:
     handler = _NoticeHandler(post)
-    for log in _KERNEL_LOGS:
+    for log in logs:
         log.setLevel(min(log.getEffectiveLevel(), logging.INFO))
         log.addHandler(handler)
     try:
         yield
     finally:
-        for log in _KERNEL_LOGS:
+        for log in logs:
             log.removeHandler(handler)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 import msgspec
@@ -13,6 +12,7 @@ from kmrt import events
 from kmrt.actors import wire
 from kmrt.algorithms.program import Program, Shape
 from kmrt.data.source import Source
+from kmrt.executor import DaemonExecutor
 from kmrt.rows import Array, Rows
 
 MAX_READERS = 8
@@ -55,7 +55,7 @@ def take_fingerprint(
     shape = shape_of(source)
     program.check(shape)
     block_rows = program.block_rows(shape)
-    readers = ThreadPoolExecutor(min(threads, MAX_READERS), "kmrt-hash")
+    readers = DaemonExecutor(min(threads, MAX_READERS))
     try:
         hashes = readers.map(
             lambda start: hash_rows(source.read(start, min(start + block_rows, shape.n_rows))),

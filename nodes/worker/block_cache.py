@@ -1,13 +1,16 @@
 """What a worker keeps of one job between passes: rows and caches, within a budget. Losing any of it costs time only."""
 
 import contextlib
+import math
 import threading
+import time
 from collections.abc import Callable
 
 from kmrt.algorithms.program import Sized, Workspace
 from kmrt.data.arrays import ArraySource
+from kmrt.data.outages import without_waiting
 from kmrt.data.source import Source
-from kmrt.errors import KmrtError
+from kmrt.errors import ChangedInputError, KmrtError, OutageError
 from kmrt.nodes.deploy.resources import return_freed_memory
 from kmrt.nodes.protocol.blocks import Blocks, each
 from kmrt.nodes.protocol.messages import Job
@@ -17,6 +20,7 @@ from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
 USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator's slack
 BLOCKS_IN_HAND = 4  # for each thread: as read, as converted, and on their way
+FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0  # before an input that could not be read is tried again
 
 
 def budget_for(memory_bytes: int, threads: int, block_cells: int) -> int:
@@ -77,6 +81,8 @@ class Store:
         self.source: Source | None = None
         self._spill = Spill(job, say)
         self._opened = False
+        self._interrupted_source: Source | None = None  # set aside during an outage
+        self._retry_at_s, self._retry_after_s = 0.0, FIRST_RETRY_S
         self._blocks: dict[int, StoredBlock] = {}
         self._with_rows: dict[int, StoredBlock] = {}  # those whose rows cost memory
         self._owned: Blocks = 0
@@ -87,7 +93,11 @@ class Store:
         if not self._opened:
             self.workspace.device = self._choose_device(self.job)
             self._opened = True
-            self.source = self._open_source(self.job)
+        if self.source is None and time.monotonic() >= self._retry_at_s:
+            self.source, self._interrupted_source = self._interrupted_source or self._open_source(self.job), None
+            self._retry_at_s = math.inf
+            if self.source is None and self.job.recipe is not None:
+                self._retry_later()
         if owned != self._owned:
             for index in each(self._owned & ~owned):
                 self._spill.discard(index)
@@ -138,7 +148,7 @@ class Store:
         if trim:
             return_freed_memory()
         for index, rows in evicted:
-            if self.source is None and rows is not None:
+            if self.source is None and self._interrupted_source is None and rows is not None:
                 self._spill.put(index, rows)
 
     def read(self, block: StoredBlock) -> Rows:
@@ -148,15 +158,30 @@ class Store:
         return rows
 
     def _read_input(self, block: StoredBlock) -> Rows | None:
-        """An input that has gone, or that has other content, is not used again."""
-        fingerprint = self.job.fingerprint
-        if (source := self.source) is not None:
-            with contextlib.suppress(KmrtError, OSError):
+        """Wait out an outage only in the client's own process: elsewhere the client may have the rows to send.
+
+        An input that has other content is not used again.
+        """
+        if (source := self.source) is None:
+            return None
+        fingerprint, is_shared = self.job.fingerprint, self.job.recipe is not None
+        try:
+            with without_waiting() if is_shared else contextlib.nullcontext():
                 rows = source.read(block.start, block.stop)
-                if fingerprint is None or fingerprint.matches(block.index, rows):
-                    return rows
+            if fingerprint is None or fingerprint.matches(block.index, rows):
+                return rows
+        except (KmrtError, OSError) as error:
+            if not is_shared and isinstance(error, OutageError | ChangedInputError):
+                raise
+            if isinstance(error, OutageError):
+                self._interrupted_source = source
+                self._retry_later()
         self.source = None
         return None
+
+    def _retry_later(self) -> None:
+        self._retry_at_s = time.monotonic() + self._retry_after_s
+        self._retry_after_s = min(2 * self._retry_after_s, LONGEST_RETRY_S)
 
     def forget_caches(self) -> None:
         """After a task was cut short inside a block, which may have left them half written."""

@@ -1,25 +1,20 @@
 """Streamed rows that do not fit a worker's memory, on its own disk."""
 
-import os
 import shutil
-import tempfile
 import threading
-import weakref
 from collections.abc import Callable
-from typing import IO
 
 import numpy as np
 
-from kmrt.actors.wire import bytes_of
-from kmrt.data.store import spool_folder
+from kmrt.data.store import Spool, spool_folder
 from kmrt.nodes.protocol.messages import Job
-from kmrt.rows import Rows
+from kmrt.rows import Array, Rows
 
 RESERVE_BYTES = 1 << 30  # left free, since a journal or a result may share the disk
 
 
 class Spill:
-    """A file with a slot for each block. It has no name, so not even kill -9 leaves it behind.
+    """A spool with a slot for each block.
 
     What the disk does not take, or does not give back unchanged, is streamed again. Threads may call it at once, for
     different blocks.
@@ -29,7 +24,7 @@ class Spill:
         self._job, self._say = job, say
         row_bytes = job.shape.n_columns * np.dtype(job.shape.dtype).itemsize + 8 * job.shape.weighted
         self._slot_bytes = job.block_rows * row_bytes
-        self._file: IO[bytes] | None = None
+        self._spool: Spool | None = None
         self._offsets: dict[int, int] = {}
         self._vacant: list[int] = []
         self._end = 0
@@ -53,10 +48,10 @@ class Spill:
         shape, fingerprint = self._job.shape, self._job.fingerprint
         values = np.empty((stop - start, shape.n_columns), shape.dtype)
         rows = Rows(values, np.empty(stop - start) if shape.weighted else None)
-        assert self._file is not None
+        assert self._spool is not None
         try:
-            size = os.preadv(self._file.fileno(), _buffers(rows), self._offsets[index])
-            if size == sum(map(len, _buffers(rows))) and (fingerprint is None or fingerprint.matches(index, rows)):
+            self._spool.read_into(self._offsets[index], _arrays(rows))
+            if fingerprint is None or fingerprint.matches(index, rows):
                 return rows
             reason = "rows came back changed"
         except OSError as error:
@@ -73,8 +68,8 @@ class Spill:
 
     def close(self) -> None:
         self._offsets.clear()
-        if self._file is not None:
-            self._file.close()
+        if self._spool is not None:
+            self._spool.close()
 
     def _write(self, rows: Rows) -> int:
         if self._vacant:
@@ -83,11 +78,8 @@ class Spill:
             raise OSError(f"under {RESERVE_BYTES >> 30} GiB is free")
         else:
             offset, self._end = self._end, self._end + self._slot_bytes
-        if self._file is None:
-            self._file = tempfile.TemporaryFile(buffering=0, dir=spool_folder())  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        if os.pwritev(self._file.fileno(), _buffers(rows), offset) < sum(map(len, _buffers(rows))):
-            raise OSError("the disk is full")
+        self._spool = self._spool or Spool()
+        self._spool.write(offset, _arrays(rows))
         return offset
 
     def _give_up(self, reason: str) -> None:
@@ -99,5 +91,5 @@ class Spill:
             )
 
 
-def _buffers(rows: Rows) -> list[memoryview]:
-    return [bytes_of(array) for array in rows if array is not None]
+def _arrays(rows: Rows) -> list[Array]:
+    return [array for array in rows if array is not None]

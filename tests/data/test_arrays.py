@@ -108,15 +108,12 @@ def test_a_damaged_npy_gets_one_clear_error(tmp_path):
             opened(saved(tmp_path / "a.npy", content))
 
 
-def test_a_file_that_shrinks_or_goes_is_an_error_not_a_crash(tmp_path):
+def test_a_file_that_shrinks_is_an_error_not_a_crash(tmp_path):
     path = saved(tmp_path / "a.npy", ROWS)
     table = opened(path)
     os.truncate(path, 200)
-    with pytest.raises(InputError, match="shorter"):
+    with pytest.raises(InputError, match="the input changed"):
         table.read(0, 50)
-    path.unlink()
-    with pytest.raises(InputError, match="No such file"):
-        table.read(0, 1)
 
 
 def test_inputs_that_hold_no_rows_are_refused(tmp_path):

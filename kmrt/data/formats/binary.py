@@ -10,9 +10,9 @@ from numpy.lib import format as npy
 
 from kmrt.data.arrays import as_rows, row_type
 from kmrt.data.columns import Field
-from kmrt.data.files import BIN_TYPES, KINDS, VECS_TYPES, InputFile
+from kmrt.data.files import BIN_TYPES, KINDS, VECS_TYPES, InputFile, fill
 from kmrt.data.source import Columns, ReadOptions
-from kmrt.data.table import SCAN_BYTES, Shard, Table, overlaps
+from kmrt.data.table import Shard, Table, overlaps
 from kmrt.errors import InputError, cell_place
 from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 
@@ -69,7 +69,7 @@ def _raw_layout(options: ReadOptions) -> Layout:
 
 
 def _layout(file: InputFile, options: ReadOptions) -> Layout:
-    """Where the rows lie, checked against the file's size."""
+    """Find where the rows lie, checked against the file's size."""
     is_raw = options.raw_type is not None or options.raw_width is not None
     if file.codec is not None:
         raise InputError(f"{file.name} is a compressed array, which cannot be read in parts; decompress it first")
@@ -105,16 +105,24 @@ def _empty_bytes(size: int) -> Array:
     return room[-room.ctypes.data % HUGE_PAGE_BYTES :][:size]
 
 
-def _stored(file: InputFile, layout: Layout, start: int, stop: int) -> Array:
-    """Rows with every column, in the file's own type and order."""
-    with file.open() as stream:
-        if layout.by_column:
-            columns = np.empty((layout.width, stop - start), layout.dtype)
-            for at, column in enumerate(columns):
-                file.fill(stream, layout.offset + (at * layout.n_rows + start) * layout.dtype.itemsize, column)
-            return columns.T
+def _records(stream: Any, layout: Layout, start: int, stop: int) -> Iterator[Array]:
+    """Yield one array: the rows' bytes, or their columns if the file holds one column after another."""
+    if layout.by_column:
+        records = np.empty((layout.width, stop - start), layout.dtype)
+        for at, column in enumerate(records):
+            fill(stream, layout.offset + (at * layout.n_rows + start) * layout.dtype.itemsize, column)
+    else:
         records = _empty_bytes((stop - start) * layout.row_bytes).reshape(-1, layout.row_bytes)
-        file.fill(stream, layout.offset + start * layout.row_bytes, records)
+        fill(stream, layout.offset + start * layout.row_bytes, records)
+    yield records
+
+
+def _stored(file: InputFile, layout: Layout, start: int, stop: int) -> Array:
+    """Return rows with every column, in the file's own type and order."""
+    blocks: Iterator[Array] = file.read(_records, layout, start, stop)
+    (records,) = blocks
+    if layout.by_column:
+        return records.T
     if layout.prefix_bytes and (wrong := records[:, :LENGTH_BYTES].view("<u4") != layout.width).any():
         row = start + int(wrong.argmax())
         raise InputError(f"{file.name}, row {row} (counting from 0): its length is not the first row's {layout.width}")
@@ -160,7 +168,5 @@ class BinaryTable(Table):
     def ids(self) -> Iterator[Any]:
         from kmrt.data.arrow import to_arrow
 
-        step = max(1, SCAN_BYTES // self._layouts[0].row_bytes)
-        for start in range(0, self.n_rows, step):
-            stored = self._stored(start, min(start + step, self.n_rows))
-            yield to_arrow(stored[:, self._choice.id].astype(self._stored_type.name))
+        for start, stop in self.blocks():
+            yield to_arrow(self._stored(start, stop)[:, self._choice.id].astype(self._stored_type.name))

@@ -1,10 +1,11 @@
-"""Parquet with columns of numbers, or one column of lists. A row group is decoded once, when it is first read."""
+"""Parquet with columns of numbers, or one column of lists. A row group is decoded once, ids and all, on first use."""
 
+import io
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from contextlib import contextmanager
-from itertools import accumulate, zip_longest
+from itertools import accumulate, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,12 @@ import pyarrow.parquet as pq
 from kmrt.data.arrays import row_type
 from kmrt.data.arrow import FEW_COLUMNS, to_matrix, to_vector
 from kmrt.data.columns import Choice, Field
-from kmrt.data.files import URL, InputFile
+from kmrt.data.files import InputFile
 from kmrt.data.source import Columns, ReadOptions
-from kmrt.data.store import Store
+from kmrt.data.store import ParsedIds, ParsedMatrix
 from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table, overlaps
 from kmrt.errors import InputError, printable
+from kmrt.executor import DaemonExecutor
 from kmrt.rows import Array, Rows
 
 TILE_BYTES = 4 << 20
@@ -28,6 +30,7 @@ MOST_PANEL_COLUMNS = 32  # decoded together: each takes a few MiB for its page a
 PIECE_BYTES = 96 << 10  # less than this at a time is not worth a call
 GROUPS_AHEAD = 8
 ID_BATCH_ROWS = 1 << 16
+TEXT_ID_BATCH_ROWS = 1 << 12  # the sizes in a footer say little of text that is in a dictionary
 
 
 def _is_list(kind: Any) -> bool:
@@ -56,14 +59,23 @@ def _field(field: Any) -> Field:
     return Field(field.name, is_vector=_element(field.type) != field.type)
 
 
-@contextmanager
-def _open(file: InputFile, metadata: Any = None) -> Iterator[Any]:
-    is_remote = URL.match(file.location)
-    buffer_bytes = REMOTE_BUFFER_BYTES if is_remote else BUFFER_BYTES
-    with file.open() as stream:
-        source = stream if is_remote else pa.OSFile(file.location)  # a native file needs no GIL
-        with source:
-            yield pq.ParquetFile(source, metadata=metadata, buffer_size=buffer_bytes, pre_buffer=False)
+class _Opener:
+    """Opens the shards. A footer may be large, so only the latest is kept."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[int, Any] = (-1, None)
+
+    @contextmanager
+    def open(self, stream: Any, shard: int) -> Iterator[Any]:
+        is_local = isinstance(stream, io.BufferedReader)
+        buffer_bytes = BUFFER_BYTES if is_local else REMOTE_BUFFER_BYTES
+        latest, metadata = self._latest
+        with pa.OSFile(stream.name) if is_local else stream as source:  # a native file needs no GIL
+            parquet = pq.ParquetFile(
+                source, metadata=metadata if latest == shard else None, buffer_size=buffer_bytes, pre_buffer=False
+            )
+            self._latest = shard, parquet.metadata
+            yield parquet
 
 
 def _may_have_nulls(metadata: Any, names: set[str]) -> bool:
@@ -85,7 +97,7 @@ def _lengths(lists: Any) -> Array:
 
 
 def _vector_length(parquet: Any, name: str) -> int:
-    """That of the first vector; 0 if there is none."""
+    """Return the length of the first vector, or 0 if there is none."""
     if isinstance(kind := parquet.schema_arrow.field(name).type, pa.FixedSizeListType):
         return int(kind.list_size)
     for batch in parquet.iter_batches(64, columns=[name], use_threads=False):
@@ -95,9 +107,75 @@ def _vector_length(parquet: Any, name: str) -> int:
 
 
 class _Group(NamedTuple):
+    file_name: str
     shard: int
     number: int  # within its file
+    first_row: int  # within its file
+    n_rows: int
+    opener: _Opener
     lock: threading.Lock
+
+
+def _batches(parquet: Any, group: _Group, names: tuple[str, ...], step: int, use_threads: bool) -> Iterator[Any]:
+    left = group.n_rows
+    for batch in parquet.iter_batches(step, [group.number], list(names), use_threads):
+        if len(batch) != min(step, left):
+            break
+        left -= len(batch)
+        yield batch
+    if left:
+        raise InputError(f"{group.file_name} is damaged: a row group has other rows than its footer says")
+
+
+def _tiles(
+    stream: Any,
+    group: _Group,
+    step: int,
+    panels: tuple[tuple[str, ...], ...],
+    dtype: np.dtype,
+    width: int = 1,
+    use_threads: bool = False,
+) -> Iterator[Array]:
+    """Yield `step` rows at a time, for each panel of columns in turn. A list must hold `width` numbers."""
+    kind = pa.from_numpy_dtype(dtype)
+    with group.opener.open(stream, group.shard) as parquet:
+        for names in panels:
+            wanted = pa.schema([(name, kind) for name in names])
+            for at, batch in enumerate(_batches(parquet, group, names, step, use_threads)):
+                if batch.schema != wanted:
+                    if _field(batch.field(0)).is_vector:
+                        yield _vectors(batch[0], width, dtype, group.file_name, group.first_row + at * step)
+                        continue
+                    batch = pa.record_batch([_as(batch[name], kind) for name in names], names)
+                yield to_vector(batch[0])[:, None] if len(names) == 1 else to_matrix(batch)
+
+
+def _vectors(lists: Any, width: int, dtype: np.dtype, file_name: str, first_row: int) -> Array:
+    """A null or empty list becomes a row of NaN."""
+    lengths = _lengths(lists)
+    is_whole = lengths == width
+    if (is_wrong := ~is_whole & (lengths > 0)).any():
+        row = int(is_wrong.argmax())
+        place = f"{file_name}, row {first_row + row} (counting from 0)"
+        raise InputError(f"{place}: a list of {lengths[row]:,} numbers, where the first has {width:,}")
+    whole = to_vector(_as(getattr(lists, "storage", lists).flatten(), pa.from_numpy_dtype(dtype))).reshape(-1, width)
+    if is_whole.all():
+        return whole
+    values = np.full((len(lists), width), np.nan, dtype)
+    values[is_whole] = whole
+    return values
+
+
+def _id_messages(stream: Any, group: _Group, name: str, kind: Any) -> Iterator[Any]:
+    """Yield the ids as serialised record batches of a few MiB."""
+    with group.opener.open(stream, group.shard) as parquet:
+        step = ID_BATCH_ROWS
+        if not pa.types.is_primitive(kind):
+            chunks = map(parquet.metadata.row_group(group.number).column, range(parquet.metadata.num_columns))
+            size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema == name)
+            step = min(TEXT_ID_BATCH_ROWS, TILE_BYTES * group.n_rows // max(1, size) + 1)
+        for batch in _batches(parquet, group, (name,), step, use_threads=False):
+            yield pa.record_batch([_as(batch[0], kind)], ["id"]).serialize()
 
 
 class ParquetTable(Table):
@@ -108,29 +186,26 @@ class ParquetTable(Table):
         self._threads = threads
         self._groups: list[_Group] = []
         self._decoded: set[int] = set()
-        self._latest_metadata: tuple[int, Any] = (-1, None)  # a footer may be large: keep one, not all
-        self._id_type = pa.null()
-        group_rows: list[int] = []
+        self._id_type, self._ids = pa.null(), ParsedIds()
         types: set[np.dtype] = set()
+        opener = _Opener()
         for file in files:
-            with _open(file) as parquet:
-                metadata = parquet.metadata
-                if metadata.num_rows:
+            with file.open() as stream:
+                parquet = pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
+                if parquet.metadata.num_rows:
                     types |= self._add_file(file, parquet)
-                    indices = [at for at in range(metadata.num_row_groups) if metadata.row_group(at).num_rows]
-                    self._groups += [_Group(len(self.shards) - 1, index, threading.Lock()) for index in indices]
-                    group_rows += [metadata.row_group(index).num_rows for index in indices]
+                    self._add_groups(file, parquet.metadata, opener)
         self._finish_opening()
-        self._group_starts = [0, *accumulate(group_rows)]
+        self._group_starts = [0, *accumulate(group.n_rows for group in self._groups)]
         self.dtype = row_type(np.result_type(*types))
         weight_bytes = 0 if options.weights is None else 8
         row_bytes = self.n_columns * self.dtype.itemsize
         share = memory_bytes / (row_bytes + weight_bytes)
-        self._values = Store(self.n_columns, self.dtype, share * row_bytes, self.n_rows)
-        self._weights = Store(1, np.float64, share * weight_bytes, self.n_rows) if weight_bytes else None
+        self._values = ParsedMatrix(self.n_columns, self.dtype, share * row_bytes, self.n_rows)
+        self._weights = ParsedMatrix(1, np.float64, share * weight_bytes, self.n_rows) if weight_bytes else None
 
     def _add_file(self, file: InputFile, parquet: Any) -> set[np.dtype]:
-        """Returns the types of its clustered columns."""
+        """Return the types of its clustered columns."""
         schema = parquet.schema_arrow
         choice = self._choose(file, [_field(field) for field in schema])
         for at in choice.numbers:
@@ -150,6 +225,13 @@ class ParquetTable(Table):
         if np.result_type(*types).itemsize == 1 and _may_have_nulls(parquet.metadata, set(names)):
             types.add(np.dtype(np.float64))  # to hold NaN
         return types
+
+    def _add_groups(self, file: InputFile, metadata: Any, opener: _Opener) -> None:
+        shard, first_row = len(self.shards) - 1, 0
+        for number in range(metadata.num_row_groups):
+            if n_rows := metadata.row_group(number).num_rows:
+                self._groups.append(_Group(file.name, shard, number, first_row, n_rows, opener, threading.Lock()))
+                first_row += n_rows
 
     def _widen_id_type(self, kind: Any, place: str) -> None:
         """Find one type for the ids of all shards now, not when the job is done."""
@@ -191,73 +273,48 @@ class ParquetTable(Table):
 
     def _decode(self, at: int) -> None:
         start, stop = self._group_starts[at : at + 2]
-        choice = self.shards[self._groups[at].shard].choice
-        names, row_bytes = _names(choice, choice.used), self.n_columns * self.dtype.itemsize
+        group = self._groups[at]
+        file, choice = self.shards[group.shard].file, self.shards[group.shard].choice
+        names, row_bytes = tuple(_names(choice, choice.used)), self.n_columns * self.dtype.itemsize
         tiles = range(start, stop, TILE_BYTES // row_bytes | 16)  # columns a power of two apart would share cache lines
         # Other readers decode other groups meanwhile, so a group takes only its share of the processors.
         n_threads = max(1, round(min(self._threads, MOST_PARSING_THREADS) * (stop - start) / self.n_rows))
         if len(names) > FEW_COLUMNS and (len(tiles) > 1 or len(names) > MOST_PANEL_COLUMNS):
-            self._decode_by_columns(at, tiles, names, n_threads)
+            self._decode_by_columns(group, tiles, names, n_threads)
         else:
             # pyarrow's own pool takes a thread for each column, whatever the limit here.
             use_threads = n_threads > 1 and min(len(names), pa.cpu_count()) <= self._threads
-            for first, _, values in self._pieces(at, tiles, [names], self.dtype, use_threads):
+            pieces = file.read(_tiles, group, tiles.step, (names,), self.dtype, self.n_columns, use_threads)
+            for first, values in zip(tiles, pieces, strict=True):
                 self._values.put(first, values)
         if self._weights is not None and choice.weights is not None:
-            for first, _, values in self._pieces(at, tiles, [_names(choice, [choice.weights])], np.dtype(np.float64)):
+            pieces = file.read(_tiles, group, tiles.step, (tuple(_names(choice, [choice.weights])),), np.dtype("f8"))
+            for first, values in zip(tiles, pieces, strict=True):
                 self._weights.put(first, values)
+        if self.wants_ids and choice.id is not None:
+            schema, first = pa.schema({"id": self._id_type}), start
+            for message in file.read(_id_messages, group, choice.fields[choice.id].name, self._id_type):
+                self._ids.put(first, message)
+                first += len(pa.ipc.read_record_batch(message, schema))
 
-    def _decode_by_columns(self, at: int, tiles: range, names: list[str], n_threads: int) -> None:
+    def _decode_by_columns(self, group: _Group, tiles: range, names: tuple[str, ...], n_threads: int) -> None:
         """A column's page and dictionary stay in the CPU's cache only while few others are decoded beside it."""
         column_bytes = min(tiles.step, tiles.stop - tiles.start) * self.dtype.itemsize
         width = min(MOST_PANEL_COLUMNS, PIECE_BYTES // column_bytes + 1)
 
         def fill(thread: int) -> None:
             columns = range(thread * width, len(names), n_threads * width)
-            panels = [names[column : column + width] for column in columns]
-            for first, panel, values in self._pieces(at, tiles, panels, self.dtype):
-                self._values.put_columns(first, columns[panel], values)
+            panels = tuple(names[column : column + width] for column in columns)
+            pieces = self.shards[group.shard].file.read(_tiles, group, tiles.step, panels, self.dtype)
+            for (column, first), values in zip(product(columns, tiles), pieces, strict=True):
+                self._values.put_columns(first, column, values)
 
-        with ThreadPoolExecutor(n_threads, "kmrt-parse") as pool:
-            list(pool.map(fill, range(n_threads)))
-            list(pool.map(self._values.turn, tiles, [*tiles[1:], tiles.stop]))
-
-    def _pieces(
-        self, at: int, tiles: range, panels: list[list[str]], dtype: np.dtype, use_threads: bool = False
-    ) -> Iterator[tuple[int, int, Array]]:
-        """Each tile of a group, for each panel of columns in turn: its first row, the panel's index and the values."""
-        group, kind = self._groups[at], pa.from_numpy_dtype(dtype)
-        file, (latest, metadata) = self.shards[group.shard].file, self._latest_metadata
-        with _open(file, metadata if latest == group.shard else None) as parquet:
-            self._latest_metadata = group.shard, parquet.metadata
-            for panel, names in enumerate(panels):
-                wanted = pa.schema([(name, kind) for name in names])
-                batches = parquet.iter_batches(tiles.step, [group.number], names, use_threads)
-                for first, batch in zip_longest(tiles, batches):
-                    if first is None or batch is None or len(batch) != min(tiles.step, tiles.stop - first):
-                        raise InputError(f"{file.name} is damaged, or has changed since it was opened")
-                    if batch.schema != wanted:
-                        if _field(batch.field(0)).is_vector:
-                            yield first, panel, self._vectors(batch[0], first)
-                            continue
-                        batch = pa.record_batch([_as(batch[name], kind) for name in names], names)
-                    yield first, panel, to_vector(batch[0])[:, None] if len(names) == 1 else to_matrix(batch)
-
-    def _vectors(self, lists: Any, start: int) -> Array:
-        """A null or empty list is a row of NaN."""
-        lengths = _lengths(lists)
-        is_whole = lengths == self.n_columns
-        if (is_wrong := ~is_whole & (lengths > 0)).any():
-            row = int(is_wrong.argmax())
-            place = self.locate(start + row, None)
-            raise InputError(f"{place}: a list of {lengths[row]:,} numbers, where the first has {self.n_columns:,}")
-        elements = _as(getattr(lists, "storage", lists).flatten(), pa.from_numpy_dtype(self.dtype))
-        whole = to_vector(elements).reshape(-1, self.n_columns)
-        if is_whole.all():
-            return whole
-        values = np.full((len(lists), self.n_columns), np.nan, self.dtype)
-        values[is_whole] = whole
-        return values
+        with DaemonExecutor(n_threads) as pool:
+            fills = [pool.submit(fill, thread) for thread in range(n_threads)]
+            futures.wait(fills)  # after a failure too, since the group may be decoded again
+            for done in fills:
+                done.result()
+            list(pool.map(self._values.transpose, tiles, [*tiles[1:], tiles.stop]))
 
     def _place(self, shard: int, row: int, column: int | None) -> str:
         choice, place = self.shards[shard].choice, f"row {row} (counting from 0)"
@@ -268,13 +325,9 @@ class ParquetTable(Table):
         return f"{place}, column {choice.label(choice.used[column])}"
 
     def ids(self) -> Iterator[Any]:
-        for shard in self.shards:
-            assert shard.choice.id is not None
-            with _open(shard.file) as parquet:
-                if parquet.metadata.num_rows != shard.n_rows:
-                    raise InputError(f"{shard.file.name} has changed since it was opened")
-                for batch in parquet.iter_batches(ID_BATCH_ROWS, columns=_names(shard.choice, [shard.choice.id])):
-                    yield _as(batch[0], self._id_type)
+        for at in range(len(self._groups)):
+            self._decode_once(at, wait=True)
+        return self._ids.pieces(self._id_type, self.n_rows)
 
 
 def _as(array: Any, kind: Any) -> Any:

@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -18,10 +18,12 @@ from kmrt.data.files import InputFile
 from kmrt.data.formats.chunks import TextFile, count_lines
 from kmrt.data.formats.dialect import BadLineError, Dialect, Line, find_dialect
 from kmrt.data.formats.parse import Parsed, Parser
+from kmrt.data.outages import without_waiting
 from kmrt.data.source import Columns, ReadOptions
-from kmrt.data.store import Store, spool_folder, spooling
+from kmrt.data.store import ParsedMatrix, spool_folder, spooling
 from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table
-from kmrt.errors import InputError
+from kmrt.errors import InputError, KmrtError
+from kmrt.executor import DaemonExecutor
 from kmrt.rows import Rows
 
 ID_MEMORY_BYTES = 8 << 20
@@ -46,7 +48,7 @@ class _Text:
             row, above = row - n_rows, above + count_lines(chunk)
         return None
 
-    def parsed(self, pool: ThreadPoolExecutor, most_under_way: int) -> Iterator[tuple[bytes, Parsed]]:
+    def parsed(self, pool: Executor, most_under_way: int) -> Iterator[tuple[bytes, Parsed]]:
         """Each chunk in order."""
         under_way: deque[tuple[bytes, Future[Parsed]]] = deque()
         chunks = self.file.chunks(self.parser.dialect)
@@ -93,7 +95,7 @@ class TextTable(Table):
         self._ids = tempfile.SpooledTemporaryFile(ID_MEMORY_BYTES, dir=spool_folder())  # noqa: SIM115
         weakref.finalize(self, self._ids.close)
         self._id_batches: list[tuple[int, int, int]] = []  # offset and size in the spool, and rows
-        with ThreadPoolExecutor(self._threads, "kmrt-parse") as pool:
+        with DaemonExecutor(self._threads) as pool:
             for file in files:
                 text = TextFile(file, options.encoding)
                 earlier = self._texts[0].parser.dialect if self._texts else None
@@ -101,14 +103,14 @@ class TextTable(Table):
                     self._parse(text, dialect, pool)
         self._finish_opening()
 
-    def _parse(self, file: TextFile, dialect: Dialect, pool: ThreadPoolExecutor) -> None:
+    def _parse(self, file: TextFile, dialect: Dialect, pool: Executor) -> None:
         choice = self._choose(file.file, dialect.fields)
         width, start = len(choice.used), self.n_rows
         is_first = not self.shards
         if is_first:
             share = self._memory_bytes / len(choice.numbers)
-            self._values = Store(width, self.dtype, share * width)
-            self._weights = None if choice.weights is None else Store(1, self.dtype, share)
+            self._values = ParsedMatrix(width, self.dtype, share * width)
+            self._weights = None if choice.weights is None else ParsedMatrix(1, self.dtype, share)
         text = _Text(file, Parser(dialect, choice))
         stop, last_chunk = start, b""
         for chunk, (numbers, ids) in text.parsed(pool, 2 * self._threads):
@@ -164,7 +166,7 @@ class TextTable(Table):
 
     def _place(self, shard: int, row: int, column: int | None) -> str:
         text, choice, line = self._texts[shard], self.shards[shard].choice, None
-        with suppress(InputError, BadLineError):  # the file may have changed since
+        with suppress(KmrtError, BadLineError), without_waiting():  # the file may have changed or gone since
             line = text.line(row)
         place = f"row {row + 1} of its table" if line is None else f"line {line.number}"
         if line is not None and text.parser.is_ragged(line):

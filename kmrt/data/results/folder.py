@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from filelock import FileLock, Timeout
 from kmrt.data.files import shown
 from kmrt.disk import sync
 from kmrt.errors import InputError, KmrtError
+from kmrt.executor import DaemonExecutor
 
 MODEL = "model.json"
 CLUSTERS = "clusters"
@@ -84,7 +84,7 @@ class ResultFolder:
         )
         names = (file.relative_to(self.path).as_posix() for file in files)
         (self.staging / OBSOLETE).write_text("\n".join(name for name in names if not (self.staging / name).exists()))
-        with ThreadPoolExecutor(SYNC_THREADS) as pool:
+        with DaemonExecutor(SYNC_THREADS) as pool:
             paths = [*self.staging.rglob("*"), self.staging]
             list(pool.map(lambda at: list(map(sync, paths[at::SYNC_THREADS])), range(min(len(paths), SYNC_THREADS))))
         self.staging.rename(self.path / READY)

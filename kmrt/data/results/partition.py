@@ -11,63 +11,72 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow.compute import binary_length
 
 from kmrt.data.arrow import to_arrow, to_vector
-from kmrt.data.results.tables import BATCH_ROWS, Labelled, table_file, unique_name, value_columns
+from kmrt.data.results.tables import BATCH_BYTES, Labelled, joined, table_file, unique_name, value_columns
+from kmrt.data.table import Table
 from kmrt.rows import Array
 
 COPIES = 4  # of a batch that exist at once, while it is read, joined, sorted and written
-OTHER_BYTES = 64  # for a row's id, label and distance
+OTHER_BYTES = 64  # for a row's label and distance, an id of fixed size, and sorting
+TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
-def _buckets(labelled: Labelled, k: int, most_rows: int) -> Array:
-    """The bucket of each label + 1, so that skipped rows are a cluster like any other."""
-    sizes = np.zeros(k + 1, np.int64)
-    for start in range(0, labelled.table.n_rows, BATCH_ROWS):
-        sizes += np.bincount(
-            labelled.labels(start, min(start + BATCH_ROWS, labelled.table.n_rows)) + 1, minlength=k + 1
-        )
+def _buckets(labelled: Labelled, k: int, row_bytes: int, most_bytes: int) -> Array:
+    """Return the bucket of each label + 1, so that skipped rows are a cluster like any other."""
+    sizes = np.zeros(k + 1)
+    for batch in labelled.batches(BATCH_BYTES):
+        ids, labels = batch[0], to_vector(batch["label"]) + 1
+        sizes += np.bincount(labels, minlength=k + 1) * row_bytes
+        if ids.type in TEXT_TYPES:
+            sizes += np.bincount(labels, np.nan_to_num(to_vector(binary_length(ids))), k + 1)
     buckets, bucket, held = [], 0, 0
     for size in sizes.tolist():
-        if held + size > most_rows:
+        if held + size > most_bytes:
             bucket, held = bucket + 1, 0
         buckets.append(bucket)
         held += size
     return np.array(buckets)
 
 
+class _Values:
+    """Hands out a table's values in order, in pieces of any length, while it reads them in the job's own blocks."""
+
+    def __init__(self, table: Table) -> None:
+        self._blocks = (table.read(start, stop).values for start, stop in table.blocks())
+        self._left = np.empty((0, table.n_columns), table.dtype)
+
+    def take(self, count: int) -> Array:
+        parts = []
+        while count > len(self._left):
+            parts.append(self._left)
+            count -= len(self._left)
+            self._left = next(self._blocks)
+        parts.append(self._left[:count])
+        self._left = self._left[count:]
+        return np.concatenate(parts)
+
+
 def _grouped(batch: Any, keys: Array) -> Iterator[tuple[int, Any]]:
-    """The batch's rows for each key, in their order."""
+    """Yield the batch's rows for each key, in their order."""
     order = np.argsort(keys, kind="stable")
     batch, keys = batch.take(to_arrow(order)), keys[order]
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(keys)) + 1).tolist(), len(keys)]):
         yield int(keys[start]), batch[start:stop]
 
 
-def _joined(batches: Iterable[Any], most_rows: int) -> Iterator[Any]:
-    """The same rows in as few batches as that limit allows."""
-    held: list[Any] = []
-    n_rows = 0
-    for batch in batches:
-        if held and n_rows + len(batch) > most_rows:
-            yield pa.concat_batches(held)
-            held, n_rows = [], 0
-        held.append(batch)
-        n_rows += len(batch)
-    yield pa.concat_batches(held)
-
-
 def write_clusters(folder: Path, labelled: Labelled, k: int, memory_bytes: int) -> None:
     table, suffix = labelled.table, labelled.table.result_suffix
-    most_rows = max(1, memory_bytes // (COPIES * (table.n_columns * table.dtype.itemsize + OTHER_BYTES)))
-    buckets = _buckets(labelled, k, most_rows)
+    row_bytes, most_bytes = table.n_columns * table.dtype.itemsize + OTHER_BYTES, memory_bytes // COPIES
+    buckets = _buckets(labelled, k, row_bytes, most_bytes)
     folder.mkdir()
 
-    start = 0
+    values = _Values(table)
     spools: dict[int, Path] = {}
-    for batch in _joined((batch for _, batch in labelled.batches(min(most_rows, BATCH_ROWS))), most_rows):
-        arrays, names = value_columns(table.read(start, start + len(batch)).values, table.columns, suffix == ".csv")
-        start += len(batch)
+    half_bytes = most_bytes // 2  # a batch may be that large in its ids, and again in its values
+    for batch in joined(labelled.batches(half_bytes, row_bytes), half_bytes, half_bytes // row_bytes):
+        arrays, names = value_columns(values.take(len(batch)), table.columns, suffix == ".csv")
         rows = pa.record_batch(
             batch.columns + arrays, [unique_name(name, names) for name in batch.schema.names] + names
         )
@@ -75,7 +84,7 @@ def write_clusters(folder: Path, labelled: Labelled, k: int, memory_bytes: int) 
             with spools.setdefault(bucket, folder / f".bucket{bucket}").open("ab") as spool:
                 spool.write(part.serialize())
     schema = rows.schema
-    del batch, arrays, rows, part
+    del batch, arrays, rows, part, values
 
     def path(label: int) -> Path:
         return folder / (f"skipped{suffix}" if label < 0 else f"cluster_{label:0{len(str(k - 1))}}{suffix}")
@@ -84,12 +93,12 @@ def write_clusters(folder: Path, labelled: Labelled, k: int, memory_bytes: int) 
     for bucket, spool_path in sorted(spools.items()):
         with spool_path.open("rb") as file:
             messages = pa.ipc.MessageReader.open_stream(file)
-            batches = _joined((pa.ipc.read_record_batch(message, schema) for message in messages), most_rows)
+            batches = (pa.ipc.read_record_batch(message, schema) for message in messages)
             files: Iterable[tuple[int, Iterable[Any]]]
             if len(labels := np.flatnonzero(buckets == bucket) - 1) == 1:
-                files = [(int(labels[0]), batches)]
+                files = [(int(labels[0]), joined(batches, most_bytes))]
             else:
-                (whole,) = batches
+                whole = pa.concat_batches(list(batches))
                 files = ((label, [part]) for label, part in _grouped(whole, to_vector(whole[1])))
             for label, parts in files:
                 with table_file(path(label), schema) as write:

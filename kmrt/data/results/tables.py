@@ -1,7 +1,8 @@
 """Results as tables, in CSV or Parquet."""
 
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from kmrt.data.table import Table
 from kmrt.rows import Array
 
 BATCH_ROWS = 1 << 18
+BATCH_BYTES = 8 << 20
+OUTPUT_ROW_BYTES = 12  # a label and a distance
 # A spreadsheet runs a cell that begins with one of these as a formula. A plain negative number is left alone.
 FORMULA = r"^(\s*[=+@]|[\t\r]|\s*-.*[^0-9.]|\s*-$)"
 MAY_BE_FORMULA = re.compile(rb"[-=+@\t\r]")
@@ -39,7 +42,7 @@ def _csv_header(names: list[str]) -> bytes:
 
 @contextmanager
 def table_file(path: Path, schema: Any) -> Iterator[Callable[[Any], None]]:
-    """Gives a function that appends a record batch. The path's suffix chooses the format."""
+    """Give a function that appends a record batch. The path's suffix chooses the format."""
     with path.open("wb") as file:
         if path.suffix == ".csv":
             from pyarrow import csv
@@ -60,7 +63,7 @@ def table_file(path: Path, schema: Any) -> Iterator[Callable[[Any], None]]:
 
 
 def value_columns(values: Array, columns: Columns, as_csv: bool) -> tuple[list[Any], list[str]]:
-    """Rows or centroids under the input's names. Without names they are one list column, or x1, x2... in CSV."""
+    """Return rows or centroids under the input's names. Without names they are one list column, or x1, x2... in CSV."""
     if columns.names is None and not as_csv:
         return [to_arrow(values)], [columns.vector or "vector"]
     names = columns.names or [f"x{at + 1}" for at in columns.positions or range(columns.count)]
@@ -78,6 +81,21 @@ def write_centroids(path: Path, centroids: Array, columns: Columns) -> None:
         write(batch)
 
 
+def joined(batches: Iterable[Any], most_bytes: int, most_rows: float = math.inf) -> Iterator[Any]:
+    """Yield the same rows in as few record batches as the limits allow. No batch is cut."""
+    held: list[Any] = []
+    n_bytes = n_rows = 0
+    for batch in batches:
+        size = batch.nbytes
+        if held and (n_bytes + size > most_bytes or n_rows + len(batch) > most_rows):
+            whole, held, n_bytes, n_rows = pa.concat_batches(held), [], 0, 0
+            yield whole
+        held.append(batch)
+        n_bytes, n_rows = n_bytes + size, n_rows + len(batch)
+    whole, held = pa.concat_batches(held), []
+    yield whole
+
+
 @dataclass(frozen=True)
 class Labelled:
     """An input with its per-row output."""
@@ -87,24 +105,28 @@ class Labelled:
     distances: Callable[[int, int], Array]
     progress: Callable[[int], None] | None
 
-    def batches(self, most_rows: int) -> Iterator[tuple[int, Any]]:
-        """Record batches of id, label and distance, each with its first row. Without ids, rows are numbered."""
+    def batches(self, most_bytes: int, other_row_bytes: int = 0) -> Iterator[Any]:
+        """Yield record batches of id, label and distance, with room for `other_row_bytes` beside each row.
+
+        Without ids, rows are numbered.
+        """
         table, start = self.table, 0
-        numbers = (np.arange(at, min(at + most_rows, table.n_rows)) for at in range(0, table.n_rows, most_rows))
+        numbers = (np.arange(at, min(at + BATCH_ROWS, table.n_rows)) for at in range(0, table.n_rows, BATCH_ROWS))
         for ids in map(to_arrow, numbers) if table.columns.id_position is None else table.ids():
-            for at in range(0, len(ids), most_rows):
-                part = ids[at : at + most_rows]
+            step = max(1, most_bytes // (ids.nbytes // max(1, len(ids)) + OUTPUT_ROW_BYTES + other_row_bytes))
+            for at in range(0, len(ids), step):
+                part = ids[at : at + step]
                 stop = start + len(part)
                 labels = self.labels(start, stop)
                 columns = [part, to_arrow(labels), to_arrow(self.distances(start, stop), labels >= 0)]
-                yield start, pa.record_batch(columns, RESULT_COLUMNS)
+                yield pa.record_batch(columns, RESULT_COLUMNS)
                 start = stop
                 if self.progress is not None:
                     self.progress(stop)
 
 
 def write_labels(path: Path, labelled: Labelled) -> None:
-    batches = (batch for _, batch in labelled.batches(BATCH_ROWS))
+    batches = joined(labelled.batches(BATCH_BYTES), BATCH_BYTES, BATCH_ROWS)
     first = next(batches)
     with table_file(path, first.schema) as write:
         write(first)

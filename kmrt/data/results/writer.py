@@ -130,6 +130,7 @@ class ResultWriter:
     ) -> None:
         self._table, self._overwrite, self._memory_bytes = table, overwrite, memory_bytes
         self._job = _job_hash(table, job)
+        table.wants_ids = tables
         self._tables = [f"centroids{table.result_suffix}", f"labels{table.result_suffix}"] * tables
         self._names = [CENTROIDS, LABELS, *self._tables, *[CLUSTERS] * by_cluster]
         self._lock = threading.Lock()

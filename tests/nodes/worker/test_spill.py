@@ -86,7 +86,7 @@ def test_rows_that_the_disk_cannot_take_are_sent_in_each_pass():
 
     limited = threading.Event()
     seen = run_and_check(Churn(rounds=3), CRAMPED, source=(source := Late()), react=fill_disk)
-    assert ["disk is full" in notice.text for notice in of_kind(events.Notice, seen)] == [True]
+    assert ["File too large" in notice.text for notice in of_kind(events.Notice, seen)] == [True]
     assert source.sent == N_BLOCKS + 3 * N_BLOCKS // 2
 
 

@@ -1,0 +1,53 @@
+"""Futures on daemon threads."""
+
+import contextvars
+from collections.abc import Callable
+from concurrent import futures
+from typing import Any, TypeVar
+
+from kmrt.actors.threads import Threads
+
+Value = TypeVar("Value")
+
+CANCEL_WAIT_S = 1.0
+
+
+class DaemonExecutor(futures.Executor):
+    """Runs work on up to `count` threads, in the order given and in the context of whoever gave it.
+
+    Unlike ThreadPoolExecutor, it takes work after the main thread has ended, and Ctrl-C does not wait long for work
+    that has begun, which may be waiting out an outage.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._threads = Threads(count)
+        self._unfinished: set[futures.Future[Any]] = set()
+        self._closed = False
+
+    def submit(self, work: Callable[..., Value], /, *args: Any, **kwargs: Any) -> futures.Future[Value]:
+        if self._closed:
+            raise RuntimeError("the executor has been shut down")
+        future: futures.Future[Value] = futures.Future()
+        context = contextvars.copy_context()
+
+        def run() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(context.run(work, *args, **kwargs))
+                except BaseException as error:
+                    future.set_exception(error)
+
+        self._unfinished.add(future)
+        future.add_done_callback(self._unfinished.discard)
+        self._threads.submit(run)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._closed = True
+        self._threads.close()
+        left = [future for future in self._unfinished.copy() if not (cancel_futures and future.cancel())]
+        if wait:
+            futures.wait(left, CANCEL_WAIT_S if cancel_futures else None)
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self.shutdown(cancel_futures=error_type is not None)
