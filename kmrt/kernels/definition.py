@@ -1,4 +1,4 @@
-"""The one definition of distance, and so of a label. Every other way to a label is a filter in front of it."""
+"""This is the one definition of distance, and so of a label. Every other way to a label is a filter in front of it."""
 
 from operator import mul
 from typing import NamedTuple
@@ -17,7 +17,7 @@ _PREFETCH_BYTES = 4096
 
 
 class Points(NamedTuple):
-    """Rows as kernels see them. Point i is values[i] / norms[i] in float64."""
+    """These are rows as kernels see them. Point i is values[i] / norms[i] in float64."""
 
     values: Array  # (n, d); float16 as its bits
     weights: Array  # (n,), or empty when all are 1
@@ -25,6 +25,7 @@ class Points(NamedTuple):
 
 
 def as_points(values: Array, weights: Array | None = None, norms: Array | None = None) -> Points:
+    """Wrap values (n, d), weights (n,) and norms (n,) without copying them."""
     return Points(
         readonly(values.view(np.uint16) if values.dtype == np.float16 else values),
         _ABSENT if weights is None else readonly(weights),
@@ -33,13 +34,13 @@ def as_points(values: Array, weights: Array | None = None, norms: Array | None =
 
 
 def as_centroids(centroids: Array, row_type: DTypeLike) -> Array:
-    """Kernels widen what they load, so those in the rows' usual type of centroid need no copy."""
+    """Return centroids (k, d) as kernels take them. Those in the rows' usual type of centroid need no copy."""
     narrow = centroids.dtype == np.float32 and np.dtype(row_type) in (np.float32, np.float16)
     return readonly(np.require(centroids, np.float32 if narrow else np.float64, ("C", "A")))
 
 
 def coordinates(points: Points, rows: Array | slice) -> Array:
-    """Some of the points, in float64."""
+    """Return some of the points, in float64."""
     values = points.values[rows]
     values = (values.view(np.float16) if values.dtype == np.uint16 else values).astype(np.float64)
     return values / points.norms[rows, None] if len(points.norms) else values
@@ -47,13 +48,13 @@ def coordinates(points: Points, rows: Array | slice) -> Array:
 
 @inlined
 def rows_ahead(points: Points) -> int:
-    """How far ahead to prefetch, so that a row has come from memory when its turn comes."""
+    """Return how far ahead to prefetch, so that a row has come from memory when its turn comes."""
     return int(1 + _PREFETCH_BYTES / (points.values.shape[1] * points.values.itemsize))
 
 
 @inlined
 def squared_distance(points: Points, row: Index, centroids: Array, centroid: Index) -> float:
-    """Squared differences in float64, added from the first column to the last, with nothing fused."""
+    """Add the squared differences in float64, from the first column to the last, with nothing fused."""
     total = 0.0
     for column in range(points.values.shape[1]):
         coordinate = to_float64(points.values[row, column])
@@ -65,10 +66,12 @@ def squared_distance(points: Points, row: Index, centroids: Array, centroid: Ind
 
 
 @inlined
-def nearest(points: Points, row: int, centroids: Array) -> int:
-    """Ties go to the lowest index."""
+def nearest(points: Points, row: Index, centroids: Array, estimates: Array | None = None, limit: float = 0) -> int:
+    """Return the label, the lowest of any that tie. Centroids whose `estimates` (k,) are above `limit` are skipped."""
     label, least = 0, np.inf
     for centroid in range(len(centroids)):
+        if estimates is not None and estimates[centroid] > limit:
+            continue
         distance = squared_distance(points, row, centroids, centroid)
         if distance < least:
             label, least = centroid, distance
@@ -78,7 +81,7 @@ def nearest(points: Points, row: int, centroids: Array) -> int:
 
 
 @inlined
-def _eight_distances(points: Points, first: int, centroids: Array, labels: Array, lines: Array) -> Lanes:
+def _eight_distances(points: Points, first: int, centroids: Array, labels: Array, squares: Array) -> Lanes:
     """Lane i is `squared_distance` from row first + i to centroid labels[i]. Padding adds only zeros."""
     columns, ahead, totals = points.values.shape[1], 8 + rows_ahead(points), splat(0.0, 8)
     for column in range(0, columns, 8):
@@ -89,29 +92,30 @@ def _eight_distances(points: Points, first: int, centroids: Array, labels: Array
             if len(points.norms):
                 values = values / points.norms[np.uint64(row)]
             differences = values - to_float64(load_first(centroids, (labels[lane], column), left, 8))
-            store(lines, (lane, 0), differences * differences)
-        totals = add_in_order(totals, lines)
+            store(squares, (lane, 0), differences * differences)
+        totals = add_in_order(totals, squares)
     return totals
 
 
 @kernel
-def _measure(points: Points, centroids: Array, labels: Array, distances: Array, lines: Array) -> None:
+def _measure(points: Points, centroids: Array, labels: Array, distances: Array, squares: Array) -> None:
     n_rows, columns = points.values.shape
     whole = n_rows - n_rows % 8 if columns > 3 else 0
     for first in range(0, whole, 8):
-        store(distances, first, _eight_distances(points, first, centroids, labels[first:], lines))
+        store(distances, first, _eight_distances(points, first, centroids, labels[first:], squares))
     for rest in range(np.uint64(whole), np.uint64(n_rows)):  # too few rows, or too few columns, for vectors
         distances[rest] = squared_distance(points, rest, centroids, np.uint32(labels[rest]))
 
 
 def squared_distances(points: Points, centroids: Array, labels: Array) -> Array:
-    """From each point to the centroid that its label names."""
+    """Return the squared distance from each point to the centroid that its label names, as float64 (n,)."""
     distances = np.empty(len(points.values))
     _measure(points, readonly(centroids), readonly(labels), distances, aligned_zeros((8, 8), np.float64))
     return distances
 
 
 def lengths(values: Array) -> Array:
+    """Return the Euclidean length of each row of (n, d), by the definition."""
     origin = as_centroids(np.zeros((1, values.shape[1]), np.float32), values.dtype)
     squares = squared_distances(as_points(values), origin, np.zeros(len(values), np.int32))
     return np.sqrt(squares, out=squares)

@@ -1,7 +1,7 @@
-"""The largest squared distance between two points, exactly as the definition gives it, by branch and bound.
+"""Branch and bound finds the largest squared distance between two points, exactly as the definition gives it.
 
-The bound needs no margin. Rounding never reverses an order, so differences to the far side of a box, squared and added
-in the definition's order, come to no less than the definition gives for any point in that box.
+The bound needs no error term. Rounding never reverses an order, so differences to the far side of a box, squared and
+added in the definition's order, come to no less than the definition gives for any point in that box.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ _FEW_PAIRS = 1 << 17
 
 
 def _able_to_beat(columns: Array, others: Array, best: float) -> Array:
-    """Those of the points that may be more than `best` from one of the others. Both are (d, n)."""
+    """Return those of the points that may be more than `best` from one of the others. Both are (d, n)."""
     bounds = np.zeros(columns.shape[1])
     for values, low, high in zip(columns, others.min(axis=1), others.max(axis=1), strict=True):
         bounds += np.square(np.maximum(values - low, high - values))
@@ -26,7 +26,7 @@ def _halves(columns: Array) -> list[Array]:
 
 
 def squared_diameter(points: Array, best: float) -> float:
-    """Of float64 points; or `best`, if that is more. The nearer `best` is to the answer, the less the work."""
+    """Return that of float64 points (n, d), or `best` if that is more. The nearer `best` is, the less the work."""
     columns = np.ascontiguousarray(points.T)
     pending: list[tuple[Array, Array | None]] = [(columns, None)] if len(points) else []  # None: pairs within one set
     while pending:

@@ -1,4 +1,4 @@
-"""The range of magnitudes in each column, at the speed of memory."""
+"""This finds the range of magnitudes in each column, at the speed of memory."""
 
 import math
 
@@ -24,7 +24,7 @@ def _scan(cells: Array, largest: Array, smallest: Array) -> None:
 
 
 def column_ranges(values: Array) -> tuple[Array, Array]:
-    """Each column's largest magnitude (infinite if it holds NaN) and its smallest above zero (infinite if none)."""
+    """Return each column's largest magnitude (infinite with NaN) and its smallest above zero (infinite if none)."""
     columns = values.shape[1]
     largest = np.zeros(math.lcm(columns, 16), np.float64 if values.dtype == np.float64 else np.float32)
     smallest = np.full_like(largest, np.inf)

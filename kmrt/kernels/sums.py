@@ -1,4 +1,4 @@
-"""Sums in integers, so that any order and grouping gives the same total and a term can be taken out again.
+"""Sums are kept in integers, so that any order and grouping gives the same total and a term can be taken out again.
 
 A cluster's sums are int64 (limbs, width). Column d holds its weight; those after it are padding.
 """
@@ -46,7 +46,7 @@ class Grid(NamedTuple):
 
 
 def choose_grid(largest: Array, smallest: Array, precision_bits: int, n_rows: int) -> Grid:
-    """For terms up to `largest`, keeping `precision_bits` of those down to `smallest`. Both have d + 1 entries."""
+    """Choose for terms up to `largest`, keeping `precision_bits` of those down to `smallest`. Both are (d + 1,)."""
     limb_bits = min(50, 62 - n_rows.bit_length())  # n terms of 2^limb_bits fit int64
     top = np.maximum(np.frexp(largest)[1], -900)
     span = (top - np.frexp(np.clip(smallest, 5e-324, np.ldexp(1.0, top)))[1]).max() + precision_bits
@@ -57,7 +57,7 @@ def choose_grid(largest: Array, smallest: Array, precision_bits: int, n_rows: in
 
 @inlined
 def split_limb(rest: Lanes, grid: Grid) -> tuple[Lanes, Lanes]:
-    """The next limb of a scaled term, and what is left for the limbs after it."""
+    """Return the next limb of a scaled term, and what is left for the limbs after it."""
     rounded = rest + _ROUNDER
     return float_bits(rounded) - float_bits(_ROUNDER), mul(rest - (rounded - _ROUNDER), grid.radix)
 
@@ -73,7 +73,7 @@ def _coordinates(points: Points, row: Index, values: Lanes) -> Lanes:
 
 @inlined
 def _add_terms(terms: Lanes, column: int, grid: Grid, adding: Array, taking: Array) -> None:
-    """To one cluster's sums, and from another's unless `taking` is empty."""
+    """Add them to one cluster's sums, and take them from another's unless `taking` is empty."""
     rest, limb = terms * load(grid.scales, column, _LANES), 0
     while True:
         whole, rest = split_limb(rest, grid)
@@ -133,7 +133,7 @@ def move_points(points: Points, before: Array, after: Array, grid: Grid, sums: A
 
 @kernel
 def add_clusters(sums: Array, clusters: Array, part: Array) -> None:
-    """sums[clusters] += part, with no temporary."""
+    """Do sums[clusters] += part, with no temporary."""
     for number in range(len(clusters)):
         for limb in range(sums.shape[1]):
             for column in range(0, sums.shape[2], _LANES):
@@ -143,7 +143,7 @@ def add_clusters(sums: Array, clusters: Array, part: Array) -> None:
 
 @kernel
 def take_clusters(sums: Array, clusters: Array, part: Array) -> None:
-    """part += sums[clusters], which become zero."""
+    """Do part += sums[clusters], and set those sums to zero."""
     for number in range(len(clusters)):
         for limb in range(sums.shape[1]):
             for column in range(0, sums.shape[2], _LANES):
@@ -154,7 +154,7 @@ def take_clusters(sums: Array, clusters: Array, part: Array) -> None:
 
 @inlined
 def _two_sum(left: Lanes, right: Lanes) -> tuple[Lanes, Lanes]:
-    """The rounded sum, and exactly what the rounding lost (Knuth)."""
+    """Return the rounded sum, and exactly what the rounding lost (Knuth)."""
     total = left + right
     taken = total - left
     return total, (left - (total - taken)) + (right - taken)
@@ -162,7 +162,7 @@ def _two_sum(left: Lanes, right: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def _halves(value: Lanes) -> tuple[Lanes, Lanes]:
-    """Two parts of at most 26 bits each, so that products of such parts are exact (Dekker)."""
+    """Split a value into two parts of at most 26 bits each, so that products of such parts are exact (Dekker)."""
     spread = value * _SPLITTER
     high = spread - (spread - value)
     return high, value - high
@@ -170,13 +170,13 @@ def _halves(value: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def _as_float(whole: Lanes) -> Lanes:
-    """For less than 2^51 in size. AVX2 has no instruction for it."""
+    """Convert integers of less than 2^51 in size. AVX2 has no instruction for it."""
     return float_from_bits(whole + float_bits(_ROUNDER)) - _ROUNDER
 
 
 @inlined
 def _as_floats(sums: Array, cluster: int, column: int, grid: Grid) -> tuple[Lanes, Lanes]:
-    """Scaled sums as a leading part and a remainder: about 100 bits in all."""
+    """Return scaled sums as a leading part and a remainder, about 100 bits in all."""
     total = lost = splat(0.0, _LANES)
     unit = 1.0
     for limb in range(grid.limbs):

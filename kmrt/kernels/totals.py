@@ -1,4 +1,4 @@
-"""Totals over all rows: of floats with no rounding, and of labels."""
+"""These totals run over all rows: floats are added with no rounding, and labels are counted."""
 
 from fractions import Fraction
 
@@ -64,23 +64,30 @@ def _add_exactly(terms: Array, weights: Array, total: Array, rests: Array) -> No
 
 
 def exact_total(terms: Array, weights: Array) -> Array:
-    """Of fewer than 2^31 products up to 1e300 in size, as limbs that add. `weights` is empty when all are 1."""
+    """Return the sum of terms * weights, as int64 limbs that can be added to those of other totals.
+
+    There must be fewer than 2^31 products, of up to 1e300 in size. `weights` is empty when all are 1.
+    """
     total = np.zeros(_LIMBS, np.int64)
     _add_exactly(terms, weights, total, np.empty(_RUN))
     return total
 
 
 def round_total(total: Array) -> float:
+    """Return the float nearest to an exact total."""
     return float(Fraction(sum(limb << (32 * place) for place, limb in enumerate(total.tolist()) if limb), 1 << 1075))
 
 
 @kernel
 def _count(labels: Array, counts: Array) -> None:
-    for row in range(len(labels)):  # neighbours use different lines, so that equal labels do not wait for each other
+    for row in range(
+        len(labels)
+    ):  # neighbours use different rows of `counts`, so that equal labels do not wait for each other
         counts[np.uint64(row & (len(counts) - 1)), np.uint32(labels[row])] += 1
 
 
 def count_labels(labels: Array, k: int) -> Array:
+    """Return how many rows have each label, as int64 (k,)."""
     counts = np.zeros((4 if k < 64 else 1, k), np.int64)
     _count(labels, counts)
     sizes: Array = counts.sum(axis=0)

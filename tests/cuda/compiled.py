@@ -8,7 +8,7 @@ import numpy as np
 from numba import cuda, typeof
 from numba.cuda import dispatcher
 
-from kmrt.kernels.assign.error_bounds import choose_frame
+from kmrt.kernels.assign import choose_frame
 from kmrt.kernels.cuda import device
 from kmrt.kernels.definition import Points
 from kmrt.kernels.sums import Grid
@@ -20,12 +20,12 @@ def examples(row_type):
 
     points, centroids = Points(array(row_type, 2), array("f8"), array("f8")), array("f8", 2)
     frame = choose_frame(centroids, np.dtype(row_type), False, None)
-    staged, blurs, labels, sums = array("f4", 2), array("f4"), array("i4"), array("i8", 3)
-    scores = device.Scores(staged, staged, array("i4", 2))
+    scaled, abs_errors, labels, sums = array("f4", 2), array("f4"), array("i4"), array("i8", 3)
+    scores = device.TopTwo(scaled, scaled, array("i4", 2))
     return {
-        "stage": (points, frame, staged, blurs),
-        "score": (staged, staged, 1, scores),
-        "decide": (points, centroids, frame, staged, blurs, staged, 1, scores, labels),
+        "scale_rows": (points, frame, scaled, abs_errors),
+        "score": (scaled, scaled, 1, scores),
+        "decide": (points, centroids, frame, scaled, abs_errors, scaled, 1, scores, labels),
         "measure": (points, centroids, labels, array("f8")),
         "move": (points, labels, Grid(array("f8"), 1.0, 1), sums),
         "take": (sums, array("i8"), array("i8")),

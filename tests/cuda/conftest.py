@@ -1,5 +1,6 @@
 import sys
 
+import numpy as np
 import pytest
 from numba.core import config
 
@@ -8,11 +9,19 @@ from kmrt.algorithms.backends import devices
 collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]  # the extra `cuda` is for Linux
 
 
+def _shared_array(memory, shape, dtype):
+    """The simulator's own looks and then stores, so now and then two threads get different arrays."""
+    return memory._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
+
+
 @pytest.fixture
 def simulator(monkeypatch):
     """numba's CUDA simulator is GPU 0. Import kmrt.kernels.cuda only under this: the first import decides for good."""
     monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
     config.reload_config()
+    from numba import cuda
+
+    monkeypatch.setattr(cuda.simulator.kernelapi.FakeCUDAShared, "array", _shared_array)
     interval_s = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)  # the simulator spins at each barrier until it is made to yield
     yield

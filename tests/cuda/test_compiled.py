@@ -11,7 +11,7 @@ import pytest
 from cuda.bindings import nvjitlink
 
 BUILDS = ["float32:8", "float32:9", "float16:8", "float64:9", "uint8:8", "int8:9"]
-KERNELS = {"stage", "score", "decide", "measure", "move", "take"}
+KERNELS = {"scale_rows", "score", "decide", "measure", "move", "take"}
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +62,6 @@ def test_nothing_that_reaches_a_result_is_fused_or_can_be(built):
         assert products == {"mul.rn.f64", "div.rn.f64"}, (build["kernel"], build["rows"])
 
 
-def test_the_margins_get_the_arithmetic_that_they_assume(built):
+def test_the_error_bounds_get_the_arithmetic_that_they_assume(built):
     for build in built:
         assert not re.findall(r"\.ftz|\.approx", build["ptx"]), build["kernel"]

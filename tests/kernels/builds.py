@@ -5,9 +5,9 @@ import hashlib
 import numpy as np
 
 from kmrt.algorithms.kmeans.programs import Fit
-from kmrt.kernels.simd import cpu as machine
+from kmrt.kernels.simd import cpu
 from tests.algorithms.running import run
-from tests.kernels.assign.test_labels import FILTERS, check_walk
+from tests.kernels.assign.walks import FILTERS, check_walk
 
 
 def digest():
@@ -24,4 +24,4 @@ def digest():
 
 
 if __name__ == "__main__":
-    print(machine.REGISTER_LANES, digest())
+    print(cpu.REGISTER_LANES, digest())

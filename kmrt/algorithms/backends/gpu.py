@@ -5,7 +5,7 @@ import threading
 from kmrt.algorithms.program import Block
 from kmrt.algorithms.views import Selection, View
 from kmrt.kernels.cuda.gpu import Gpu
-from kmrt.kernels.cuda.operations import GpuLabeller, GpuPoints, GpuRuler, GpuSums
+from kmrt.kernels.cuda.operations import GpuDistances, GpuLabeller, GpuPoints, GpuSums
 from kmrt.rows import Array
 
 
@@ -15,7 +15,7 @@ class OnGpu:
     def __init__(self, gpu: Gpu, row_type: str, selection: Selection) -> None:
         self._gpu, self._row_type, self._selection = gpu, row_type, selection
         self._streamed = threading.local()
-        self._ruler: GpuRuler | None = None
+        self._ruler: GpuDistances | None = None
 
     def points(self, block: Block, view: View) -> GpuPoints:
         """Blocks stay on the GPU while there is room. A later one stays only until this thread streams another."""
@@ -38,7 +38,7 @@ class OnGpu:
     def distances(self, points: GpuPoints, centroids: Array, labels: Array) -> Array:
         ruler = self._ruler
         if ruler is None or ruler.centroids is not centroids:
-            ruler = self._ruler = GpuRuler(self._gpu, centroids)
+            ruler = self._ruler = GpuDistances(self._gpu, centroids)
         return ruler.squared_distances(points, labels)
 
     def sums(self, shape: tuple[int, int, int]) -> GpuSums:

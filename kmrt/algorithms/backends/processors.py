@@ -9,8 +9,7 @@ import numpy as np
 from kmrt.algorithms.backends.devices import gpu_of
 from kmrt.algorithms.program import Block, Workspace
 from kmrt.algorithms.views import Selection, View
-from kmrt.kernels.assign.duplicates import WithoutRepeats, firsts_of_repeats
-from kmrt.kernels.assign.labeller import Labeller
+from kmrt.kernels.assign import DeduplicatedLabeller, Labeller, distinct_indexes
 from kmrt.kernels.definition import Points, squared_distances
 from kmrt.kernels.simd.arrays import aligned_zeros
 from kmrt.kernels.sums import Grid, move_points, take_clusters
@@ -72,8 +71,8 @@ class OnCpu:
     def labeller(self, centroids: Array, bytes_per_row: float, earlier: AnyLabeller | None) -> AnyLabeller:
         if not isinstance(earlier, Labeller):
             earlier = None
-            if (firsts := firsts_of_repeats(centroids)) is not None:
-                return WithoutRepeats(
+            if (firsts := distinct_indexes(centroids)) is not None:
+                return DeduplicatedLabeller(
                     centroids, firsts, Labeller(centroids[firsts], self._row_type, cosine=self._cosine)
                 )
         return Labeller(centroids, self._row_type, cosine=self._cosine, bytes_per_row=bytes_per_row, earlier=earlier)

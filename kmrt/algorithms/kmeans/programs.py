@@ -16,7 +16,7 @@ from kmrt.algorithms.program import Program, Record, Report, Shape, State, Steps
 from kmrt.algorithms.views import LARGEST_VALUE, Selection
 from kmrt.errors import InputError
 from kmrt.events import Iteration, Phase, Picture
-from kmrt.kernels.assign.error_bounds import MAX_COLUMNS
+from kmrt.kernels.assign import MAX_COLUMNS
 from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
 

@@ -28,7 +28,7 @@ from kmrt.algorithms.program import (
 from kmrt.algorithms.views import LARGEST_VALUE
 from kmrt.errors import InputError
 from kmrt.events import Moment, Phase
-from kmrt.kernels.assign.error_bounds import MAX_COLUMNS
+from kmrt.kernels.assign import MAX_COLUMNS
 from kmrt.kernels.definition import lengths
 from kmrt.kernels.diameter import squared_diameter
 from kmrt.rows import Array, Rows

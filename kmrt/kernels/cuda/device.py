@@ -1,8 +1,9 @@
-"""The code that runs on the GPU.
+"""This code runs on the GPU.
 
-Labelling takes three kernels. `stage` puts the rows in the float32 frame of margins.py. `score` finds each row's two
-least estimates E within each *slice* of the centroids; slices exist only to give a block of few rows enough thread
-blocks. `decide` accepts the least estimate where the margins prove it, and settles the other rows by the definition.
+Labelling takes three kernels. `scale_rows` puts the rows in the float32 frame of the CPU's filters. `score` finds each
+row's two least estimates E within each *slice* of the centroids; slices exist only to give a block of few rows enough
+thread blocks. `decide` accepts the least estimate where the error bounds prove it, and settles the other rows by the
+definition.
 """
 
 from typing import Any, NamedTuple
@@ -10,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import cuda
 
-from kmrt.kernels.assign.error_bounds import FAR, ZERO, Frame
+from kmrt.kernels.assign import FAR, ZERO, Frame, Rounding
 from kmrt.kernels.cuda.shared import (
-    at_least,
-    at_most,
-    blur_of,
+    abs_error_of,
     device_function,
     kernel,
+    lower_bound,
     mul,
+    scale_factor,
     split_limb,
     sqrt,
     squared_distance,
-    staging_factor,
+    upper_bound,
 )
 from kmrt.kernels.definition import Points
 from kmrt.kernels.sums import Grid
@@ -34,8 +35,8 @@ _DEPTH = 16  # columns in shared memory at a time
 _TILE_SHAPE, _REGISTERS_SHAPE, _RANKS_SHAPE = (_DEPTH, TILE), (_SPAN, _SPAN), (_SPAN, TILE)
 
 
-class Scores(NamedTuple):
-    """At least (slices, rows padded to TILE). The estimates are squared."""
+class TopTwo(NamedTuple):
+    """Each array is at least (slices, rows padded to TILE). The estimates are squared."""
 
     best: Array  # float32
     second: Array  # float32
@@ -43,32 +44,32 @@ class Scores(NamedTuple):
 
 
 @kernel
-def stage(points: Points, frame: Frame, staged: Array, blurs: Array) -> None:
-    """A thread for each row, padding included. `staged` is (columns, rows), so that neighbours read neighbours."""
+def scale_rows(points: Points, frame: Frame, scaled: Array, abs_errors: Array) -> None:
+    """Each thread takes a row, padding included. `scaled` is (d, rows), so that neighbours read neighbours."""
     row = cuda.grid(1)
     is_real = row < len(points.values)
-    factor = staging_factor(points, row, frame) if is_real else 0.0
+    factor = scale_factor(points, row, frame) if is_real else 0.0
     squared_length = ZERO
     for column in range(points.values.shape[1]):
         value = ZERO
         if is_real:
             value = np.float32(np.float64(points.values[row, column]) * factor + frame.offset[column])
-        staged[column, row] = value
+        scaled[column, row] = value
         squared_length += value * value
-    blurs[row] = blur_of(squared_length, frame)
+    abs_errors[row] = abs_error_of(squared_length, frame.rounding)
 
 
 @device_function
 def _rank(best: Any, second: Any, label: Any, offered: Any, offered_label: Any) -> tuple[Any, Any, Any]:
-    """The two least estimates and the label of the least, given one more."""
+    """Return the two least estimates and the label of the least, given one more."""
     if offered < best:
         return offered, best, offered_label
     return best, (offered if offered < second else second), label
 
 
 @device_function
-def _merge(scores: Scores, count: int, row: int) -> tuple[Any, Any, Any]:
-    """Of a row's first `count` scores."""
+def _merge(scores: TopTwo, count: int, row: int) -> tuple[Any, Any, Any]:
+    """Return the same over a row's first `count` parts."""
     best, second, label = FAR, FAR, np.int32(0)
     for part in range(count):
         best, second, label = _rank(best, second, label, scores.best[part, row], scores.labels[part, row])
@@ -77,8 +78,8 @@ def _merge(scores: Scores, count: int, row: int) -> tuple[Any, Any, Any]:
 
 
 @kernel
-def score(staged: Array, staged_centroids: Array, slice_size: int, scores: Scores) -> None:
-    """The grid is (tiles of rows, slices). `staged_centroids` is (columns, k), padded to TILE with infinity."""
+def score(scaled: Array, scaled_centroids: Array, slice_size: int, scores: TopTwo) -> None:
+    """The grid is (tiles of rows, slices). `scaled_centroids` is (d, k), padded to TILE with infinity."""
     rows = cuda.shared.array(_TILE_SHAPE, np.float32)
     centroids = cuda.shared.array(_TILE_SHAPE, np.float32)
     all_best = cuda.shared.array(_RANKS_SHAPE, np.float32)
@@ -93,7 +94,7 @@ def score(staged: Array, staged_centroids: Array, slice_size: int, scores: Score
         all_best[left, top + down] = all_second[left, top + down] = FAR
         all_labels[left, top + down] = 0
 
-    columns, padded_k = staged_centroids.shape
+    columns, padded_k = scaled_centroids.shape
     for first in range(part * slice_size, min((part + 1) * slice_size, padded_k), TILE):
         for down in range(_SPAN):
             for across in range(_SPAN):
@@ -101,8 +102,8 @@ def score(staged: Array, staged_centroids: Array, slice_size: int, scores: Score
         for start in range(0, columns, _DEPTH):
             depth = min(_DEPTH, columns - start)
             for column in range(depth):
-                rows[column, thread] = staged[start + column, row]
-                centroids[column, thread] = staged_centroids[start + column, first + thread]
+                rows[column, thread] = scaled[start + column, row]
+                centroids[column, thread] = scaled_centroids[start + column, first + thread]
             cuda.syncthreads()
             for column in range(depth):
                 for down in range(_SPAN):
@@ -120,14 +121,14 @@ def score(staged: Array, staged_centroids: Array, slice_size: int, scores: Score
             all_best[at], all_second[at], all_labels[at] = best, second, label
 
     cuda.syncthreads()
-    merged = _merge(Scores(all_best, all_second, all_labels), _SPAN, thread)
+    merged = _merge(TopTwo(all_best, all_second, all_labels), _SPAN, thread)
     scores.best[part, row], scores.second[part, row], scores.labels[part, row] = merged
 
 
 @device_function
-def _ruled_out(squared_estimate: Any, blur: Any, upper: Any, frame: Frame) -> Any:
-    """Never, for a row whose blur is infinite."""
-    return at_least(sqrt(squared_estimate), blur, frame) > upper
+def _ruled_out(squared_estimate: Any, abs_error: Any, upper: Any, rounding: Rounding) -> Any:
+    """Nothing is ruled out for a row whose absolute error is infinite."""
+    return lower_bound(sqrt(squared_estimate), abs_error, rounding) > upper
 
 
 @kernel
@@ -135,15 +136,15 @@ def decide(
     points: Points,
     centroids: Array,
     frame: Frame,
-    staged: Array,
-    blurs: Array,
-    staged_centroids: Array,
+    scaled: Array,
+    abs_errors: Array,
+    scaled_centroids: Array,
     slice_size: int,
-    scores: Scores,
+    scores: TopTwo,
     labels: Array,
 ) -> None:
-    """A thread for each row. Then the thread block takes its doubtful rows in turn, a centroid to each thread."""
-    doubtful = cuda.shared.array(TILE, np.bool_)
+    """Each thread takes a row. Then the thread block takes its undecided rows in turn, a centroid to each thread."""
+    undecided = cuda.shared.array(TILE, np.bool_)
     uppers = cuda.shared.array(TILE, np.float32)
     distances = cuda.shared.array(TILE, np.float64)
     nearest = cuda.shared.array(TILE, np.int32)
@@ -151,24 +152,26 @@ def decide(
     thread, own_row, (k, columns) = cuda.threadIdx.x, cuda.grid(1), centroids.shape
     n_slices = (k + slice_size - 1) // slice_size
     best, second, own_label = _merge(scores, n_slices, own_row)
-    uppers[thread] = at_most(sqrt(best), blurs[own_row], frame)
-    doubtful[thread] = own_row < len(points.values) and not _ruled_out(second, blurs[own_row], uppers[thread], frame)
+    uppers[thread] = upper_bound(sqrt(best), abs_errors[own_row], frame.rounding)
+    undecided[thread] = own_row < len(points.values) and not _ruled_out(
+        second, abs_errors[own_row], uppers[thread], frame.rounding
+    )
     cuda.syncthreads()
 
     for owner in range(TILE):
-        if not doubtful[owner]:  # the same for every thread, so all of them reach the barriers
+        if not undecided[owner]:  # the same for every thread, so all of them reach the barriers
             continue
         row = own_row - thread + owner
         least, label = np.inf, 0
         for part in range(n_slices):
-            if _ruled_out(scores.best[part, row], blurs[row], uppers[owner], frame):
+            if _ruled_out(scores.best[part, row], abs_errors[row], uppers[owner], frame.rounding):
                 continue
             for centroid in range(part * slice_size + thread, min((part + 1) * slice_size, k), TILE):
                 total = ZERO
                 for column in range(columns):
-                    difference = staged[column, row] - staged_centroids[column, centroid]
+                    difference = scaled[column, row] - scaled_centroids[column, centroid]
                     total += difference * difference
-                if not _ruled_out(total, blurs[row], uppers[owner], frame):
+                if not _ruled_out(total, abs_errors[row], uppers[owner], frame.rounding):
                     distance = squared_distance(points, row, centroids, centroid)
                     if distance < least:
                         least, label = distance, centroid
@@ -214,7 +217,7 @@ def move(points: Points, moves: Array, grid: Grid, sums: Array) -> None:
 
 @kernel
 def take(sums: Array, clusters: Array, part: Array) -> None:
-    """part = sums[clusters], flattened; those sums become zero."""
+    """Copy sums[clusters] to `part`, flattened, and set those sums to zero."""
     limbs, width = sums.shape[1], sums.shape[2]
     for cell in range(cuda.grid(1), len(part), cuda.gridsize(1)):
         at = (clusters[cell // (limbs * width)], cell // width % limbs, cell % width)

@@ -1,4 +1,4 @@
-"""One GPU, as a worker's threads share it: its context, its streams and its memory."""
+"""A worker's threads share one GPU: its context, its streams and its memory."""
 
 import contextlib
 import itertools
@@ -32,7 +32,7 @@ class DeviceError(Exception):
 
 
 class Channel:
-    """A stream, with its pinned double buffer and its scratch arrays. One thread at a time has it."""
+    """This is a stream, with its pinned double buffer and its scratch arrays. One thread at a time has it."""
 
     def __init__(self) -> None:
         self._stream = cuda.stream()
@@ -44,18 +44,18 @@ class Channel:
             kernel[grid, TILE, self._stream](*arguments)
 
     def launch_over(self, kernel: Any, count: int, *arguments: Any) -> None:
-        """For a kernel whose threads stride over `count` items."""
+        """Launch a kernel whose threads stride over `count` items."""
         self.launch(kernel, min(-(-count // TILE), FULL_GRID), *arguments)
 
     def scratch(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-        """At least this large on each axis, and valid until the name is next asked for."""
+        """Return an array at least this large on each axis, which is valid until the name is next asked for."""
         held = self._scratch.get(name)
         if held is None or any(has < needs for has, needs in zip(held.shape, shape, strict=True)):
             held = self._scratch[name] = cuda.device_array(shape, dtype)
         return held
 
     def send(self, name: str, array: Array) -> Any:
-        """To scratch memory, flattened."""
+        """Copy an array to scratch memory, flattened."""
         return self._fill(self.scratch(name, (array.size,), array.dtype)[: array.size], array)
 
     def upload(self, array: Array) -> Any:
@@ -114,7 +114,7 @@ class Gpu:
             self._idle.put(channel)
 
     def has_room(self) -> bool:
-        """Whether rows that have just arrived may stay."""
+        """Return whether rows that have just arrived may stay."""
         with self.channel():
             free_bytes, total_bytes = cuda.current_context().get_memory_info()
         return bool(free_bytes >= _RESERVED_SHARE * total_bytes)

@@ -1,12 +1,11 @@
-"""Labels, distances and sums on a GPU, in the form that the CPU's have. Labels live on the host."""
+"""These give labels, distances and sums on a GPU, in the form that the CPU's have. Labels live on the host."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmrt.kernels.assign.error_bounds import choose_frame
-from kmrt.kernels.assign.yinyang.quantize import stage_centroids
+from kmrt.kernels.assign import choose_frame, scale_centroids
 from kmrt.kernels.cuda import device
 from kmrt.kernels.cuda.device import TILE
 from kmrt.kernels.cuda.gpu import FULL_GRID, Gpu
@@ -43,10 +42,10 @@ class GpuLabeller:
         self._gpu, self.exact = gpu, readonly(np.ascontiguousarray(centroids, np.float64))
         k, columns = centroids.shape
         frame = choose_frame(self.exact, np.dtype(row_type), cosine, None)
-        staged = aligned_zeros((k, len(frame.offset)), np.float32)
-        stage_centroids(self.exact, frame, staged)
+        scaled = aligned_zeros((k, len(frame.offset)), np.float32)
+        scale_centroids(self.exact, frame, scaled)
         by_column = np.full((columns, round_up(k, TILE)), np.inf, np.float32)
-        by_column[:, :k] = staged[:, :columns].T
+        by_column[:, :k] = scaled[:, :columns].T
         with gpu.channel() as channel:
             self._on_gpu = channel.upload(self.exact), channel.upload(by_column)
             self._frame = frame._replace(offset=channel.upload(frame.offset))
@@ -56,29 +55,39 @@ class GpuLabeller:
             return known
         if not points.n_rows:
             return GpuLabelled(self.exact, np.empty(0, np.int32))
-        rows, (exact, staged_centroids), frame = points.on_gpu, self._on_gpu, self._frame
+        rows, (exact, scaled_centroids), frame = points.on_gpu, self._on_gpu, self._frame
         padded, k = round_up(points.n_rows, TILE), len(self.exact)
         tiles = padded // TILE
         slice_size = round_up(-(-k // max(FULL_GRID // tiles, 1)), TILE)
         shape = (-(-k // slice_size), padded)
         with self._gpu.channel() as channel:
-            staged = channel.scratch("staged", (points.columns, padded), np.float32)
-            blurs = channel.scratch("blurs", (padded,), np.float32)
+            scaled = channel.scratch("scaled", (points.columns, padded), np.float32)
+            abs_errors = channel.scratch("abs errors", (padded,), np.float32)
             labels = channel.scratch("labels", (padded,), np.int32)
-            scores = device.Scores(
+            scores = device.TopTwo(
                 channel.scratch("best", shape, np.float32),
                 channel.scratch("second", shape, np.float32),
                 channel.scratch("best labels", shape, np.int32),
             )
-            channel.launch(device.stage, tiles, rows, frame, staged, blurs)
-            channel.launch(device.score, (tiles, shape[0]), staged, staged_centroids, slice_size, scores)
+            channel.launch(device.scale_rows, tiles, rows, frame, scaled, abs_errors)
+            channel.launch(device.score, (tiles, shape[0]), scaled, scaled_centroids, slice_size, scores)
             channel.launch(
-                device.decide, tiles, rows, exact, frame, staged, blurs, staged_centroids, slice_size, scores, labels
+                device.decide,
+                tiles,
+                rows,
+                exact,
+                frame,
+                scaled,
+                abs_errors,
+                scaled_centroids,
+                slice_size,
+                scores,
+                labels,
             )
             return GpuLabelled(self.exact, channel.download(labels, points.n_rows))
 
 
-class GpuRuler:
+class GpuDistances:
     """Measures by the definition, from the `centroids`."""
 
     def __init__(self, gpu: Gpu, centroids: Array) -> None:
@@ -97,7 +106,7 @@ class GpuRuler:
 
 
 class GpuSums:
-    """Clusters' sums, zero at first. Threads may share them."""
+    """Holds the clusters' sums, which are zero at first. Threads may share them."""
 
     def __init__(self, gpu: Gpu, shape: tuple[int, int, int]) -> None:
         self._gpu, self.shape = gpu, shape
@@ -105,7 +114,7 @@ class GpuSums:
             self._on_gpu = channel.upload(np.zeros(shape, np.int64))
 
     def move(self, points: GpuPoints, before: Array, after: Array, grid: Grid, touched: Array) -> int:
-        """As `move_points`."""
+        """Move points between the sums, as `move_points` does."""
         rows = np.flatnonzero(before != after) if len(before) else np.arange(len(after))
         if not len(rows):
             return 0
@@ -119,7 +128,7 @@ class GpuSums:
         return int(np.count_nonzero(points.weighs[rows])) if len(points.weighs) else len(rows)
 
     def take(self, clusters: Array) -> Array:
-        """The sums of `clusters`, which become zero."""
+        """Return the sums of `clusters`, and set them to zero."""
         shape = (len(clusters), *self.shape[1:])
         if not (cells := shape[0] * shape[1] * shape[2]):
             return np.zeros(shape, np.int64)

@@ -1,4 +1,4 @@
-"""Whether this machine can run the GPU kernels, asked of the driver itself so that numba-cuda is not imported."""
+"""The driver itself is asked whether this machine can run the GPU kernels, so that numba-cuda is not imported."""
 
 import ctypes
 import importlib.util
@@ -8,7 +8,7 @@ _DRIVER = "libcuda.so.1"
 
 
 def find_gpus() -> tuple[int, list[str]]:
-    """How many GPUs can be used and, if none, all that is missing."""
+    """Return how many GPUs can be used and, if none, all that is missing."""
     count, missing = _ask_driver()
     if importlib.util.find_spec("numba_cuda") is None:
         return 0, [*missing, "the package numba-cuda is not installed (it comes with kmrt's extra `cuda`)"]

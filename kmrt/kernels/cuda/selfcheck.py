@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kmrt.kernels.assign.labeller import Labeller
+from kmrt.kernels.assign import Labeller
 from kmrt.kernels.cuda.gpu import DeviceError, Gpu
-from kmrt.kernels.cuda.operations import GpuLabeller, GpuPoints, GpuRuler, GpuSums
+from kmrt.kernels.cuda.operations import GpuDistances, GpuLabeller, GpuPoints, GpuSums
 from kmrt.kernels.cuda.shared import SIMULATED
 from kmrt.kernels.definition import Points, as_points, lengths, squared_distances
 from kmrt.kernels.ranges import column_ranges
@@ -18,7 +18,7 @@ _CASES = [(6, 3, 5, True)] if SIMULATED else [(140_001, 37, 70, False), (3_001, 
 
 
 def differences(gpu: Gpu, points: Points, centroids: Array) -> list[str]:
-    """Which of the GPU's labels, distances and sums are not the CPU's."""
+    """Return which of the GPU's labels, distances and sums are not the CPU's."""
     row_type = np.float16 if points.values.dtype == np.uint16 else points.values.dtype
     cosine, placed = len(points.norms) > 0, GpuPoints(gpu, points)
     labeller = Labeller(centroids, row_type, cosine=cosine)
@@ -26,7 +26,7 @@ def differences(gpu: Gpu, points: Points, centroids: Array) -> list[str]:
     same = {"labels": np.array_equal(GpuLabeller(gpu, centroids, row_type, cosine).label(placed).labels, labels)}
 
     others = readonly(np.roll(labels, 1))
-    distances = GpuRuler(gpu, labeller.exact).squared_distances(placed, others)
+    distances = GpuDistances(gpu, labeller.exact).squared_distances(placed, others)
     same["distances"] = np.array_equal(distances, squared_distances(points, labeller.exact, others))
 
     largest = (np.append(column_ranges(points.values)[0], 0) + 1) * points.weights.max(initial=1)
@@ -41,7 +41,7 @@ def differences(gpu: Gpu, points: Points, centroids: Array) -> list[str]:
 
 
 def hard_case(n_rows: int, columns: int, k: int, row_type: str, cosine: bool) -> tuple[Points, Array]:
-    """Equal centroids, centroids closer than float32 can tell, and a row too far out for the filter."""
+    """Make equal centroids, centroids closer than float32 can tell, and a row too far out for the filter."""
     generator = np.random.default_rng(0)
     values = (generator.random((n_rows, columns)) * 100 + 1).astype(row_type)
     centroids = generator.random((k, columns)) * 100 + 1

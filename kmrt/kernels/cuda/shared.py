@@ -1,11 +1,10 @@
-"""The CPU's definition, margins and limb split, compiled for the GPU from the same source.
+"""The CPU's definition, error bounds and limb split are compiled for the GPU from the same source.
 
 That source is written on a few vector primitives. Here their names are bound to scalar forms.
 """
 
 import math
 import operator
-import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, cast
@@ -13,24 +12,14 @@ from typing import Any, cast
 import numpy as np
 from numba import config, cuda
 
-from kmrt.kernels import definition, sums
-from kmrt.kernels.assign import error_bounds as margins
+from kmrt.kernels import assign, definition, sums
 from kmrt.kernels.simd.jit import Function
 
 SIMULATED = bool(config.ENABLE_CUDASIM)
 
 
-def _simulated_shared_array(memory: Any, shape: Any, dtype: Any) -> Any:
-    """The simulator's own looks and then stores, so now and then two threads get different arrays."""
-    return memory._allocations.setdefault(sys._getframe(1).f_lineno, np.empty(shape, dtype))
-
-
-if SIMULATED:
-    cuda.simulator.kernelapi.FakeCUDAShared.array = _simulated_shared_array
-
-
 def kernel(function: Callable[..., None]) -> Any:
-    """Without link-time optimisation, so that the PTX that the tests inspect is the PTX that runs."""
+    """Compile without link-time optimisation, so that the PTX that the tests inspect is the PTX that runs."""
     return cuda.jit(function) if SIMULATED else cuda.jit(lto=False)(function)
 
 
@@ -62,8 +51,8 @@ def _for_gpu(inlined: Function) -> Function:
 
 
 squared_distance = _for_gpu(definition.squared_distance)
-staging_factor = _for_gpu(margins.staging_factor)
-blur_of = _for_gpu(margins.blur_of)
-at_least = _for_gpu(margins.at_least)
-at_most = _for_gpu(margins.at_most)
+scale_factor = _for_gpu(assign.scale_factor)
+abs_error_of = _for_gpu(assign.abs_error_of)
+lower_bound = _for_gpu(assign.lower_bound)
+upper_bound = _for_gpu(assign.upper_bound)
 split_limb = _for_gpu(sums.split_limb)

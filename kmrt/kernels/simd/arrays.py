@@ -1,4 +1,4 @@
-"""Arrays in the form that kernels like."""
+"""Kernels take arrays that are aligned, padded, and read-only where they may be."""
 
 import ctypes
 import math
@@ -12,14 +12,14 @@ _PAGE_BYTES = 4096
 
 
 def readonly(array: Array) -> Array:
-    """Numba compiles anew for a read-only array, so inputs that may be one always are."""
+    """Return a read-only view. Numba compiles anew for a read-only array, so inputs that may be one always are."""
     view = array.view()
     view.setflags(write=False)
     return view
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """On a cache line, so that no vector straddles two. A large one is on a huge page, which faults 512 times less."""
+    """Return zeros that start on a cache line. A large array starts on a huge page, which faults 512 times less."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     alignment = HUGE_PAGE_BYTES if size >= HUGE_PAGE_BYTES else 64
     memory = np.zeros(size + alignment, np.uint8)

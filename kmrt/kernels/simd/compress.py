@@ -1,4 +1,4 @@
-"""Lists of the rows that a mask picks."""
+"""A bit mask of rows is compressed into a list of their indexes."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _EIGHT_BYTES = ir.VectorType(ir.IntType(8), 8)
 
 @inlined
 def rows_before(stop: int, first: int) -> int:
-    """The mask of those of the 64 rows from `first`."""
+    """Return the mask of those of the 64 rows from `first` that come before `stop`."""
     return -1 if stop - first >= 64 else (1 << (stop - first)) - 1
 
 

@@ -1,4 +1,4 @@
-"""The instruction set that kernels are compiled for, and the tile shapes that suit it. None of it changes a result."""
+"""Kernels are compiled for this instruction set, with the tile shapes that suit it. None of it changes a result."""
 
 import platform
 
@@ -9,10 +9,19 @@ from numba.core.codegen import get_host_cpu_features
 CPU_NAME: str = config.CPU_NAME or llvm.get_host_cpu_name()
 CPU_FEATURES: str = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
-_features = {feature[1:] for feature in CPU_FEATURES.split(",") if feature.startswith("+")}
-if CPU_NAME in ("haswell", "x86-64-v3"):
-    _features |= {"avx2", "f16c"}
+_AVX = {"sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx"}
+_AVX512F = _AVX | {"avx2", "fma", "f16c", "avx512f"}
+_NEEDS = {"f16c": _AVX, "avx2": _AVX, "avxvnni": _AVX | {"avx2"}, "avx512bw": _AVX512F, "avx512vnni": _AVX512F}
 
+
+def usable_features(name: str, features: str) -> set[str]:
+    """Return those that kernels may ask LLVM for. It aborts on one that is turned off, or that needs one that is."""
+    on, off = ({each[1:] for each in features.split(",") if each.startswith(sign)} for sign in "+-")
+    on |= {"avx2", "f16c"} if name in ("haswell", "x86-64-v3") else set()
+    return {feature for feature, needs in _NEEDS.items() if feature in on and off.isdisjoint({feature, *needs})}
+
+
+_features = usable_features(CPU_NAME, CPU_FEATURES)
 _ARM = platform.machine().lower() in ("aarch64", "arm64")
 _AVX512 = "avx512bw" in _features
 _AVX2 = "avx2" in _features
@@ -30,7 +39,7 @@ TILE_ROWS = 8 if _AVX512 else 6 if _ARM or _AVX2 else 3
 
 # Rows scored at once when lanes run across rows.
 ROW_LANES = 4 * REGISTER_LANES
-# Columns taken at once when they run along a row. Margins count on at least 8.
+# Columns taken at once when they run along a row. The error bounds count on at least 8.
 COLUMN_LANES = max(REGISTER_LANES, 8)
 
 # Without VNNI, the products of so many columns of bytes are first added in 16 bits.

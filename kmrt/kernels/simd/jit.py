@@ -1,91 +1,17 @@
-"""Compiling kernels, and a disk cache for them that a kill or a race cannot spoil.
-
-Numba's own cache misses edits to a callee, and shares one index among writers. Here each compiled kernel is one
-checksummed file, renamed into place, and named by all that went into it.
-"""
+"""These decorators compile kernels with numba."""
 
 import contextlib
-import functools
 import gc
-import inspect
-import logging
-import os
-import pickle
-import re
-import sys
-import uuid
 from collections.abc import Callable
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
-import llvmlite
 import numba
-import platformdirs
-import xxhash
-from llvmlite import binding
-from numba.core import caching, codegen, compiler, serialize
+from numba.core import codegen, compiler
 
-from kmrt.kernels.simd.cpu import CPU_FEATURES, CPU_NAME
+from kmrt.kernels.simd.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_CHECKSUM_BYTES = 8
-
-
-@functools.cache
-def _folder() -> Path:
-    build = (sys.version, numba.__version__, llvmlite.__version__, CPU_NAME, CPU_FEATURES)
-    return Path(os.environ.get("KMRT_CACHE_DIR") or platformdirs.user_cache_dir("kmrt")) / _digest(repr(build))
-
-
-def _digest(text: str) -> str:
-    return xxhash.xxh3_64_hexdigest(text.encode())
-
-
-@functools.cache
-def _source_digest(module: str) -> str:
-    """Of a module and all that it imports from kmrt."""
-    source = Path(inspect.getfile(sys.modules[module])).read_text(encoding="utf-8")
-    return _digest(source + "".join(map(_source_digest, re.findall(r"^from (kmrt\S+) import", source, re.MULTILINE))))
-
-
-@functools.cache
-def _announce() -> None:
-    logging.getLogger("kmrt.compile").info("Compiling kernels for this CPU and type of data; later runs reuse them")
-
-
-def _without_bitcode(compiled: Any) -> tuple[Any, ...]:
-    """Numba keeps bitcode for other kernels to inline. None does, and parsing it would be most of the time to load."""
-    (name, kind, (machine_code, _)), *rest = compiled._reduce()
-    entry = binding.parse_assembly(f'define void @"{compiled.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}')
-    return (name, kind, (machine_code, entry.as_bitcode())), *rest
-
-
-class _KernelCache(caching.NullCache):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Any]) -> None:
-        # Now, and not at the first call: by then an upgrade may have replaced the source of a running process.
-        self._source, self._name = _source_digest(function.__module__), function.__name__
-
-    def _path(self, signature: Any) -> Path:
-        return _folder() / f"{self._name}-{_digest(self._source + str(signature))}"
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        with contextlib.suppress(OSError):
-            stored = self._path(signature).read_bytes()
-            checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
-            if xxhash.xxh3_64_digest(payload) == checksum:
-                return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
-        _announce()
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload = serialize.dumps(_without_bitcode(compiled))
-        with contextlib.suppress(OSError):  # with nowhere to write, each process compiles for itself
-            _folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-            draft = _folder() / f".{uuid.uuid4().hex}"
-            draft.write_bytes(xxhash.xxh3_64_digest(payload) + payload)
-            draft.replace(self._path(signature))
 
 
 class _PartLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -115,13 +41,13 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "pi
 
 
 def kernel(function: Function) -> Function:
-    """A serial function that Python alone calls. It releases the GIL and cannot allocate."""
+    """Compile a serial function that Python alone calls. It is cached, releases the GIL and cannot allocate."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    dispatcher._cache = _KernelCache(function)
+    dispatcher._cache = KernelCache(function)
     dispatcher._compilation_chain_init_hook = lambda: None  # it would import every package that extends numba
     return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
-    """A part of a kernel. Only kernels can call it."""
+    """Compile a part of a kernel. Only kernels can call it."""
     return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))

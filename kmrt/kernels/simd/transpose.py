@@ -1,4 +1,4 @@
-"""Operations across the lines of a small table, each line a vector: they turn work on one row into one lane."""
+"""These operations transpose a small table of vectors, so that the work on one row ends up in one SIMD lane."""
 
 import functools
 from collections.abc import Callable
@@ -11,30 +11,30 @@ from kmrt.kernels.simd.vectors import I32, I64, Vector, address, intrinsic, join
 
 
 def _runs(builder: Any, vectors: list[Any], length: int, parity: int) -> list[Any]:
-    """From each pair of vectors, the even or the odd runs of `length` lanes."""
+    """Return the even or the odd runs of `length` lanes from each pair of vectors."""
     count = vectors[0].type.count
     lanes = ir.Constant(ir.VectorType(I32, count), [lane for lane in range(2 * count) if lane // length % 2 == parity])
     return [builder.shuffle_vector(*vectors[first : first + 2], lanes) for first in range(0, len(vectors), 2)]
 
 
 @intrinsic
-def add_in_order(_: Any, totals: Any, lines: Any) -> Any:
-    """Lane i is (totals[i] + lines[i, 0]) + lines[i, 1] and so on, for 8 lines that are 8 wide."""
+def add_in_order(_: Any, totals: Any, table: Any) -> Any:
+    """Lane i is (totals[i] + table[i, 0]) + table[i, 1] and so on, for a table of (8, 8)."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        def pair(line: int, column: int) -> Any:
-            start = address(context, builder, lines, values[1], [I64(line), I64(column)])
+        def pair(row: int, column: int) -> Any:
+            start = address(context, builder, table, values[1], [I64(row), I64(column)])
             return load_at(builder, start, ir.VectorType(values[0].type.element, 2))
 
         total = values[0]
         for column in range(0, 8, 2):
-            even, odd = (joined(builder, [pair(line, column) for line in range(first, 8, 2)]) for first in (0, 1))
+            even, odd = (joined(builder, [pair(row, column) for row in range(first, 8, 2)]) for first in (0, 1))
             for side in 0, 1:
                 lanes = [lane + side + half for lane in range(0, 8, 2) for half in (0, 8)]
                 total = builder.fadd(total, builder.shuffle_vector(even, odd, ir.VectorType(I32, 8)(lanes)))
         return total
 
-    return totals(totals, lines), emit
+    return totals(totals, table), emit
 
 
 @intrinsic
@@ -50,44 +50,44 @@ def four_columns(_: Any, values: Any, rows: Any, column: Any) -> Any:
             return load_at(builder, start, ir.VectorType(context.get_value_type(values.dtype), 4))
 
         def pick(left: Any, right: Any, *places: int) -> Any:
-            """The same shuffle within each four lanes, which is the cheapest kind."""
+            """Shuffle each four lanes alike, which is the cheapest kind of shuffle."""
             lanes = [four + place % 4 + 16 * (place // 4) for four in range(0, 16, 4) for place in places]
             return builder.shuffle_vector(left, right, ir.VectorType(I32, 16)(lanes))
 
-        lines = [joined(builder, [piece(lane) for lane in range(first, 16, 4)]) for first in range(4)]
+        vectors = [joined(builder, [piece(lane) for lane in range(first, 16, 4)]) for first in range(4)]
         found = []
         for places in (0, 4, 1, 5), (2, 6, 3, 7):
-            upper, lower = pick(*lines[:2], *places), pick(*lines[2:], *places)
+            upper, lower = pick(*vectors[:2], *places), pick(*vectors[2:], *places)
             found += [pick(upper, lower, 0, 1, 4, 5), pick(upper, lower, 2, 3, 6, 7)]
         return context.make_tuple(builder, columns, found)
 
     return columns(values, rows, types.intp), emit
 
 
-def _line_reducer(join: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
-    def reduce_lines(_: Any, lines: Any, width: Any) -> Any:
-        """Lane i is the reduction of lines[i, :width], for 16 lines: far cheaper than 16 reductions of a vector."""
+def _horizontal(join: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    def reduce_rows(_: Any, table: Any, width: Any) -> Any:
+        """Lane i is the reduction of table[i, :width], for 16 rows. That is far cheaper than 16 reductions."""
         if not isinstance(width, types.IntegerLiteral):
             return None
-        vector = Vector(lines.dtype, 16)
+        vector = Vector(table.dtype, 16)
 
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            def piece(line: int, column: int) -> Any:
-                pointer = address(context, builder, lines, values[0], [I64(line), I64(column)])
+            def piece(row: int, column: int) -> Any:
+                pointer = address(context, builder, table, values[0], [I64(row), I64(column)])
                 return load_at(builder, pointer, context.get_value_type(vector))
 
             both = functools.partial(join, builder)
             columns = range(0, width.literal_value, 16)
-            level = [functools.reduce(both, [piece(line, column) for column in columns]) for line in range(16)]
-            for length in 8, 4, 2, 1:  # each line's lanes halve, and two vectors become one
+            level = [functools.reduce(both, [piece(row, column) for column in columns]) for row in range(16)]
+            for length in 8, 4, 2, 1:  # each row's lanes halve, and two vectors become one
                 level = list(map(both, _runs(builder, level, length, 0), _runs(builder, level, length, 1)))
             return level[0]
 
-        return vector(lines, width), emit
+        return vector(table, width), emit
 
-    return intrinsic(reduce_lines)
+    return intrinsic(reduce_rows)
 
 
-line_sums = _line_reducer(lambda builder, x, y: builder.fadd(x, y))
-line_mins = _line_reducer(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
-line_maxes = _line_reducer(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))
+horizontal_sums = _horizontal(lambda builder, x, y: builder.fadd(x, y))
+horizontal_mins = _horizontal(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
+horizontal_maxes = _horizontal(lambda builder, x, y: builder.select(builder.fcmp_ordered(">", x, y), x, y))

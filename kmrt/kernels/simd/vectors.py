@@ -1,4 +1,4 @@
-"""Explicit SIMD for numba: a type over LLVM's vectors, which LLVM splits into whatever registers the CPU has.
+"""This gives numba explicit SIMD: a type over LLVM's vectors, which LLVM splits into whatever registers the CPU has.
 
 Arithmetic and comparisons work lane by lane, and a scalar operand is first cast to the lanes' type. Indexes are not
 checked and do not wrap. No operation is reordered or fused, apart from `multiply_add` and `lane_sum`, which are
@@ -75,7 +75,7 @@ def _like(kind: Any, dtype: Any) -> Any:
 
 
 def _common(*kinds: Any) -> Any:
-    """The type of the first vector, or else of the first operand."""
+    """Return the type of the first vector, or else of the first operand."""
     return next((kind for kind in kinds if isinstance(kind, Vector)), types.unliteral(kinds[0]))
 
 
@@ -242,7 +242,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 def prefetch_at(builder: Any, pointer: Any, level: int = 1) -> None:
-    """Into the first or the second level of cache. Any address will do, even one outside the process."""
+    """Prefetch into the first or the second level of cache. Any address will do, even one outside the process."""
     for_reading, locality, data = I32(0), I32(4 - level), I32(1)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, locality, data)
 
@@ -262,13 +262,13 @@ def emit_step_end(builder: Any) -> None:
 
 @intrinsic
 def end_step(_: Any) -> Any:
-    """Keeps LLVM from overlapping the steps of a loop that needs all of AVX2's 16 registers, which would spill them."""
+    """Keep LLVM from overlapping the steps of a loop that needs all of AVX2's 16 registers, which would spill them."""
     return types.void(), lambda _, builder, __, ___: emit_step_end(builder)
 
 
 @intrinsic
 def keep_branch(_: Any) -> Any:
-    """Keeps LLVM from doing a branch's arithmetic whether it is taken or not."""
+    """Keep LLVM from doing a branch's arithmetic whether it is taken or not."""
 
     def emit(_: Any, builder: Any, *__: Any) -> None:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
@@ -302,7 +302,7 @@ def where(_: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
 
 def _chooser(symbol: str) -> Callable[..., Any]:
     def choose(_: Any, left: Any, right: Any) -> Any:
-        """Where either is NaN, the right one."""
+        """Where either is NaN, the result is the right one."""
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             operands = _operands(context, builder, signature.args, values)
@@ -331,7 +331,7 @@ sqrt, absolute = _lanewise("llvm.sqrt"), _lanewise("llvm.fabs")
 
 @intrinsic
 def multiply_add(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """Fused where the CPU can."""
+    """Return left * right + addend, fused where the CPU can."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = _operands(context, builder, signature.args, values)
@@ -370,7 +370,7 @@ def bits(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def lowest_bit(_: Any, word: Any) -> Any:
-    """The position of the lowest set bit, of which there must be one."""
+    """Return the position of the lowest set bit, of which there must be one."""
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         return builder.and_(builder.cttz(values[0], cgutils.true_bit), I64(63))
@@ -422,7 +422,7 @@ to_float = _converter(lambda source: types.float64 if source == types.float64 el
 
 @intrinsic
 def float_bits(_: Any, value: Any) -> Any:
-    """The same bits, as signed integers."""
+    """Return the same bits, as signed integers."""
     result = _like(value, types.Integer.from_bitwidth(_element(value).bitwidth))
     return result(value), lambda context, builder, _, values: builder.bitcast(values[0], context.get_value_type(result))
 
@@ -445,4 +445,4 @@ def _narrower(dtype: Any) -> Callable[..., Any]:
     return intrinsic(narrow)
 
 
-low_bytes, low_shorts = _narrower(types.uint8), _narrower(types.uint16)
+low_int8s, low_int16s = _narrower(types.uint8), _narrower(types.uint16)

@@ -1,12 +1,13 @@
-"""A centroid that a screen cannot rule out contests the label: in float32, and if that is close, by definition."""
+"""A centroid that its score does not rule out is a *candidate*. Float32 measures it, and the definition if need be."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.assign.error_bounds import FAR, ZERO, Frame, at_least, at_most, stage, staging_factor
-from kmrt.kernels.assign.yinyang.bounds import Bounds, adopt, lower_to
-from kmrt.kernels.assign.yinyang.scores import MOST_LINES, Scores
+from kmrt.kernels.assign.error_bounds import FAR, ZERO, Rounding, lower_bound, upper_bound
+from kmrt.kernels.assign.frame import Frame, load_scaled, scale_factor
+from kmrt.kernels.assign.yinyang.bounds import GroupBounds, reduce_lower, set_label
+from kmrt.kernels.assign.yinyang.scores import MAX_TABLE_ROWS, Scores
 from kmrt.kernels.definition import Points, squared_distance
 from kmrt.kernels.simd.compress import rows_before
 from kmrt.kernels.simd.cpu import PANEL
@@ -28,38 +29,40 @@ from kmrt.kernels.simd.vectors import (
 )
 from kmrt.rows import Array
 
-CONTEST = np.dtype([("line", "u4"), ("slot", "u4"), ("challenger", "i4"), ("estimate", "f4")])
+CANDIDATE = np.dtype([("table_row", "u4"), ("slot", "u4"), ("centroid", "i4"), ("estimate", "f4")])
 
 
 class Centroids(NamedTuple):
+    """These are the forms in which candidates are measured."""
+
     exact: Array  # (k, d)
-    staged: Array  # float32 (k, d padded to 16)
+    scaled: Array  # float32 (k, d padded to 16)
     group: Array  # uint32 (k,)
-    panels_per_group: int
 
 
 @inlined
-def _take_least(table: Scores, line: Index, members: Array) -> int:
-    """The member that has the least score in a line, which is struck out."""
+def _take_least(table: Scores, table_row: Index, members: Array) -> int:
+    """Return the member that has the least score in a row of the table, and strike that score out."""
     place = 0
     for lane in range(0, len(members), PANEL):
-        mask = bits(load(table.scores, (line, lane), PANEL) == table.leasts[line])
+        mask = bits(load(table.scores, (table_row, lane), PANEL) == table.minima[table_row])
         place = lane + lowest_bit(mask) if mask else place
     member: int = members[np.uint64(place)]
     rest = splat(FAR, PANEL)
     for lane in range(0, len(members), PANEL):
-        left = where(load(members, lane, PANEL) == member, FAR, load(table.scores, (line, lane), PANEL))
-        store(table.scores, (line, lane), left)
+        left = where(load(members, lane, PANEL) == member, FAR, load(table.scores, (table_row, lane), PANEL))
+        store(table.scores, (table_row, lane), left)
         rest = minimum(rest, left)
-    table.leasts[line] = lane_min(rest)
+    table.minima[table_row] = lane_min(rest)
     return member
 
 
 @inlined
-def _estimate(points: Points, row: Index, staged_centroids: Array, centroid: Index, frame: Frame) -> np.float32:
-    factor, squares = staging_factor(points, row, frame), splat(ZERO, 16)
+def _estimate(points: Points, row: Index, scaled_centroids: Array, centroid: Index, frame: Frame) -> np.float32:
+    """Return E from a row to a centroid."""
+    factor, squares = scale_factor(points, row, frame), splat(ZERO, 16)
     for column in range(0, points.values.shape[1], 16):
-        difference = stage(points, row, column, factor, frame) - load(staged_centroids, (centroid, column), 16)
+        difference = load_scaled(points, row, column, factor, frame) - load(scaled_centroids, (centroid, column), 16)
         squares = multiply_add(difference, difference, squares)
     estimate: np.float32 = sqrt(lane_sum(squares))
     return estimate
@@ -77,58 +80,68 @@ def _are_equal(one: Array, other: Array) -> bool:
 
 @inlined
 def _decide(
-    points: Points, start: int, contest: Any, centroids: Centroids, frame: Frame, bounds: Bounds, rows: Array
+    points: Points,
+    start: int,
+    candidate: Any,
+    centroids: Centroids,
+    rounding: Rounding,
+    bounds: GroupBounds,
+    rows: Array,
 ) -> None:
-    slot, challenger, estimate = contest.slot, contest.challenger, contest.estimate
-    row, loser, losing_estimate = rows[slot], challenger, estimate
-    if at_least(estimate, row.blur, frame) <= bounds.upper[slot]:
-        if row.label < 0 or at_most(estimate, row.blur, frame) < at_least(row.estimate, row.blur, frame):
+    """Give the row to the candidate if that is nearer, and bound the loser's group by the loser."""
+    slot, centroid, estimate = candidate.slot, candidate.centroid, candidate.estimate
+    row, loser, losing_estimate = rows[slot], centroid, estimate
+    if lower_bound(estimate, row.abs_error, rounding) <= bounds.upper[slot]:
+        upper = upper_bound(estimate, row.abs_error, rounding)
+        if row.label < 0 or upper < lower_bound(row.estimate, row.abs_error, rounding):
             wins = True
-        elif _are_equal(centroids.exact[challenger], centroids.exact[row.label]):
-            wins = challenger < row.label
+        elif _are_equal(centroids.exact[centroid], centroids.exact[row.label]):
+            wins = centroid < row.label
         else:
             held = squared_distance(points, start + slot, centroids.exact, row.label)
-            offered = squared_distance(points, start + slot, centroids.exact, challenger)
-            wins = offered < held or (offered == held and challenger < row.label)
+            offered = squared_distance(points, start + slot, centroids.exact, centroid)
+            wins = offered < held or (offered == held and centroid < row.label)
         if wins:
             loser, losing_estimate = row.label, row.estimate
-            bounds.upper[slot] = adopt(row, challenger, estimate, frame)
+            bounds.upper[slot] = set_label(row, centroid, estimate, rounding)
     if loser >= 0:
-        lower_to(bounds.lower, slot, centroids.group[np.uint32(loser)], at_least(losing_estimate, row.blur, frame))
+        lower = lower_bound(losing_estimate, row.abs_error, rounding)
+        reduce_lower(bounds.lower, slot, centroids.group[np.uint32(loser)], lower)
 
 
 @inlined
-def hold_contests(
+def refine_candidates(
     points: Points,
     start: int,
     slots: Array,
     members: Array,
     centroids: Centroids,
     frame: Frame,
-    bounds: Bounds,
+    bounds: GroupBounds,
     rows: Array,
     table: Scores,
-    contests: Array,
+    candidates: Array,
 ) -> int:
-    """In rounds, until the screen rules out all that is left in each line. Returns how many there were.
+    """Try each row's best candidate, in rounds, until the scores rule out the rest. Return how many were tried.
 
     Each step is a loop of its own, so that a branch that is hard to predict holds up no arithmetic.
     """
     count = total = 0
-    ruled_out = bits(load(table.leasts, 0, MOST_LINES) > load(table.thresholds, 0, MOST_LINES))
-    contested = rows_before(len(slots), 0) & ~ruled_out
-    while contested:
-        contests[np.uint64(count)].line = lowest_bit(contested)
-        count, contested = count + 1, contested & (contested - 1)
+    ruled_out = bits(load(table.minima, 0, MAX_TABLE_ROWS) > load(table.thresholds, 0, MAX_TABLE_ROWS))
+    pending = rows_before(len(slots), 0) & ~ruled_out
+    while pending:
+        candidates[np.uint64(count)].table_row = lowest_bit(pending)
+        count, pending = count + 1, pending & (pending - 1)
     while count:
-        current, total, count = contests[:count], total + count, 0
-        for contest in current:
-            contest.slot, contest.challenger = slots[contest.line], _take_least(table, contest.line, members)
-        for contest in current:
-            row = np.uint64(start + contest.slot)
-            contest.estimate = _estimate(points, row, centroids.staged, contest.challenger, frame)
-        for contest in current:
-            _decide(points, start, contest, centroids, frame, bounds, rows)
-            contests[np.uint64(count)].line = contest.line
-            count += table.leasts[contest.line] <= rows[contest.slot].threshold
+        current, total, count = candidates[:count], total + count, 0
+        for candidate in current:
+            candidate.slot = slots[candidate.table_row]
+            candidate.centroid = _take_least(table, candidate.table_row, members)
+        for candidate in current:
+            row = np.uint64(start + candidate.slot)
+            candidate.estimate = _estimate(points, row, centroids.scaled, candidate.centroid, frame)
+        for candidate in current:
+            _decide(points, start, candidate, centroids, frame.rounding, bounds, rows)
+            candidates[np.uint64(count)].table_row = candidate.table_row
+            count += table.minima[candidate.table_row] <= rows[candidate.slot].threshold
     return total

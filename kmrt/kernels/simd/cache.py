@@ -1,0 +1,143 @@
+"""This is a disk cache for compiled kernels that no edit, kill or race can spoil.
+
+Numba's own cache misses edits to a callee, and shares one index among writers. Here each compiled kernel is one
+checksummed file, renamed into place, and named by all the code that went into it.
+"""
+
+import ast
+import contextlib
+import functools
+import importlib.util
+import logging
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import platformdirs
+import xxhash
+from llvmlite import binding
+from numba.core import caching, compiler, serialize
+
+from kmrt.kernels.simd.cpu import CPU_FEATURES, CPU_NAME
+
+_CHECKSUM_BYTES = 8
+
+
+def _digest(*parts: object) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(parts).encode())
+
+
+_BUILD = _digest(sys.version, numba.__version__, llvmlite.__version__, CPU_NAME, CPU_FEATURES)
+_OWN_SOURCE = _digest(Path(__file__).read_bytes())
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("KMRT_CACHE_DIR") or platformdirs.user_cache_dir("kmrt"), _BUILD)
+
+
+def _read(name: str) -> Any:
+    """Return what was stored under the name, or None if that is missing or damaged."""
+    with contextlib.suppress(OSError):
+        stored = (_folder() / name).read_bytes()
+        if xxhash.xxh3_64_digest(payload := stored[_CHECKSUM_BYTES:]) == stored[:_CHECKSUM_BYTES]:
+            return pickle.loads(payload)
+    return None
+
+
+def _write(name: str, value: Any) -> str:
+    """Store the value under the name, and return why that failed, or an empty string."""
+    payload, draft = serialize.dumps(value), _folder() / f".{uuid.uuid4().hex}"
+    try:
+        draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft.write_bytes(xxhash.xxh3_64_digest(payload) + payload)
+        draft.replace(draft.with_name(name))
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        return f"{draft.parent.parent} cannot be written ({error.strerror})"
+    return ""
+
+
+def _parse(source: bytes, package: str) -> tuple[str, list[str]]:
+    """Return a digest of the code without comments and docstrings, and the name of every module it may import."""
+    tree, names = ast.parse(source), set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+        elif isinstance(node, ast.Import):  # `import a.b` gives access to `a` as well
+            names |= {alias.name.rsplit(".", up)[0] for alias in node.names for up in range(alias.name.count(".") + 1)}
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
+    return _digest(ast.dump(tree)), sorted(names)
+
+
+@functools.cache
+def _summarise(module: str) -> tuple[str, list[str]] | None:
+    """Return `_parse` of a module, or None if there is no such module. Parsing is slow, so the result is stored."""
+    top, *inner = module.split(".")
+    if inner:  # by path, as it may not have been imported yet
+        stems = [Path(folder, *inner) for folder in getattr(sys.modules[top], "__path__", [])]
+        paths = [path for stem in stems for path in (stem / "__init__.py", stem.with_suffix(".py"))]
+    else:
+        paths = [Path(getattr(sys.modules[top], "__file__", None) or "")]
+    for path in filter(Path.is_file, paths):
+        source, package = path.read_bytes(), module if path.stem == "__init__" else module.rpartition(".")[0]
+        key = f"source-{_digest(_OWN_SOURCE, xxhash.xxh3_64_intdigest(source), package)}"
+        if (summary := _read(key)) is None:
+            _write(key, summary := _parse(source, package))
+        return summary[0], summary[1]
+    return None
+
+
+@functools.cache
+def _code_digest(module: str) -> str:
+    """Return a digest of a module and of all that it imports, by any route, from kmrt or from its own package."""
+    packages, digests, pending = ("kmrt", module.partition(".")[0]), {}, [module]
+    for name in pending:
+        if name not in digests and name.partition(".")[0] in packages and (summary := _summarise(name)):
+            digests[name] = summary[0]
+            pending += summary[1]
+    return _digest(digests)
+
+
+@functools.cache
+def _announce(failure: str) -> None:
+    log, compiling = logging.getLogger("kmrt.compile"), "Compiling kernels for this CPU and type of data"
+    if failure:
+        log.warning("%s. Every run will, as %s: set KMRT_CACHE_DIR to a folder that can", compiling, failure)
+    else:
+        log.info("%s; later runs reuse them", compiling)
+
+
+def _without_bitcode(compiled: Any) -> tuple[Any, ...]:
+    """Numba keeps bitcode for other kernels to inline. None does, and parsing it would be most of the time to load."""
+    (name, kind, (machine_code, _)), *rest = compiled._reduce()
+    entry = binding.parse_assembly(f'define void @"{compiled.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}')
+    return (name, kind, (machine_code, entry.as_bitcode())), *rest
+
+
+class KernelCache(caching.NullCache):  # type: ignore[misc]
+    """Keeps one kernel's machine code, for each signature."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        # Now, and not at the first call: by then an upgrade may have replaced the source of a running process.
+        self._code, self._name = _code_digest(function.__module__), function.__name__
+
+    def _key(self, signature: Any) -> str:
+        return f"{self._name}-{_digest(self._code, str(signature))}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (stored := _read(self._key(signature))) is not None:
+            return compiler.CompileResult._rebuild(context, *stored)
+        _announce(_write("writable", True))
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        _announce(_write(self._key(signature), _without_bitcode(compiled)))

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from kmrt.kernels.assign import Labeller
+from kmrt.kernels.definition import as_points, lengths
+from tests.kernels.assign.walks import check_walk
+from tests.kernels.hard_rows import KINDS, defined_labels, hard_rows, wandering
+
+
+def test_bounds_carry_over_as_the_scores_widen():
+    rng = np.random.default_rng(7)
+    rows = rng.normal(size=(500, 90)).astype(np.float32)
+    labeller = known = None
+    for bits, centroids in zip((8, 8, 16, 32, 32), wandering(rows[:70], rows, rng, 5), strict=True):
+        labeller = Labeller(centroids, rows.dtype, bytes_per_row=1000, earlier=labeller, only="int8")
+        labeller._strategy.bits = bits
+        known = labeller.label(as_points(rows), known)
+        np.testing.assert_array_equal(known.labels, defined_labels(rows, centroids))
+
+
+def test_bounds_carry_over_a_regrouping():
+    rng = np.random.default_rng(8)
+    rows = rng.normal(size=(2000, 40)).astype(np.float32)
+    labeller = known = None
+    for step in range(3):
+        centroids = rows[:192].copy()
+        centroids[::2] += np.float32(0.02 * step) * rows[200:296]
+        labeller = Labeller(centroids, rows.dtype, bytes_per_row=1000, earlier=labeller, only="int16")
+        known = labeller.label(as_points(rows), known)
+        np.testing.assert_array_equal(known.labels, defined_labels(rows, centroids))
+    assert known.strategy.regrouped_from is not None
+
+
+@pytest.mark.parametrize("cosine", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_gaps_for_rows_that_have_bounds(kind, cosine):
+    rng = np.random.default_rng(9)
+    rows = hard_rows(kind, rng, (4000, 4), "float32")
+    rows[lengths(rows) == 0] = 1
+    centroids = (rows / lengths(rows)[:, None] if cosine else rows)[:100].astype(np.float32)
+    labeller = check_walk(rows, centroids, rng, "float32", steps=3, cosine=cosine)
+    assert len(labeller._gaps) or not labeller._all_near
