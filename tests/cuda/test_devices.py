@@ -39,8 +39,9 @@ def test_the_gpu_check_does_not_pass_without_one():
 def test_auto_without_a_gpu_never_imports_numba_cuda():
     done = without_a_gpu(
         "-c",
-        "import sys; from kmrt.algorithms import devices, kmeans, program;"
-        "print(devices.choose_device('auto', kmeans.Fit(k=4096), program.Shape(10**9, 128, 'float32'), 1));"
+        "import sys; from kmrt.algorithms import program; from kmrt.algorithms.backends import devices;"
+        "from kmrt.algorithms.kmeans.programs import Fit;"
+        "print(devices.choose_device('auto', Fit(k=4096), program.Shape(10**9, 128, 'float32'), 1));"
         "print([name for name in ('numba.cuda', 'cuda') if name in sys.modules])",
     )
     assert done.stdout.split() == ["cpu", "[]"], done.stderr
