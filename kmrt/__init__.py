@@ -1,4 +1,8 @@
-"""Fast, exact k-means that gives one answer and survives the death of any process."""
+"""Fast, exact k-means that gives one answer and survives the death of any process.
+
+`estimator` and `cli` are the two ways in. Both hand a program from `algorithms`, a source from `data` and a placement
+to `runner`, and `nodes` does the job with `kernels`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

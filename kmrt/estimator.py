@@ -1,4 +1,4 @@
-"""`kmrt.KMeans`: the engine behind scikit-learn's interface."""
+"""`kmrt.KMeans` puts the engine behind scikit-learn's interface."""
 
 import os
 import sys

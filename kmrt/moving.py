@@ -1,4 +1,4 @@
-"""Moving points from Python."""
+"""`kmrt.moving_points` is `kmrt moving` for arrays."""
 
 import operator
 

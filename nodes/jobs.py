@@ -1,4 +1,4 @@
-"""Running a job: in this process, on worker processes, in another engine's workers or on a standing cluster."""
+"""A job runs in this process, on worker processes, in another engine's workers or on a standing cluster."""
 
 import contextlib
 import functools
@@ -81,7 +81,7 @@ def run_job(
         session = _Session(job, source, placement, secret, on_event, inline=not lasting and on_event is None)
         if on_event is not None:
             stack.enter_context(kernel_notices(session.post_notice))
-        result: Result = session.attend(on_rows, on_result)
+        result: Result = session.wait(on_rows, on_result)
         return result
 
 
@@ -94,12 +94,12 @@ def _secret(placement: Placement) -> bytes:
 
 
 @dataclass(frozen=True, slots=True)
-class _Over:
+class _Stopped:
     error: BaseException | None
 
 
 class _Session:
-    """A job's actors on their thread, and the caller's side of the queue between the two."""
+    """Runs a job's actors on their own thread, and calls the caller back with what they put in a queue."""
 
     def __init__(
         self,
@@ -113,21 +113,21 @@ class _Session:
     ) -> None:
         self._job, self._source, self._placement, self._secret = job, source, placement, secret
         self._on_event, self._inline = on_event, inline
-        self._inbox: SimpleQueue[Delivery | _Over] = SimpleQueue()
-        self._host = Host(self._populate, lambda error: self._inbox.put(_Over(error)), inline=inline)
+        self._inbox: SimpleQueue[Delivery | _Stopped] = SimpleQueue()
+        self._host = Host(self._populate, lambda error: self._inbox.put(_Stopped(error)), inline=inline)
         self._client: Cell[object] | None = None
         self._worker: Cell[object] | None = None
 
     def post_notice(self, notice: events.Notice) -> None:
         self._inbox.put(Delivery([self._stamp(notice)]))
 
-    def attend(self, on_rows: Callable[..., object] | None, on_result: Callable[[Any], object] | None) -> Any:
+    def wait(self, on_rows: Callable[..., object] | None, on_result: Callable[[Any], object] | None) -> Any:
         try:
             self._host.start()
             result, error = self._serve(on_rows, on_result)
         except BaseException as interruption:
             self._tell_client(Conclude("cancelled"))
-            self._wind_down()
+            self._shut_down()
             with contextlib.suppress(KeyboardInterrupt, Exception):  # the listener may be what failed
                 self._finish(interruption)
             raise
@@ -156,7 +156,7 @@ class _Session:
                 self._tell_client(delivery.receipt)
         return (results[0], None) if results else (None, delivery.error or KmrtError("the job ended with no result"))
 
-    def _wind_down(self) -> None:
+    def _shut_down(self) -> None:
         """Wait until the journal is flushed and the workers are gone. An inline job has neither."""
         if self._worker is not None and isinstance(worker := self._worker.actor, Worker):
             worker.halt()

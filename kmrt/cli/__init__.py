@@ -1,4 +1,8 @@
-"""The `kmrt` command. Each command imports what is heavy inside its function, so that `--help` is quick."""
+"""The `kmrt` command. Start at `app`, which lists the commands; `labelling` does the work of `fit` and `predict`.
+
+`reporting`, `progress`, `logs` and `streams` tell the user what happens, and `exits` turns a failure into a status.
+Each command imports what is heavy inside its function, so that `--help` is quick.
+"""
 
 import gc
 

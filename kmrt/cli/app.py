@@ -1,4 +1,4 @@
-"""The list of commands."""
+"""This module lists the commands and runs one."""
 
 import signal
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import kmrt
-from kmrt.cli import demo, jobs, launch, moving, plot, standing, top
+from kmrt.cli import cluster_commands, demo, jobs, launch, moving, plot, top
 from kmrt.cli.exits import exit_status
 from kmrt.cli.help import Command, Group
 from kmrt.cli.options import spread
@@ -25,10 +25,10 @@ COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
     ],
     "See what happens": [(plot.plot, plot.EXAMPLES), (top.top, top.EXAMPLES), (demo.demo, demo.EXAMPLES)],
     SEVERAL_MACHINES: [
-        (standing.master, standing.MASTER_EXAMPLES),
-        (standing.worker, standing.WORKER_EXAMPLES),
-        (standing.status, standing.STATUS_EXAMPLES),
-        (standing.cancel, standing.CANCEL_EXAMPLES),
+        (cluster_commands.master, cluster_commands.MASTER_EXAMPLES),
+        (cluster_commands.worker, cluster_commands.WORKER_EXAMPLES),
+        (cluster_commands.status, cluster_commands.STATUS_EXAMPLES),
+        (cluster_commands.cancel, cluster_commands.CANCEL_EXAMPLES),
     ],
 }
 
@@ -41,7 +41,7 @@ def _print_version(asked: bool) -> None:
 
 app = typer.Typer(
     cls=Group,
-    help=kmrt.__doc__,
+    help=(kmrt.__doc__ or "").partition("\n")[0],
     epilog="\n".join(EXAMPLES),
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},

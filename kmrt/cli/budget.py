@@ -1,4 +1,4 @@
-"""How `--memory` is divided between the command, which parses the rows, and its workers."""
+"""`--memory` is divided between the command, which parses the rows, and its workers."""
 
 import dataclasses
 

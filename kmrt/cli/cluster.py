@@ -120,7 +120,7 @@ class LocalCluster:
         return self.spawn(name, *arguments, "--master", ",".join(self.addresses))
 
     def program(self, name: str) -> list[str]:
-        """What that node runs as `kmrt`. A wrapper must exec it, so that signals reach it."""
+        """Return what that node runs as `kmrt`. A wrapper must exec it, so that signals reach it."""
         return [sys.executable, "-m", "kmrt"]
 
     def add_worker(self) -> Node:

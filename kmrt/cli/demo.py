@@ -1,4 +1,4 @@
-"""`kmrt demo`: a job that survives whatever the user kills."""
+"""`kmrt demo` runs a job that survives whatever the user kills."""
 
 from typing import Annotated
 
@@ -16,6 +16,6 @@ def demo(
     ] = None,
 ) -> None:
     """Start a small cluster here, kill parts of it in mid-job, and see that the answer is unchanged."""
-    from kmrt.cli.showcase import perform
+    from kmrt.cli.demo_job import run_demo
 
-    perform(pace)
+    run_demo(pace)

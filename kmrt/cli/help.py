@@ -1,4 +1,8 @@
-"""Help in groups, with examples. It is plain text: importing Typer's Rich help would triple the wait for it."""
+"""Help is written here as plain text, in groups and with examples.
+
+Typer's own help has groups only through Rich, which doubles the time of `kmrt fit --help` to over 0.3 s of CPU. It also
+prints each count's range, up to 2^64 - 1, in place of much of the text.
+"""
 
 from collections import defaultdict
 from typing import Any

@@ -1,4 +1,4 @@
-"""`kmrt fit` and `kmrt predict`: this module has their options, and `labelling` does their work."""
+"""This module has the options of `kmrt fit` and `kmrt predict`, and `labelling` does their work."""
 
 from pathlib import Path
 from typing import Annotated, Literal

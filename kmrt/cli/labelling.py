@@ -1,4 +1,4 @@
-"""The work of `kmrt fit` and `kmrt predict`: read the input, run a program that labels it, write the result."""
+"""`kmrt fit` and `kmrt predict` read the input, run a program that labels it, and write the result."""
 
 import contextlib
 import dataclasses
@@ -14,8 +14,8 @@ from kmrt import events
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
 from kmrt.algorithms.program import Program
 from kmrt.cli.budget import client_bytes, with_remaining_memory
-from kmrt.cli.following import follow
 from kmrt.cli.options import Reading, Reporting, Results, Running
+from kmrt.cli.reporting import run_reported
 from kmrt.cli.summary import describe_result
 from kmrt.clustering import describe_fit, describe_labelling, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
@@ -160,7 +160,7 @@ class LabellingRun:
                 )
             return program
 
-        fitted = isinstance(follow(work, self.reporting), Fit)
+        fitted = isinstance(run_reported(work, self.reporting), Fit)
         info, elapsed_s = read_info(results.out), time.monotonic() - began_s
         if results.json:
             extra = {"out": str(results.out), "elapsed_s": round(elapsed_s, 3), "warnings": warnings}

@@ -1,4 +1,4 @@
-"""`kmrt launch`: a job's command, run once by all the ranks of mpirun or srun together."""
+"""`kmrt launch` runs a job's command once, on all the ranks of mpirun or srun together."""
 
 import dataclasses
 import functools
@@ -52,7 +52,7 @@ class _OnRanks(Running):
 
 
 def meeting_file(out: Path | None, launch_id: str) -> Path:
-    """Beside the output, or in it if its own folder is closed to this user. Two launches never share one."""
+    """Return this launch's own file, beside the output, or in it if this user cannot write beside it."""
     out = (out or Path("kmrt")).resolve()
     folder = out if out.is_dir() and not os.access(out.parent, os.W_OK) else out.parent
     return folder / f".kmrt-launch-{hashlib.sha256(os.fsencode(f'{out.name} {launch_id}')).hexdigest()[:12]}"
@@ -60,7 +60,7 @@ def meeting_file(out: Path | None, launch_id: str) -> Path:
 
 def _on_ranks(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
-    def play_part(context: typer.Context, running: Running, **values: Any) -> None:
+    def run_rank(context: typer.Context, running: Running, **values: Any) -> None:
         from kmrt.nodes.deploy import launch, ranks
 
         if running.workers or running.master:
@@ -76,8 +76,8 @@ def _on_ranks(command: Callable[..., None]) -> Callable[..., None]:
         raise typer.Exit(leader.lead(lambda: exit_status(lambda: command(running=own, **values)), INTERRUPTED))
 
     asked = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY, annotation=typer.Context)
-    play_part.__signature__ = inspect.Signature([asked, *inspect.signature(command).parameters.values()])  # type: ignore[attr-defined]
-    return play_part
+    run_rank.__signature__ = inspect.Signature([asked, *inspect.signature(command).parameters.values()])  # type: ignore[attr-defined]
+    return run_rank
 
 
 for _command, _example in EXAMPLES.items():

@@ -1,4 +1,4 @@
-"""`kmrt moving`."""
+"""`kmrt moving` reads moving points and prints the first moment at which they form good clusters."""
 
 import json
 import math
@@ -39,7 +39,7 @@ def moving(
     from kmrt import events
     from kmrt.algorithms.moving.program import Moving
     from kmrt.cli.budget import client_bytes, with_remaining_memory
-    from kmrt.cli.following import follow
+    from kmrt.cli.reporting import run_reported
     from kmrt.data.formats.moving import read_moving
     from kmrt.nodes.protocol.fingerprint import shape_of
     from kmrt.runner import run_program
@@ -71,7 +71,7 @@ def moving(
         )
         return describe(result)
 
-    (print if out else print_answer)(follow(work, reporting).rstrip("\n"))
+    (print if out else print_answer)(run_reported(work, reporting).rstrip("\n"))
 
 
 def _as_text(result: "Occurrence", wanted: float) -> str:

@@ -1,4 +1,4 @@
-"""`kmrt plot`: a picture of a fit's result."""
+"""`kmrt plot` draws a fit's result."""
 
 from importlib.util import find_spec
 from pathlib import Path

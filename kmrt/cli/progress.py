@@ -1,4 +1,4 @@
-"""How far a job is, as a bar or as plain lines."""
+"""A bar, or plain lines where stderr is no terminal, show how far a job is."""
 
 import os
 import sys
@@ -58,8 +58,8 @@ class Display:
         while not self._closed.wait(self.period_s):
             self.show()
 
-    def standing(self) -> tuple[str, float | None, str]:
-        """The phase, the share of it that is done if that is known, and the figures."""
+    def position(self) -> tuple[str, float | None, str]:
+        """Return the phase, the share of it that is done if that is known, and the figures."""
         phase, job, status = plain(self._phase), self._view.running, self._view.status
         if job and phase == "iterating" and (latest := job.latest):
             figures = [f"iteration {latest.iteration}", f"inertia {latest.inertia:.5g}"]
@@ -103,7 +103,7 @@ class PlainLines(Display):
             sys.stderr.write(f"[{self.elapsed():>8}] {text}\n")
 
     def show(self) -> None:
-        phase, _, figures = self.standing()
+        phase, _, figures = self.position()
         self.say(f"{phase}: {figures}" if figures else phase)
 
 
@@ -130,7 +130,7 @@ class Bar(Display):
         from rich.progress_bar import ProgressBar
         from rich.table import Column, Table
 
-        phase, share, figures = self.standing()
+        phase, share, figures = self.position()
         line = Table.grid(
             Column(style="bold", width=9, no_wrap=True),
             Column(width=12),

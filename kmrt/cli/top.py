@@ -1,4 +1,4 @@
-"""`kmrt top`: the dashboard on a running cluster or a recorded run."""
+"""`kmrt top` shows the dashboard for a running cluster or a recorded run."""
 
 from collections.abc import Sequence
 from functools import partial

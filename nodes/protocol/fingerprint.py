@@ -1,5 +1,6 @@
 """What makes two jobs the same job: the rows, the options that affect the result, and the algorithm's version."""
 
+import functools
 import time
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
@@ -37,8 +38,13 @@ class Fingerprint(msgspec.Struct, frozen=True):
         return int(self.block_hashes[block]) == hash_rows(rows)
 
 
+@functools.cache
+def _type_name(dtype: np.dtype) -> str:
+    return dtype.name  # NumPy works it out anew each time, which shows in a one-row `predict`
+
+
 def shape_of(source: Source) -> Shape:
-    return Shape(source.n_rows, source.n_columns, source.dtype.name, source.weighted)
+    return Shape(source.n_rows, source.n_columns, _type_name(source.dtype), source.weighted)
 
 
 def hash_rows(rows: Rows) -> int:

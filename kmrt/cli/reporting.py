@@ -1,4 +1,4 @@
-"""Running a command's work with the listeners that its options ask for."""
+"""A command's work runs with the listeners that its options ask for: a file, a bar, plain lines or the dashboard."""
 
 import functools
 import sys
@@ -19,8 +19,8 @@ from kmrt.nodes.deploy.hooks import outage_notices
 T = TypeVar("T")
 
 
-class _Stream:
-    """One command's events: its job's, and its own from before and after the job."""
+class _EventStream:
+    """Publishes one command's events: those of its job, and its own from before and after the job."""
 
     def __init__(self, listeners: Listeners) -> None:
         self.listeners = listeners
@@ -54,10 +54,10 @@ class _Stream:
             raise
 
 
-def follow(work: Callable[[Listener], T], reporting: Reporting) -> T:
+def run_reported(work: Callable[[Listener], T], reporting: Reporting) -> T:
     """Call `work` with the listener to which it publishes."""
     with event_listeners(reporting.events) as listeners:
-        stream = _Stream(listeners)
+        stream = _EventStream(listeners)
         try:
             if reporting.watch:
                 return _run_on_dashboard(stream, work, reporting.quiet)
@@ -70,7 +70,7 @@ def follow(work: Callable[[Listener], T], reporting: Reporting) -> T:
             raise
 
 
-def _run_on_dashboard(stream: _Stream, work: Callable[[Listener], T], quiet: bool) -> T:
+def _run_on_dashboard(stream: _EventStream, work: Callable[[Listener], T], quiet: bool) -> T:
     """Plain lines take over if the dashboard closes before the job ends."""
     from kmrt.tui import watch
 

@@ -1,4 +1,4 @@
-"""The demo itself: its data, its cluster, the killing and the verdict."""
+"""The demo fits one table here and on a cluster whose processes are killed, and compares the results."""
 
 import contextlib
 import hashlib
@@ -31,7 +31,7 @@ KILL_WORKER_AT, KILL_MASTER_AT = 5, 10  # iterations, when there is nobody to pr
 
 
 def spiral() -> Array:
-    """Two arms, with the first rows at one tip: from there the centroids have a long way to go."""
+    """Return points on two arms. The first rows lie at one tip, from where the centroids have a long way to go."""
     random = np.random.default_rng(0)
     radius = np.sqrt(random.uniform(0.01, 1, N_ROWS))
     angle = 6 * radius + np.pi * random.integers(2, size=N_ROWS)
@@ -47,7 +47,7 @@ def fit_digest(rows: Array, placement: Placement, listener: events.Listener | No
     return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
 
-class Saboteur:
+class FaultInjector:
     """Kills the cluster's processes, and starts each again a little later, as a service manager would."""
 
     def __init__(self, cluster: LocalCluster) -> None:
@@ -80,17 +80,17 @@ class Saboteur:
 
 
 @contextlib.contextmanager
-def _stage(pace_s: float) -> Iterator[tuple[Placement, Saboteur]]:
+def _demo_cluster(pace_s: float) -> Iterator[tuple[Placement, FaultInjector]]:
     with tempfile.TemporaryDirectory(prefix="kmrt-demo-") as folder, LocalCluster(Path(folder), 2, 3) as cluster:
         cluster.await_workers()
-        with contextlib.closing(Saboteur(cluster)) as saboteur:
-            yield Placement(masters=tuple(cluster.addresses), key_file=cluster.key_file, pace_s=pace_s), saboteur
+        with contextlib.closing(FaultInjector(cluster)) as faults:
+            yield Placement(masters=tuple(cluster.addresses), key_file=cluster.key_file, pace_s=pace_s), faults
 
 
-def _verdict(expected: str, found: str, saboteur: Saboteur) -> Text:
+def _compare(expected: str, found: str, faults: FaultInjector) -> Text:
     if found != expected:
         raise KmrtError(f"the results differ: SHA-256 {expected} undisturbed, but {found} on the cluster")
-    kills = f"{words.count(saboteur.workers_killed, 'worker')} and {words.count(saboteur.masters_killed, 'master')}"
+    kills = f"{words.count(faults.workers_killed, 'worker')} and {words.count(faults.masters_killed, 'master')}"
     return Text.assemble(
         (f"✔ The same bytes, with {kills} killed on the way.\n\n", f"bold {palette.GREEN}"),
         "SHA-256 of the centroids, the labels and the inertia:\n",
@@ -99,67 +99,67 @@ def _verdict(expected: str, found: str, saboteur: Saboteur) -> Text:
     )
 
 
-class _Left(Exception):
+class _DashboardClosedError(Exception):
     """The user closed the dashboard before the end."""
 
 
-def _on_screen(rows: Array, expected: str, placement: Placement, saboteur: Saboteur) -> Text:
+def _run_on_dashboard(rows: Array, expected: str, placement: Placement, faults: FaultInjector) -> Text:
     dashboard: Dashboard = Dashboard(
         actions=[
-            Action("w", "Kill a worker", lambda: saboteur.kill_worker(dashboard.view)),
-            Action("m", "Kill the master", lambda: saboteur.kill_master(dashboard.view)),
+            Action("w", "Kill a worker", lambda: faults.kill_worker(dashboard.view)),
+            Action("m", "Kill the master", lambda: faults.kill_master(dashboard.view)),
         ],
         note="slowed down",
         plot_s=0,
     )
 
     def work(listener: events.Listener) -> Text:
-        verdict = _verdict(expected, fit_digest(rows, placement, listener), saboteur)
-        dashboard.announce("One answer", verdict)
-        return verdict
+        comparison = _compare(expected, fit_digest(rows, placement, listener), faults)
+        dashboard.announce("One answer", comparison)
+        return comparison
 
     def leave(_: events.Event) -> None:
-        raise _Left
+        raise _DashboardClosedError
 
     try:
         return watch.attend(dashboard, work, leave)
-    except _Left:
+    except _DashboardClosedError:
         return Text("Left before the end, so there is no result to compare.")
 
 
-def _as_lines(rows: Array, expected: str, placement: Placement, saboteur: Saboteur) -> Text:
+def _run_with_lines(rows: Array, expected: str, placement: Placement, faults: FaultInjector) -> Text:
     view = View()
 
-    def narrate(event: events.Event) -> None:
+    def print_event(event: events.Event) -> None:
         nonlocal view
         before, view = view, fold(view, event)
         if view.happenings is not before.happenings and (entry := story.tell(event)):
-            _say(f"  {entry.sign} {entry.text}")
+            _print(f"  {entry.sign} {entry.text}")
         if not isinstance(event, events.Iteration):
             return
         if event.iteration % 5 == 0:
-            _say(f"    iteration {event.iteration}: inertia {event.inertia:,.1f}")
-        if event.iteration >= KILL_WORKER_AT and not saboteur.workers_killed:
-            _say("Killing a worker with SIGKILL.")
-            saboteur.kill_worker(view)
-        elif event.iteration >= KILL_MASTER_AT and not saboteur.masters_killed:
-            _say("Killing the leading master with SIGKILL.")
-            saboteur.kill_master(view)
+            _print(f"    iteration {event.iteration}: inertia {event.inertia:,.1f}")
+        if event.iteration >= KILL_WORKER_AT and not faults.workers_killed:
+            _print("Killing a worker with SIGKILL.")
+            faults.kill_worker(view)
+        elif event.iteration >= KILL_MASTER_AT and not faults.masters_killed:
+            _print("Killing the leading master with SIGKILL.")
+            faults.kill_master(view)
 
-    return _verdict(expected, fit_digest(rows, placement, narrate), saboteur)
+    return _compare(expected, fit_digest(rows, placement, print_event), faults)
 
 
-def _say(line: str) -> None:
+def _print(line: str) -> None:
     print(line, flush=True)
 
 
-def perform(pace_s: float | None) -> None:
+def run_demo(pace_s: float | None) -> None:
     on_screen = watch.has_terminal() and sys.stdout.isatty()
     pace_s = pace_s or (SCREEN_PACE_S if on_screen else LINES_PACE_S)
-    _say(f"Clustering {N_ROWS:,} generated rows in this process, undisturbed. A first run also compiles the kernels.")
+    _print(f"Clustering {N_ROWS:,} generated rows in this process, undisturbed. A first run also compiles the kernels.")
     rows = spiral()
     expected = fit_digest(rows, Placement())
-    _say(f"Starting two masters and three workers for the same job, slowed to {pace_s:g} s a pass to be watched.")
-    with _stage(pace_s) as (placement, saboteur):
-        verdict = (_on_screen if on_screen else _as_lines)(rows, expected, placement, saboteur)
-    _say(verdict.plain)
+    _print(f"Starting two masters and three workers for the same job, slowed to {pace_s:g} s a pass to be watched.")
+    with _demo_cluster(pace_s) as (placement, faults):
+        comparison = (_run_on_dashboard if on_screen else _run_with_lines)(rows, expected, placement, faults)
+    _print(comparison.plain)

@@ -1,4 +1,4 @@
-"""The commands of a standing cluster: `master`, `worker`, `status` and `cancel`."""
+"""`kmrt master`, `worker`, `status` and `cancel` run and manage a cluster that outlives its jobs."""
 
 import json
 from pathlib import Path
