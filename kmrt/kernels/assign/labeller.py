@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from kmrt.kernels.assign import tuning
 from kmrt.kernels.assign.drift import measure_drift
-from kmrt.kernels.assign.error_bounds import for_sums_in_lanes
+from kmrt.kernels.assign.error_bounds import Rounding, for_sums_in_lanes
 from kmrt.kernels.assign.frame import Frame, choose_frame, scale_centroids
 from kmrt.kernels.assign.hamerly.bounds import margin_drift, new_margin_bounds
 from kmrt.kernels.assign.hamerly.int16 import label_narrow_int16, quantize_centroids
@@ -118,13 +118,9 @@ class Labeller:
         else:
             bounds, before = new_margin_bounds(len(points.values)), self.exact
         drift = self._drift_from(before, margin_drift)
-        mine, frame, wide = strategy.per_thread, self._frame, strategy.filter == "wide"
+        k, mine, frame, wide = len(self.exact), strategy.per_thread, self._frame, strategy.filter == "wide"
         if not hasattr(mine, "scratch"):
-            mine.scratch = (
-                new_wide_scratch(*self.exact.shape)
-                if wide
-                else new_narrow_scratch(len(self.exact), self._columns, frame)
-            )
+            mine.scratch = new_wide_scratch(k, self._columns) if wide else new_narrow_scratch(k, self._columns, frame)
         if wide:
             return bounds, label_wide(points, self.exact, self._scaled, self._lane_frame(), bounds, drift, mine.scratch)
         if strategy.filter == "narrow_int16":
@@ -152,7 +148,7 @@ class Labeller:
         n_out_of_range, *counts = label_yinyang(
             points,
             Centroids(self.exact, self._scaled, groups.of_centroid),
-            self._panels(groups, bits, frame),
+            self._panels(groups, bits, frame.rounding),
             frame,
             drift,
             groups.tree,
@@ -178,10 +174,8 @@ class Labeller:
         """Return the drift in a kernel's `shape`. It is kept together with `before`, so that the id stays its own."""
         return self._once(id(before), lambda: (before, shape(measure_drift(before, self.exact, self._frame.scale))))[1]
 
-    def _panels(self, groups: Groups, bits: int, frame: Frame) -> Panels:
-        return self._once(
-            ("panels", bits), lambda: pack_panels(self._scaled, self._columns, groups, bits, frame.rounding)
-        )
+    def _panels(self, groups: Groups, bits: int, rounding: Rounding) -> Panels:
+        return self._once(("panels", bits), lambda: pack_panels(self._scaled, self._columns, groups, bits, rounding))
 
     def _gaps_worth_having(self, strategy: Yinyang, has_bounds: bool) -> Array:
         """Return the gaps once enough rows repay them. Rows that have bounds do not wait while they are measured."""
@@ -195,7 +189,7 @@ class Labeller:
         if wanted and self._measuring_gaps.acquire(blocking=not has_bounds):
             try:
                 if not len(self._gaps):
-                    panels = self._panels(groups, 32, self._frame)
+                    panels = self._panels(groups, 32, self._frame.rounding)
                     self._gaps = measure_gaps(self._scaled, groups, panels, self._frame.rounding)
             finally:
                 self._measuring_gaps.release()

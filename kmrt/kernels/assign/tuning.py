@@ -1,7 +1,7 @@
 """These are the switch points between the filters. None can change a label, and no kernel is compiled with them.
 
-They were set by timing the workloads of docs/benchmarks.md and scripts/benchmarks/sweep.py. The single timings were not
-kept, so each comment gives the finding alone. The *work* of a row is k (d + 2); `crowding` is defined in crowding.py.
+Each comment gives the finding that set a value; the timings behind it were not recorded. Time a change with
+scripts/benchmarks/sweep.py. The *work* of a row is k (d + 2), and crowding.py defines *crowding*.
 """
 
 from kmrt.kernels.simd.cpu import HAS_INT8, HAS_VNNI
