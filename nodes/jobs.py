@@ -18,7 +18,7 @@ from kmrt.actors.host import Host
 from kmrt.actors.network import InMemory
 from kmrt.actors.system import Actor, Cell, Guardian
 from kmrt.algorithms.backends.devices import deal_devices
-from kmrt.algorithms.program import Program
+from kmrt.algorithms.program import Program, registered_name
 from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.client.client import FAREWELL_S, CancelledError, Client, Conclude
@@ -68,7 +68,7 @@ def run_job(
         job = m.Job(
             id=outside.new_id(),
             title=title[: m.MAX_TEXT],
-            program_name=type(program).__name__,
+            program_name=registered_name(type(program)),
             program=program,
             shape=shape,
             block_rows=program.block_rows(shape),

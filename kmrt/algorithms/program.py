@@ -19,10 +19,34 @@ from kmrt.rows import Array, Rows
 
 Answer = TypeVar("Answer")
 Result = TypeVar("Result")
+Kind = TypeVar("Kind")
 
 
-class Record(msgspec.Struct, frozen=True):
-    """A value that may cross the wire: plain fields, arrays and other records."""
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A record may cross the wire. It holds plain fields, arrays and other records."""
+
+
+def registered_name(kind: type) -> str:
+    """Return the name by which nodes know a program or a pass. Only kmrt's own go by their class name alone."""
+    return kind.__name__ if kind.__module__.startswith("kmrt.") else f"{kind.__module__}.{kind.__name__}"
+
+
+class Registry(dict[str, type[Kind]]):
+    """It holds classes by their `registered_name`. A class that is defined again, as in a notebook, replaces itself."""
+
+    def add(self, kind: type[Kind]) -> None:
+        name = registered_name(kind)
+        if (earlier := self.get(name, kind)).__module__ != kind.__module__:
+            raise TypeError(f"{earlier.__module__} and {kind.__module__} both define {name}")
+        self[name] = kind
+
+    def find(self, name: str) -> type[Kind] | None:
+        """A class from a client's main script, or from an old journal, is looked for in all of the user's modules."""
+        module, _, short = name.rpartition(".")
+        if name in self or module not in ("", "__main__"):
+            return self.get(name)
+        found = [kind for known, kind in self.items() if known.endswith(f".{short}")]
+        return found[0] if len(found) == 1 else None
 
 
 class Shape(Record, frozen=True):
@@ -38,22 +62,22 @@ class Sized(Protocol):
 
 
 class Block(Protocol):
-    """Rows `start` to `stop` of the input, on a worker. One thread at a time has it."""
+    """A block is rows `start` to `stop` of the input, on a worker. One thread at a time has it."""
 
     start: int
     stop: int
     cache: dict[str, Sized]  # may be emptied whenever no thread has the block: that costs time only
 
     def load(self) -> Rows:
-        """The rows, from memory or from disk."""
+        """Return the rows, from memory or from disk."""
 
     def emit(self, **columns: Array) -> None:
-        """Send one value per row and column to the client. For passes that declare `emits`."""
+        """Send one value per row and column to the client. The pass must declare `emits`."""
 
 
 @dataclass
 class Workspace:
-    """One job's standing on one worker. The worker runs one task of the job at a time."""
+    """This is what one worker keeps of one job, beside its blocks. The worker runs one task of the job at a time."""
 
     shape: Shape
     device: str = "cpu"
@@ -62,18 +86,18 @@ class Workspace:
 
 
 class Mapper(Protocol[Answer]):  # type: ignore[misc]
-    """One task under way. Threads call `add` at once, on different blocks; `answer` is called once, after them."""
+    """A mapper does one task. Threads call `add` at once, on different blocks; `answer` is called once, after them."""
 
     def add(self, block: Block) -> None: ...
 
     def answer(self) -> Answer: ...
 
 
-PASSES: dict[str, type["Pass[Any]"]] = {}
+PASSES: Registry["Pass[Any]"] = Registry()
 
 
 class Pass(Record, Generic[Answer], frozen=True):
-    """A map over blocks with an associative, commutative combine. Its fields are what is broadcast.
+    """A pass is a map over blocks with an associative, commutative combine. Its fields are what is broadcast.
 
     An answer depends on the pass and the rows alone, never on a cache or on how blocks were grouped into tasks.
     """
@@ -83,7 +107,7 @@ class Pass(Record, Generic[Answer], frozen=True):
     one_block_a_task: ClassVar[bool] = False  # for answers that grow with the rows
 
     def __init_subclass__(cls) -> None:
-        PASSES[cls.__name__] = cls
+        PASSES.add(cls)
 
     def map(self, block: Block, workspace: Workspace) -> Answer:
         raise NotImplementedError
@@ -117,13 +141,13 @@ Steps = Generator[Pass[Any], Any, Result]
 Report = Callable[[Event], None]
 
 
-class State(msgspec.Struct):
-    """A program's progress. Every field has a default, and the defaults are the start."""
+class State(msgspec.Struct, forbid_unknown_fields=True):
+    """A state holds a program's progress. Every field has a default, and the defaults are the start."""
 
     iteration: int = 0  # as `snapshot` and `resumed` events tell it
 
 
-PROGRAMS: dict[str, type["Program[Any]"]] = {}
+PROGRAMS: Registry["Program[Any]"] = Registry()
 
 BLOCK_BYTES = 8 << 20  # to twice this
 BLOCK_OPERATIONS = 8_000_000
@@ -131,7 +155,7 @@ BLOCKS_WANTED = 128
 
 
 class Program(Record, Generic[Result], frozen=True):
-    """An algorithm. Its fields are the options that affect the result."""
+    """A program is an algorithm. Its fields are the options that affect the result."""
 
     state_type: ClassVar[type[State]]
     result_type: ClassVar[type]
@@ -140,13 +164,13 @@ class Program(Record, Generic[Result], frozen=True):
     presentation: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
-        PROGRAMS[cls.__name__] = cls
+        PROGRAMS.add(cls)
 
     def check(self, shape: Shape) -> None:
-        """Raise InputError if the options cannot suit such an input. Quick, and called before the job is sent."""
+        """Raise InputError if the options cannot suit such an input. This is called before the job is sent."""
 
     def operations_per_row(self, shape: Shape) -> int:
-        """Roughly, in one pass."""
+        """Return a rough count of the arithmetic that one pass spends on a row."""
         return shape.n_columns
 
     def block_rows(self, shape: Shape) -> int:
@@ -174,7 +198,7 @@ class Program(Record, Generic[Result], frozen=True):
 
 @dataclass
 class HeldBlock:
-    """A block whose rows are at hand."""
+    """This block's rows are already in memory."""
 
     rows: Rows
     start: int = 0

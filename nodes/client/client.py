@@ -11,6 +11,7 @@ from kmrt.errors import ChangedInputError, KmrtError
 from kmrt.nodes.client.observer import Delivery, Observer
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.connection import World
+from kmrt.nodes.protocol.fingerprint import Fingerprint
 
 FIRST_CONTACT_S = 30.0
 FAREWELL_S = 3.0  # to find a master that will record the job's end
@@ -22,6 +23,11 @@ class Conclude:
 
     outcome: m.Outcome
     failure: m.Failure | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Compared:
+    same_rows: dict[str, bool]
 
 
 class _GiveUp:
@@ -44,6 +50,7 @@ class Client(Observer):
         super().__init__(world, masters, deliver, first_contact_s=FIRST_CONTACT_S)
         self.job, self._source, self._listens = job, source, listens
         self._received: set[int] = set()
+        self._same_rows: dict[str, bool] = {}
         self._has_result = False
         self._ending: m.Ending | None = None
 
@@ -70,6 +77,11 @@ class Client(Observer):
                 self.deliver(Delivery(m.Output(task_id, fresh), m.Taken(task_id)))
             case m.NeedRows():
                 self._offload(lambda: self._read(message))
+            case m.Compare(fingerprints):
+                self._offload(lambda: self._compare(fingerprints))
+            case _Compared(same_rows):
+                self._same_rows = self._same_rows | same_rows
+                self._submit()
             case m.Taken() | m.RowsFor():
                 self.send(message)
             case m.Result() if not self._has_result:
@@ -92,7 +104,7 @@ class Client(Observer):
         elif not self._has_result:
             if self._listens:
                 self.subscribe(self.job.id)
-            self.send(m.Submit(self.job))
+            self.send(m.Submit(self.job, self._same_rows))
 
     def _on_ended(self, ending: m.Ending) -> None:
         ending = self._ending or ending
@@ -105,6 +117,9 @@ class Client(Observer):
             self._submit()
         else:
             raise CancelledError(f"job {self.job.id} was cancelled; run it again to resume")
+
+    def _compare(self, fingerprints: list[Fingerprint]) -> _Compared:
+        return _Compared({one.digest: one.describes(self._source, self.job.block_rows) for one in fingerprints})
 
     def _read(self, need: m.NeedRows) -> m.RowsFor | Conclude:
         start, stop = self.job.span(need.block)

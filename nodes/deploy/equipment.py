@@ -11,9 +11,9 @@ from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.deploy import resources
 from kmrt.nodes.deploy.outside import new_id
-from kmrt.nodes.master.stepper import program_of
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import shape_of
+from kmrt.nodes.protocol.programs import program_of
 from kmrt.nodes.worker.worker import Equipment
 
 MAX_THREADS = 4096

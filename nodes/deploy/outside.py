@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from kmrt import events
 from kmrt.actors.network import Network
 from kmrt.actors.system import Actor
-from kmrt.nodes.master.durable_state import Storage
+from kmrt.nodes.master.checkpoints import Durable
 from kmrt.nodes.master.master import JournalFailed, Master
-from kmrt.nodes.master.run import Durable
+from kmrt.nodes.master.storage import Storage
 from kmrt.nodes.protocol.connection import World
 
 if TYPE_CHECKING:

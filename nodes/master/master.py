@@ -13,13 +13,16 @@ from kmrt.actors.system import Actor, Ref, Terminated
 from kmrt.actors.wire import LinkError, UnsendableError
 from kmrt.errors import KmrtError
 from kmrt.nodes.master import run
-from kmrt.nodes.master.durable_state import DurableState, Storage
+from kmrt.nodes.master.checkpoints import Durable
+from kmrt.nodes.master.durable_state import DurableState
 from kmrt.nodes.master.event_log import EventLog
 from kmrt.nodes.master.queue import JobQueue
+from kmrt.nodes.master.storage import Storage
 from kmrt.nodes.master.workers import WorkerInfo, WorkerTable
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.connection import LeaderMonitor, Tick, World
 from kmrt.nodes.protocol.liveness import BEAT_S, SILENCE_S, Liveness
+from kmrt.nodes.protocol.programs import program_of
 
 MAX_QUEUED_JOBS = 1000
 CLIENT_GRACE_S = 5.0  # a live client finds a new master well within this
@@ -83,7 +86,7 @@ class Master(Actor[object]):
         self._liveness: Liveness[Ref[Any]] = Liveness(self.now_s)
         journal = config.open_journal(self) if config.open_journal else None
         try:
-            self.state = DurableState(journal, standing=config.standing)
+            self.state = DurableState(journal, standing=config.standing, overwrite=config.overwrite)
         except Exception:
             if journal is not None:
                 journal.close()
@@ -128,8 +131,8 @@ class Master(Actor[object]):
                 self._on_join(message, peer)
             case m.SnapshotTransfer(job, savepoint) if peer is self.workers.transferring:
                 self._on_snapshot_transfer(job, savepoint)
-            case m.Submit(job):
-                self._on_submit(job, peer)
+            case m.Submit(job, same_rows):
+                self._on_submit(job, same_rows, peer)
             case m.End(ending, if_known):
                 if not if_known or ending.job in self.state.jobs:
                     self._end(ending)
@@ -160,8 +163,10 @@ class Master(Actor[object]):
                 self._on_run_ended(self.running, error)
             case Terminated(ref, error) if ref in self._liveness.heard_s:
                 self._on_peer_lost(ref, error)
-            case run.Durable() if self._run:
-                self._run.tell(message)
+            case Durable(digest):
+                self.state.on_durable(digest)
+                if self._run:
+                    self._run.tell(message)
             case JournalFailed(error):
                 if self.running and self.running.checkpoint != "off":
                     self._end(m.Ending(self.running.id, "failed", m.Failure.of(error)))
@@ -256,13 +261,18 @@ class Master(Actor[object]):
 
     # Jobs.
 
-    def _on_submit(self, job: m.Job, client: Ref[Any]) -> None:
+    def _on_submit(self, job: m.Job, same_rows: dict[str, bool], client: Ref[Any]) -> None:
+        predecessors: list[str] = []
         try:
-            if not self._config.standing:
-                self.state.claim(job, overwrite=self._config.overwrite)
+            program = program_of(job, f"the master at {self._address}")
+            if job.id not in self.state.endings.by_job:
+                if unsure := self.state.to_compare(job, program, same_rows):
+                    client.tell(m.Compare(unsure))
+                    return
+                predecessors = self.state.claim(job, program, same_rows)
             if len(self.state.jobs) >= MAX_QUEUED_JOBS and job.id not in self.state.jobs:
                 raise KmrtError(f"the master already has {MAX_QUEUED_JOBS} jobs queued")
-        except KmrtError as error:
+        except Exception as error:  # a program's own `upgrade` may raise anything
             self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
         if not self._admit(job):
             client.tell(m.Ended([self.state.endings.by_job[job.id]]))
@@ -271,7 +281,7 @@ class Master(Actor[object]):
             if earlier is not None:
                 earlier.stop()  # either link may be the stale one; if this is the live one, the client comes back
             self._set_client(job.id, client)
-        self._supersede(job)
+        self._supersede(job, *predecessors)
         self._say_if_idle()
 
     def _admit(self, job: m.Job) -> bool:
@@ -283,10 +293,10 @@ class Master(Actor[object]):
                 self._publish(events.JobQueued(job.title), job)
         return True
 
-    def _supersede(self, job: m.Job) -> None:
+    def _supersede(self, job: m.Job, *predecessors: str) -> None:
         """The same command, run again, takes over from a submission whose client has gone."""
         for other in list(self.state.jobs.values()):
-            if other.digest == job.digest and other.id != job.id and other.id not in self._queue.clients:
+            if other.digest in (job.digest, *predecessors) and other.id not in (job.id, *self._queue.clients):
                 self._end(m.Ending(other.id, "superseded"))
 
     def _set_client(self, job_id: str, client: Ref[Any] | None) -> None:
@@ -296,14 +306,14 @@ class Master(Actor[object]):
         self._run_next()
 
     def _keep(self, job: m.Job, savepoint: m.Savepoint) -> bool:
-        held = self.state.savepoints.get(job.digest)
+        held = self.state.snapshots.newest.get(job.digest)
         if held is None or savepoint.step > held.step:
-            self.state.save(job, savepoint)
+            self.state.snapshots.save(job, savepoint)
             return True
         if savepoint.step == held.step and savepoint.digest != held.digest:
             reason = f"two nodes reached different states at step {held.step}: suspect their memory, or mixed versions"
+            self.state.snapshots.quarantine(job)
             self._end(m.Ending(job.id, "failed", m.Failure(reason, "error")))
-            self.state.drop(job.digest)
         return False
 
     def _run_next(self) -> None:
@@ -312,11 +322,11 @@ class Master(Actor[object]):
             self._start_run(job)
 
     def _start_run(self, job: m.Job) -> None:
-        resume = self.state.savepoints.get(job.digest)
+        resume = self.state.snapshots.newest.get(job.digest)
         self._publish(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns), job)
         if resume is not None:
             self._publish(events.Resumed(resume.iteration), job)
-        config = run.RunConfig(self.state.durable, self._config.standing, self._config.heard)
+        config = run.RunConfig(self.state.journal is not None, self._config.standing, self._config.heard)
         client = self._queue.clients.get(job.id)
         workers = [info.introduction(job) for info in self.workers.values()]
         self.running = job

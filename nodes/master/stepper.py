@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from kmrt.actors import wire
-from kmrt.algorithms.program import PROGRAMS, Pass, Program, Report, State, Steps
-from kmrt.errors import KmrtError
+from kmrt.algorithms.program import Pass, Report, State, Steps
 from kmrt.nodes.protocol.fingerprint import Digester
 from kmrt.nodes.protocol.messages import Job, Savepoint
+from kmrt.nodes.protocol.programs import program_of, rebuild
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,17 +28,6 @@ class Returned:
 @dataclass(frozen=True, slots=True)
 class Combined:
     size_bytes: int
-
-
-def registered(registry: dict[str, Any], name: str) -> Any:
-    if name not in registry:
-        raise KmrtError(f"{name} is unknown to a node: every node must import the module that defines it")
-    return registry[name]
-
-
-def program_of(job: Job) -> Program[Any]:
-    program: Program[Any] = msgspec.convert(job.program, registered(PROGRAMS, job.program_name))
-    return program
 
 
 class Stepper:
@@ -63,13 +52,15 @@ class Stepper:
         self._work: Pass[Any]
 
     def start(self) -> Asked | Returned:
-        program = program_of(self._job)
-        self._state = msgspec.convert(self._last.state, program.state_type) if self._last else program.state_type()
+        program = program_of(self._job, "the master")
+        self._state = (
+            rebuild(self._last.state, program.state_type, "the master") if self._last else program.state_type()
+        )
         self._steps = program.run(self._job.shape, self._state, self._report)
         return self._advance(first=True)
 
     def add(self, parts: list[Any], size_bytes: int) -> Combined:
-        """Empties the list, so that each part is freed once it is counted."""
+        """Combine the parts. This empties the list, so that each part is freed once it is counted."""
         while parts:
             self._total = parts.pop() if self._total is None else self._work.combine(self._total, parts.pop())
         return Combined(size_bytes)

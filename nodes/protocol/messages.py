@@ -1,10 +1,12 @@
 """What nodes say to each other.
 
 A field of type Any holds a record whose class depends on the program. In memory it is the record itself; off the wire
-it is plain data, which its reader validates with `msgspec.convert`.
+it is plain data, which its reader validates with `programs.rebuild`.
 """
 
+import functools
 import re
+from traceback import format_exception
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -20,6 +22,7 @@ from kmrt.rows import Array
 
 MAX_BLOCKS = 1 << 20
 MAX_TEXT = 2000
+MAX_TRACE = 8000
 
 _NAME = r"\A[0-9A-Za-z_.-]{1,100}\Z"
 
@@ -76,23 +79,41 @@ class Savepoint(msgspec.Struct, frozen=True):
     digest: str = ""
 
 
-class Failure(msgspec.Struct, frozen=True):
+class RemoteError(Exception):
+    """Its text is the traceback of an error in another process."""
+
+
+class Failure(msgspec.Struct, frozen=True, dict=True):
     reason: Text
     kind: Literal["fault", "error", "input"] = "fault"  # only a fault is worth another try
     place: tuple[int, int | None] | None = None
+    trace: str = ""  # the traceback of `cause`
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
         if isinstance(error, BadRowError):
             return cls(error.reason[:MAX_TEXT], "input", (error.row, error.column))
+        cause = error.__cause__ if isinstance(error, KmrtError) else error
+        trace = str(cause or "") if isinstance(cause, RemoteError | None) else "".join(format_exception(cause))
         if isinstance(error, KmrtError):
-            return cls(str(error)[:MAX_TEXT], "input" if isinstance(error, InputError) else "error")
-        return cls(f"{type(error).__name__}: {error}"[:MAX_TEXT])
+            kind: Literal["error", "input"] = "input" if isinstance(error, InputError) else "error"
+            failure = cls(str(error)[:MAX_TEXT], kind, trace=trace[-MAX_TRACE:])
+        else:
+            failure = cls(f"{type(error).__name__}: {error}"[:MAX_TEXT], trace=trace[-MAX_TRACE:])
+        vars(failure)["cause"] = cause
+        return failure
+
+    @functools.cached_property
+    def cause(self) -> BaseException | None:
+        """This is the original exception in the process that raised it, and its traceback as text in any other."""
+        return RemoteError(self.trace) if self.trace else None
 
     def error(self) -> KmrtError:
         if self.place is not None:
             return BadRowError(*self.place, self.reason)
-        return InputError(self.reason) if self.kind == "input" else KmrtError(self.reason)
+        error = InputError(self.reason) if self.kind == "input" else KmrtError(self.reason)
+        error.__cause__ = self.cause
+        return error
 
 
 class Ending(msgspec.Struct, frozen=True):
@@ -214,6 +235,13 @@ class Failed(Message, frozen=True):
     failure: Failure
 
 
+class Decline(Message, frozen=True):
+    """This worker cannot do the job, though another may."""
+
+    job: Name
+    reason: Text
+
+
 class NeedRows(Message, frozen=True):
     """From a worker to the master, and from there to the client."""
 
@@ -284,6 +312,7 @@ class Release(Message, frozen=True):
 
 class Submit(Message, frozen=True):
     job: Job
+    same_rows: dict[str, bool] = {}  # the answers to Compare, by digest
 
 
 class RowsFor(Message, frozen=True):
@@ -315,6 +344,12 @@ class More(Message, frozen=True):
 # To a client.
 
 
+class Compare(Message, frozen=True):
+    """The client must submit its job again, and say which of these fingerprints describe its rows."""
+
+    fingerprints: list[Fingerprint]
+
+
 class Output(Message, frozen=True):
     task_id: TaskId
     outputs: Outputs
@@ -329,8 +364,8 @@ class Events(Message, frozen=True):
     last: int
 
 
-ToRun = Answer | Ready | Starting | Trimmed | Failed | NeedRows | RowsFor | GotRows | Taken
+ToRun = Answer | Ready | Starting | Trimmed | Failed | Decline | NeedRows | RowsFor | GotRows | Taken
 ToMaster = Hello | Beat | Join | SnapshotTransfer | Log | Submit | End | Subscribe | More | ToRun
 ToWorker = LoadJob | Task | Abort | Trim | Collect | RequestSnapshot | Release
-ToClient = NeedRows | Output | Result | Events
+ToClient = Compare | NeedRows | Output | Result | Events
 FromMaster = Welcome | Beat | Ended | RowsFor | ToWorker | ToClient

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
 from kmrt.actors.threads import Threads
-from kmrt.algorithms.program import PASSES, Mapper, Pass
-from kmrt.nodes.master.stepper import registered
+from kmrt.algorithms.program import Mapper
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.blocks import each
+from kmrt.nodes.protocol.programs import MismatchError, pass_of
 from kmrt.nodes.worker.block_cache import RowsElsewhereError, Store
 from kmrt.rows import Rows
 
@@ -40,7 +38,7 @@ class Lacking:
 @dataclass(frozen=True, slots=True)
 class Advanced:
     execution: "Execution"
-    outcome: Mapped | Lacking | m.Failure | None
+    outcome: Mapped | Lacking | m.Failure | MismatchError | None
 
 
 class Execution:
@@ -98,6 +96,8 @@ class Execution:
                 except RowsElsewhereError:
                     self._store.forget_caches()
                     self._begin()
+        except MismatchError as error:
+            return Advanced(self, error)
         except Exception as error:
             log.info("a task failed", exc_info=error)
             self.abandoned = True
@@ -106,8 +106,7 @@ class Execution:
 
     def _advance(self) -> Mapped | Lacking | None:
         if self._mapper is None:
-            broadcast = self.task.broadcast
-            work: Pass[Any] = msgspec.convert(broadcast.work, registered(PASSES, broadcast.pass_name))
+            work = pass_of(self.task.broadcast, "it")
             self._store.prepare(self.task.owned, last_pass=work.emits)
             self._mapper = work.mapper(self._store.workspace)
         while self.delivered:

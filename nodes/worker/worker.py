@@ -7,11 +7,12 @@ from kmrt import events
 from kmrt.actors.threads import Threads
 from kmrt.actors.wire import UnsendableError, array_bytes
 from kmrt.data.source import Source
-from kmrt.nodes.master.durable_state import Endings
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.connection import MasterConnection, World
+from kmrt.nodes.protocol.endings import Endings
 from kmrt.nodes.protocol.heartbeat import ticks_per_beat
+from kmrt.nodes.protocol.programs import MismatchError, program_of
 from kmrt.nodes.worker.block_cache import Store
 from kmrt.nodes.worker.execution import Advanced, Execution, Lacking, Mapped
 from kmrt.rows import Rows
@@ -99,7 +100,10 @@ class Worker(MasterConnection):
                     self._offload(execution.advance)
             case _Go(waiting):
                 self._offload(waiting.advance)
-            case m.LoadJob(job) if not self._store or self._store.job.id != job.id:
+            case m.LoadJob(job) if not self._store or (self._store.job.id, self._store.job.digest) != (
+                job.id,
+                job.digest,
+            ):
                 self._take_job(job)
             case m.Ended(endings):
                 for ending in endings:
@@ -119,6 +123,11 @@ class Worker(MasterConnection):
     def _take_job(self, job: m.Job) -> None:
         self._drop_job()
         equipment, post = self._equipment, self.ref.post
+        try:
+            program_of(job, "it")
+        except MismatchError as error:
+            self._decline(job.id, error)
+            return
 
         def say(text: str) -> None:
             post(events.Notice(f"Worker {equipment.identity.name} {text}"))
@@ -127,6 +136,11 @@ class Worker(MasterConnection):
             job, equipment.open_source, equipment.memory_bytes, equipment.identity.threads, equipment.choose_device, say
         )
         self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
+
+    def _decline(self, job: str, error: Exception) -> None:
+        self._drop_job()
+        self.send(m.Decline(job, str(error)[: m.MAX_TEXT]))
+        self.tell_user(events.Notice(f"This worker cannot do job {job}: {error}.", job=job))
 
     def _begin(self, task: m.Task, store: Store) -> None:
         self._abandon()
@@ -156,6 +170,8 @@ class Worker(MasterConnection):
             case Lacking(blocks):
                 for block in blocks:
                     self.send(m.NeedRows(task_id, block))
+            case MismatchError():
+                self._decline(task_id.job, outcome)
             case m.Failure():
                 self._send_outcome(m.Failed(task_id, outcome))
 

@@ -22,8 +22,9 @@ from kmrt.actors.system import Cell
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes.client.client import Client, Conclude
 from kmrt.nodes.client.observer import Delivery
+from kmrt.nodes.master.checkpoints import Durable
 from kmrt.nodes.master.master import Master, MasterConfig
-from kmrt.nodes.master.run import Durable, Run
+from kmrt.nodes.master.run import Run
 from kmrt.nodes.master.schedule import Schedule
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerprint
@@ -256,7 +257,7 @@ class History:
         ended.update(state.endings.by_job)
         require(ended.isdisjoint(state.jobs), "a job that had ended was revived")
         require(master.running is None or master.running.id in state.jobs, "a job runs that is not queued")
-        for savepoint in state.savepoints.values():
+        for savepoint in state.snapshots.newest.values():
             right = savepoint.state["key"][0] == key_after(savepoint.step, self._rows_a_block)
             require(right, f"the snapshot of step {savepoint.step} is off the chain")
         for child in master.ref.owned:

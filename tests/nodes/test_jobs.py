@@ -20,7 +20,7 @@ from kmrt.errors import BadRowError, InputError, KmrtError
 from kmrt.nodes.deploy import pool
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.jobs import run_job
-from kmrt.nodes.master import run
+from kmrt.nodes.master import backpressure
 from tests.nodes.toys import Churn, at_iteration, expected, interrupt, of_kind, run_and_check, table
 
 PACED = {"pace_s": 0.02}
@@ -84,7 +84,7 @@ def test_a_plain_job_imports_no_sockets_and_no_journal():
 
 
 def test_large_answers_wait_to_be_collected(monkeypatch):
-    monkeypatch.setattr(run, "HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(backpressure, "HELD_BYTES", 1 << 20)
     seen = run_and_check(Churn(rounds=2, width=300_000, rows_a_block=50), Placement(workers=2))
     assert of_kind(events.Iteration, seen)[-1].bytes_per_pass > 2 * 300_000 * 8
 

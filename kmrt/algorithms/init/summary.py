@@ -24,7 +24,7 @@ class Guide(Record, frozen=True):
     per_square: float
 
 
-class SeedingState(msgspec.Struct):
+class SeedingState(msgspec.Struct, forbid_unknown_fields=True):
     guide: Guide | None = None
     sampling_failed: bool = False
     candidates: Array | None = None  # float64

@@ -97,7 +97,7 @@ def fetch(selection: Selection, indexes: Array | None) -> Steps[Found]:
     return in_order(finds.parts)
 
 
-class Choosing(msgspec.Struct):
+class Choosing(msgspec.Struct, forbid_unknown_fields=True):
     """The state between the two passes."""
 
     indexes: Array | None = None

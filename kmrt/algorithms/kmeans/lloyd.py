@@ -32,7 +32,7 @@ class Rules:
     progress: bool = False  # work out each iteration's Progress
 
 
-class LloydState(msgspec.Struct):
+class LloydState(msgspec.Struct, forbid_unknown_fields=True):
     centroids: Array
     previous: Array | None = None  # the centroids under which the rows were last labelled
     iteration: int = 0

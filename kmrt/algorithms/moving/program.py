@@ -51,7 +51,7 @@ class Occurrence(Clustering, frozen=True):
     found: bool
 
 
-class Solving(msgspec.Struct):
+class Solving(msgspec.Struct, forbid_unknown_fields=True):
     """The state within one moment."""
 
     lloyd: LloydState | None = None

@@ -6,6 +6,7 @@ import pytest
 from kmrt import events
 from kmrt.actors.system import Ref
 from kmrt.data.arrays import ArraySource
+from kmrt.nodes.master.checkpoints import Durable
 from kmrt.nodes.master.event_log import HISTORY_EVENTS
 from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.master.relay import BLOCKS_UNDER_WAY, Relay
@@ -37,9 +38,8 @@ class Stage:
 
     def start(self):
         process = self.process = Process(self._simulator, "master")
-        config = MasterConfig(
-            lambda _: "master", lambda _: Journal(process, self._disk, lambda *_: None), standing=True
-        )
+        journal = Journal(process, self._disk, lambda *saved: self.master.tell(Durable(*saved)))
+        config = MasterConfig(lambda _: "master", lambda _: journal, standing=True)
         self.master = process.start(lambda: Master(process.world, config), lambda error: pytest.fail(repr(error)))
 
     def wait(self):
@@ -131,7 +131,7 @@ def test_two_workers_with_one_ticket_both_get_their_rows():
     assert [len(of_kind(m.RowsFor, worker.heard)) for worker in workers] == [1, 1]
 
 
-@pytest.mark.parametrize("change", [{"program_name": "Unheard"}, {"program": {"rounds": "many"}}])
+@pytest.mark.parametrize("change", [{"program_name": "Unheard", "program": {}}, {"program": {"rounds": "many"}}])
 def test_a_job_that_makes_no_sense_fails_alone(change):
     stage = Stage()
     worker = stage.worker("a")

@@ -1,0 +1,23 @@
+"""The most recent ends of submissions. Masters and workers pass them on, so that no returning node revives one."""
+
+import copy
+
+import msgspec
+
+from kmrt.nodes.protocol.messages import Ending
+
+MAX_ENDINGS = 256
+
+
+class Endings:
+    def __init__(self) -> None:
+        self.by_job: dict[str, Ending] = {}
+
+    def add(self, ending: Ending) -> Ending | None:
+        """Remember an ending, and return the one that is forgotten to make room, if any."""
+        failure = copy.copy(ending.failure)  # without its exception, whose frames hold the job's arrays
+        self.by_job.setdefault(ending.job, msgspec.structs.replace(ending, failure=failure))
+        return self.by_job.pop(next(iter(self.by_job))) if len(self.by_job) > MAX_ENDINGS else None
+
+    def all(self) -> list[Ending]:
+        return list(self.by_job.values())
