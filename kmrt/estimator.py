@@ -28,7 +28,7 @@ from kmrt.data.model import load_model
 from kmrt.distances import Distances
 from kmrt.errors import BadRowError, InputError, cell_place
 from kmrt.events import Event, Iteration
-from kmrt.nodes.deploy.placement import Crew, Placement
+from kmrt.nodes.deploy.placement import Placement, WorkerGroup
 from kmrt.nodes.deploy.resources import allowed_cpus
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.rows import Array
@@ -141,9 +141,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         table = draft._checked(X, reset=True)
         program = self._fit_program(table)
         collector = None if is_dask(table) else LabelCollector(table.shape[0])
-        with open_source(table, sample_weight, draft._names()) as (source, crew):
+        with open_source(table, sample_weight, draft._names()) as (source, group):
             listener = _print_progress if self.verbose else None
-            model = run_program(program, source, self._fit_placement(crew), on_event=listener, on_rows=collector)
+            model = run_program(program, source, self._fit_placement(group), on_event=listener, on_rows=collector)
         self.__dict__ = draft.__dict__
         self.cluster_centers_ = np.array(model.centroids)
         self.labels_ = collector.labels if collector else self._lazily("predict", table)
@@ -269,12 +269,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _label(self, table: Any, sample_weight: ArrayLike | None, collector: LabelCollector | None) -> Labelling:
         """Gather the labels or, with no collector, measure the inertia."""
-        with open_source(table, sample_weight, self._names()) as (source, crew):
+        with open_source(table, sample_weight, self._names()) as (source, group):
             shape = shape_of(source)
             program, cache = self._predictor(shape, inertia=collector is None)
-            if crew is None and is_one_block(program, shape):
+            if group is None and is_one_block(program, shape):
                 return run_program(program, source, THIS_THREAD, on_rows=collector, cache=cache)
-            return run_program(program, source, self._predict_placement(crew), on_rows=collector)
+            return run_program(program, source, self._predict_placement(group), on_rows=collector)
 
     def _predictor(self, shape: Shape, inertia: bool) -> Predictor:
         """Return a program that is kept between calls, as preparing the centroids costs more than a few rows do."""
@@ -297,27 +297,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             return int(min([allowed_cpus(), *(library.num_threads for library in _OPENMP)]))
         return _whole(self.threads, "threads")
 
-    def _fit_placement(self, crew: Crew | None) -> Placement:
+    def _fit_placement(self, group: WorkerGroup | None) -> Placement:
         masters = self.master.split(",") if isinstance(self.master, str) else self.master or ()
         journal = None if self.checkpoint_dir is None else Path(self.checkpoint_dir) / "journal"
-        return self._placement(crew, self.device, tuple(address.strip() for address in masters), journal)
+        return self._placement(group, self.device, tuple(address.strip() for address in masters), journal)
 
-    def _predict_placement(self, crew: Crew | None) -> Placement:
+    def _predict_placement(self, group: WorkerGroup | None) -> Placement:
         """A model may be unpickled far from its cluster and its GPU, and its labels are the same without them."""
         try:
-            check_device(self.device, here=crew is None)
+            check_device(self.device, here=group is None)
         except InputError:
-            return self._placement(crew, "cpu")
-        return self._placement(crew, self.device)
+            return self._placement(group, "cpu")
+        return self._placement(group, self.device)
 
     def _placement(
-        self, crew: Crew | None, device: str, masters: Sequence[str] = (), journal: Path | None = None
+        self, group: WorkerGroup | None, device: str, masters: Sequence[str] = (), journal: Path | None = None
     ) -> Placement:
         return Placement(
-            threads=None if self.threads is None and (masters or self.workers or crew) else self._threads(),
+            threads=None if self.threads is None and (masters or self.workers or group) else self._threads(),
             workers=_whole(self.workers or 0, "workers", least=0),
             masters=masters,
-            crew=crew,
+            group=group,
             device=device,
             journal=journal,
         )

@@ -61,7 +61,7 @@ def run_program(
         with contextlib.nullcontext() if on_event or cache else kernel_notices(print_notice):
             if is_plain and is_one_block(program, shape):
                 return _run_one_block(program, source, Workspace(shape, cache={} if cache is None else cache), on_rows)
-            crew = placement.crew
+            group = placement.group
             return run_job(
                 program,
                 source,
@@ -70,7 +70,7 @@ def run_program(
                 on_event=on_event,
                 on_rows=on_rows,
                 on_result=on_result,
-                fingerprint=crew.fingerprint(program) if crew and isinstance(crew, HoldsRows) else None,
+                fingerprint=group.fingerprint(program) if group and isinstance(group, HoldsRows) else None,
             )
     except BadRowError as error:
         error.place = source.locate(error.row, error.column)

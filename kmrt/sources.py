@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from kmrt.data import arrays
 from kmrt.data.arrays import ArraySource, LazyArray, unmasked
 from kmrt.data.source import Source
-from kmrt.nodes.deploy.placement import Crew
+from kmrt.nodes.deploy.placement import WorkerGroup
 from kmrt.rows import Array
 
 
@@ -48,13 +48,13 @@ def as_table(X: Any, estimator: object) -> tuple[Any, Any]:
 
 def open_source(
     table: Any, sample_weight: Any, names: Sequence[str] | None
-) -> AbstractContextManager[tuple[Source, Crew | None]]:
+) -> AbstractContextManager[tuple[Source, WorkerGroup | None]]:
     """Open what `as_table` gave. The crew is the workers that hold its rows, if those lie on a Dask cluster."""
     if sample_weight is not None and not is_dask(sample_weight) and not isinstance(sample_weight, Real):
         weights = unmasked(sample_weight)
         sample_weight = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if is_dask(table):
-        from kmrt.dask.crew import open_chunks
+        from kmrt.dask.workers import open_chunks
 
         return open_chunks(table, sample_weight, names)
     if sample_weight is not None:

@@ -14,7 +14,7 @@ from kmrt.actors.system import Cell, Guardian
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.client.observer import Delivery, Watcher
 from kmrt.nodes.client.request import Reply, Request
-from kmrt.nodes.deploy import outside
+from kmrt.nodes.deploy import wiring
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters
 from kmrt.nodes.protocol.connection import no_master
@@ -57,7 +57,7 @@ async def watch(masters: Sequence[str], key_file: Path | None = None) -> AsyncIt
             loop.call_soon_threadsafe(inbox.put_nowait, item)
 
     def populate(guardian: Guardian) -> None:
-        world = outside.networked_world(guardian, secret)
+        world = wiring.networked_world(guardian, secret)
         watchers.append(guardian.spawn(lambda: Watcher(world, masters, put)))
 
     host = Host(populate, put)
@@ -88,7 +88,7 @@ def _ask(
     inbox: SimpleQueue[tuple[str, Reply | KmrtError] | BaseException | None] = SimpleQueue()
 
     def populate(guardian: Guardian) -> None:
-        world = outside.networked_world(guardian, secret)
+        world = wiring.networked_world(guardian, secret)
         for address in set(masters):
             guardian.spawn(functools.partial(Request, world, address, question, inbox.put))
 

@@ -23,10 +23,10 @@ from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.client.client import FAREWELL_S, CancelledError, Client, Conclude
 from kmrt.nodes.client.observer import Delivery
-from kmrt.nodes.deploy import outside, resources
-from kmrt.nodes.deploy.equipment import equip
+from kmrt.nodes.deploy import resources, wiring
+from kmrt.nodes.deploy.environment import make_environment
 from kmrt.nodes.deploy.hooks import kernel_notices, sigterm_interrupts
-from kmrt.nodes.deploy.placement import Crew, Placement, Summons
+from kmrt.nodes.deploy.placement import Placement, WorkerConfig, WorkerGroup
 from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.connection import World
@@ -66,7 +66,7 @@ def run_job(
         if lasting and fingerprint is None:
             fingerprint = take_fingerprint(program, source, placement.reading_threads, on_event)
         job = m.Job(
-            id=outside.new_id(),
+            id=wiring.new_id(),
             title=title[: m.MAX_TEXT],
             program_name=registered_name(type(program)),
             program=program,
@@ -185,15 +185,17 @@ class _Session:
     def _populate(self, guardian: Guardian) -> None:
         placement, masters = self._placement, self._placement.masters or _HERE
         if placement.masters:
-            world = outside.networked_world(guardian, self._secret)
+            world = wiring.networked_world(guardian, self._secret)
         elif placement.workers:
             world = self._start_pool(guardian)
-        elif placement.crew:
-            world = self._start_crew(guardian, placement.crew)
+        elif placement.group:
+            world = self._start_group(guardian, placement.group)
         else:
             world = self._start_master(guardian, lambda master: _HERE[0])
-            equipment = equip(placement.threads, placement.device, placement.memory_bytes, lambda job: self._source)
-            self._worker = guardian.spawn(lambda: Worker(world, masters, equipment))
+            environment = make_environment(
+                placement.threads, placement.device, placement.memory_bytes, lambda job: self._source
+            )
+            self._worker = guardian.spawn(lambda: Worker(world, masters, environment))
         listens = self._on_event is not None
         self._client = guardian.spawn(
             lambda: Client(world, masters, self._inbox.put, self._job, self._source, listens=listens)
@@ -208,32 +210,32 @@ class _Session:
         placement, network = self._placement, InMemory()
         config = MasterConfig(
             listen,
-            outside.journal_opener(placement.journal) if placement.journal and placement.journalled else None,
-            quorum=(placement.crew.size if placement.crew else placement.workers) or 1,
+            wiring.journal_opener(placement.journal) if placement.journal and placement.journalled else None,
+            quorum=(placement.group.size if placement.group else placement.workers) or 1,
             overwrite=placement.overwrite,
             on_presence=on_presence,
             heard=self._on_event is not None,
         )
-        world = outside.real_world(network)
+        world = wiring.real_world(network)
         network.listener = master = guardian.spawn(lambda: Master(world, config))
         if master.error is not None:
             raise master.error
         return world
 
-    def _start_crew(self, guardian: Guardian, crew: Crew) -> World:
+    def _start_group(self, guardian: Guardian, group: WorkerGroup) -> World:
         job, placement = self._job, self._placement
-        sockets, address = outside.open_sockets(guardian, self._secret), ""
+        sockets, address = wiring.open_sockets(guardian, self._secret), ""
 
         def listen(master: Actor[Any]) -> str:
             nonlocal address
-            host = f"[{crew.host}]" if ":" in crew.host else crew.host
+            host = f"[{group.host}]" if ":" in group.host else group.host
             address = sockets.listen(master, f"tcp://{host}:0", m.ToMaster)
             return address
 
         world = self._start_master(guardian, listen)
-        equipment = placement.threads, placement.device, placement.memory_bytes
-        summons = Summons(address, self._secret, type(job.program).__module__, job.block_rows, *equipment)
-        guardian.spawn(lambda: crew.keeper(summons))
+        environment = placement.threads, placement.device, placement.memory_bytes
+        worker_config = WorkerConfig(address, self._secret, type(job.program).__module__, job.block_rows, *environment)
+        guardian.spawn(lambda: group.supervisor(worker_config))
         return world
 
     def _start_pool(self, guardian: Guardian) -> World:
@@ -242,7 +244,7 @@ class _Session:
         placement, module = self._placement, type(self._job.program).__module__
         if module == "__main__":
             raise InputError("worker processes cannot import a program from the main script: move it to a module")
-        sockets = outside.open_sockets(guardian, self._secret)
+        sockets = wiring.open_sockets(guardian, self._secret)
         address, folder = pool.private_address(guardian)
 
         def listen(master: Actor[Any]) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
-from kmrt.actors.threads import InlineLane, Lane, Threads
+from kmrt.actors.threads import InlineExecutor, SerialExecutor, Threads
 from kmrt.errors import KmrtError
 
 MAILBOX_MESSAGES = 10_000
@@ -135,11 +135,11 @@ class Actor(Generic[Message]):
 
         self.ref.set_timer(period_s, ring)
 
-    def lane(self) -> Callable[[Callable[[], Message | None]], None]:
+    def executor(self) -> Callable[[Callable[[], Message | None]], None]:
         """A function that runs slow work off the loop, in order. What the work returns arrives as a message."""
-        cell, life, lane = self.ref, self.ref.life, self.ref.system.make_lane()
-        self.on_stop(lane.close)
-        back = cell.system.call_from_thread if lane.threaded else lambda callback: callback()
+        cell, life, executor = self.ref, self.ref.life, self.ref.system.make_executor()
+        self.on_stop(executor.close)
+        back = cell.system.call_from_thread if executor.threaded else lambda callback: callback()
 
         def run(work: Callable[[], Message | None]) -> None:
             try:
@@ -151,7 +151,7 @@ class Actor(Generic[Message]):
                 if outcome is not None:
                     back(lambda: cell.tell(outcome) if cell.life == life else None)
 
-        return lambda work: lane.submit(lambda: run(work))
+        return lambda work: executor.submit(lambda: run(work))
 
 
 Owned = TypeVar("Owned", bound=Ref[Any])
@@ -254,8 +254,8 @@ class System:
         self._ready: deque[Cell[Any]] = deque()  # a cell for each message that waits, oldest first
         self._turn_due = False
 
-    def make_lane(self) -> Lane:
-        return InlineLane() if self._inline else Threads(1)
+    def make_executor(self) -> SerialExecutor:
+        return InlineExecutor() if self._inline else Threads(1)
 
     def start(
         self, make: Callable[[], Actor[Accepted]], on_end: Callable[[BaseException | None], object]

@@ -11,7 +11,7 @@ from typing import Protocol
 Work = Callable[[], object]
 
 
-class Lane(Protocol):
+class SerialExecutor(Protocol):
     """Runs work in the order given."""
 
     threaded: bool
@@ -21,7 +21,7 @@ class Lane(Protocol):
     def close(self) -> None: ...
 
 
-class InlineLane:
+class InlineExecutor:
     threaded = False
 
     def submit(self, work: Work) -> None:

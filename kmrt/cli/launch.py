@@ -18,7 +18,7 @@ from kmrt.cli.options import RUNNING, Running, option, spread
 from kmrt.errors import InputError
 
 if TYPE_CHECKING:
-    from kmrt.nodes.deploy.placement import Crew, Placement
+    from kmrt.nodes.deploy.placement import Placement, WorkerGroup
 
 EXAMPLES: dict[Callable[..., None], str] = {
     jobs.fit: "mpirun -n 4 --bind-to none kmrt launch -- fit rows.npy -k 100 --out result",
@@ -45,10 +45,10 @@ def launch(
 
 @dataclasses.dataclass(frozen=True)
 class _OnRanks(Running):
-    crew: "Crew | None" = None
+    group: "WorkerGroup | None" = None
 
     def placement(self, journal: Path | None, overwrite: bool = False) -> "Placement":
-        return dataclasses.replace(super().placement(journal, overwrite), crew=self.crew)
+        return dataclasses.replace(super().placement(journal, overwrite), group=self.group)
 
 
 def meeting_file(out: Path | None, launch_id: str) -> Path:
@@ -72,7 +72,9 @@ def _on_ranks(command: Callable[..., None]) -> Callable[..., None]:
         if rank.index:
             raise typer.Exit(launch.follow(rank, path, threads, device, memory))
         leader = launch.Leader(rank, path, context.obj)
-        own = dataclasses.replace(_OnRanks(**vars(running), crew=leader), threads=threads, memory=memory, device=device)
+        own = dataclasses.replace(
+            _OnRanks(**vars(running), group=leader), threads=threads, memory=memory, device=device
+        )
         raise typer.Exit(leader.lead(lambda: exit_status(lambda: command(running=own, **values)), INTERRUPTED))
 
     asked = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY, annotation=typer.Context)

@@ -55,7 +55,7 @@ class Client(Observer):
         self._ending: m.Ending | None = None
 
     def started(self) -> None:
-        self._offload = self.lane()
+        self._offload = self.executor()
         super().started()
 
     def connected(self, welcome: m.Welcome) -> None:

@@ -22,13 +22,13 @@ from kmrt.actors.host import Host
 from kmrt.actors.sockets import Sockets
 from kmrt.actors.system import Actor, Guardian, Ref, Terminated
 from kmrt.errors import KmrtError
-from kmrt.nodes.deploy import outside, serving
-from kmrt.nodes.deploy.equipment import check_equipment, equip
-from kmrt.nodes.deploy.placement import Summons
+from kmrt.nodes.deploy import serving, wiring
+from kmrt.nodes.deploy.environment import check_resources, make_environment
+from kmrt.nodes.deploy.placement import WorkerConfig
 from kmrt.nodes.deploy.ranks import Rank
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import host_and_port
-from kmrt.nodes.worker.worker import Equipment, Worker
+from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
 
 MEETING_S = 120.0  # for the ranks to find each other; NFS may hide a new file for a minute
 REDIAL_S = 0.1
@@ -90,7 +90,7 @@ def read_invitation(path: Path) -> Invitation | None:
 
 
 class Leader:
-    """Rank 0's side, and the job's Crew."""
+    """Rank 0's side, and the job's WorkerGroup."""
 
     def __init__(self, rank: Rank, path: Path, interface: str | None) -> None:
         self.size, self._path = rank.size, path
@@ -123,11 +123,11 @@ class Leader:
             host.join()
         return status
 
-    def keeper(self, summons: Summons) -> Actor[object]:
-        self._server.post(WorkFor(self._public(summons.address), summons.secret))
-        equipment = equip(summons.threads, summons.device, summons.memory_bytes)
-        address = summons.address.replace("0.0.0.0", "127.0.0.1")
-        return Guardian(lambda guardian: _start_worker(guardian, address, summons.secret, equipment))
+    def supervisor(self, worker_config: WorkerConfig) -> Actor[object]:
+        self._server.post(WorkFor(self._public(worker_config.address), worker_config.secret))
+        environment = make_environment(worker_config.threads, worker_config.device, worker_config.memory_bytes)
+        address = worker_config.address.replace("0.0.0.0", "127.0.0.1")
+        return Guardian(lambda guardian: _start_worker(guardian, address, worker_config.secret, environment))
 
     def _listen(self, server: Actor[Any]) -> Invitation:
         secret = os.urandom(32)
@@ -194,11 +194,11 @@ class _RendezvousServer(Actor[object]):
 
 def follow(rank: Rank, path: Path, threads: int | None, device: str, memory_bytes: int | None) -> int:
     """Be a worker until rank 0's command has ended, and return its exit status."""
-    check_equipment(threads, device, memory_bytes)
+    check_resources(threads, device, memory_bytes)
     importlib.import_module("kmrt.algorithms.catalog")
-    equipment, statuses = equip(threads, device, memory_bytes), list[int]()
+    environment, statuses = make_environment(threads, device, memory_bytes), list[int]()
     serving.serve(
-        lambda guardian, _: guardian.spawn(lambda: _RendezvousClient(rank.index, path, equipment, statuses.append)),
+        lambda guardian, _: guardian.spawn(lambda: _RendezvousClient(rank.index, path, environment, statuses.append)),
         None,
     )
     return statuses[0]
@@ -207,8 +207,10 @@ def follow(rank: Rank, path: Path, threads: int | None, device: str, memory_byte
 class _RendezvousClient(Actor[object]):
     """Knocks until it is admitted. The file is read each time, as it may be one that a killed launch has left."""
 
-    def __init__(self, rank: int, path: Path, equipment: Equipment, on_status: Callable[[int], object]) -> None:
-        self._rank, self._path, self._equipment, self._on_status = rank, path, equipment, on_status
+    def __init__(
+        self, rank: int, path: Path, environment: WorkerEnvironment, on_status: Callable[[int], object]
+    ) -> None:
+        self._rank, self._path, self._environment, self._on_status = rank, path, environment, on_status
         self._invitation: Invitation | None = None
         self._link: Ref[Any] | None = None
         self._registered = self._ever_registered = False
@@ -229,7 +231,7 @@ class _RendezvousClient(Actor[object]):
             case Register() if self._link:
                 self._link.tell(message)
             case WorkFor(address, secret) if self._worker is None:
-                self._worker = _start_worker(self, address, secret, self._equipment)
+                self._worker = _start_worker(self, address, secret, self._environment)
             case events.Notice() if self._worker:
                 self._worker.tell(message)
             case Shutdown(status):
@@ -265,7 +267,7 @@ class _RendezvousClient(Actor[object]):
         )
 
 
-def _start_worker(parent: Actor[Any], address: str, secret: bytes, equipment: Equipment) -> Ref[Any]:
+def _start_worker(parent: Actor[Any], address: str, secret: bytes, environment: WorkerEnvironment) -> Ref[Any]:
     """Start a worker, with sockets of its own."""
-    world = outside.networked_world(parent, secret)
-    return parent.spawn(lambda: Worker(world, [address], equipment), serving.RESTARTS)
+    world = wiring.networked_world(parent, secret)
+    return parent.spawn(lambda: Worker(world, [address], environment), serving.RESTARTS)

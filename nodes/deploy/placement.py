@@ -10,7 +10,7 @@ from typing import Protocol
 from kmrt.actors.system import Actor
 from kmrt.errors import InputError
 from kmrt.nodes.deploy import resources
-from kmrt.nodes.deploy.equipment import check_equipment
+from kmrt.nodes.deploy.environment import check_resources
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters
 
@@ -18,7 +18,7 @@ MAX_WORKERS = 1024
 
 
 @dataclass(frozen=True)
-class Summons:
+class WorkerConfig:
     """What a worker needs in order to join one job's master."""
 
     address: str
@@ -30,13 +30,13 @@ class Summons:
     memory_bytes: int | None
 
 
-class Crew(Protocol):
+class WorkerGroup(Protocol):
     """Workers that another engine places. Their master runs in the caller's process."""
 
     host: str  # this machine, as they reach it
     size: int  # how many are expected at the start
 
-    def keeper(self, summons: Summons) -> Actor[object]:
+    def supervisor(self, worker_config: WorkerConfig) -> Actor[object]:
         """An actor that has them at work for as long as it lives. Its failure ends the job."""
 
 
@@ -47,7 +47,7 @@ class Placement:
     threads: int | None = None  # for each worker; by default the allowed CPUs are divided among them
     workers: int = 0  # processes to start
     masters: Sequence[str] = ()
-    crew: Crew | None = None
+    group: WorkerGroup | None = None
     key_file: Path | None = None
     device: str = "auto"
     memory_bytes: int | None = None  # for all local workers together
@@ -57,14 +57,14 @@ class Placement:
     pace_s: float = 0.0  # the least time that a pass takes
 
     def __post_init__(self) -> None:
-        check_equipment(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.crew)
+        check_resources(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.group)
         if not 0 <= self.workers <= MAX_WORKERS:
             raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
         if self.checkpoint not in typing.get_args(m.Checkpoint):
             raise InputError(f"checkpoint must be optimistic, pessimistic or off, not {self.checkpoint!r}")
         if not 0 <= self.pace_s < math.inf:
             raise InputError(f"the pace must be a number of seconds, not {self.pace_s}")
-        if self.crew and (self.workers or self.masters):
+        if self.group and (self.workers or self.masters):
             raise InputError("the job runs on the workers that hold its rows, so give neither workers nor a master")
         if self.masters:
             check_masters(self.masters)
@@ -74,7 +74,7 @@ class Placement:
     @property
     def elsewhere(self) -> bool:
         """Whether the workers are in other processes."""
-        return bool(self.masters or self.workers or self.crew)
+        return bool(self.masters or self.workers or self.group)
 
     @property
     def reading_threads(self) -> int:

@@ -84,7 +84,7 @@ class WorkerProcess(Actor[object]):
         for release in (process.stdin.close, process.wait, process.kill):
             self.on_stop(release)
         process.stdin.write(msgspec.json.encode(self._config) + b"\n")
-        self.lane()(lambda: _Exited(process.wait()))
+        self.executor()(lambda: _Exited(process.wait()))
 
     def receive(self, message: object, sender: Ref[Any] | None) -> None:
         match message:

@@ -1,6 +1,5 @@
 """What this process may use of its machine, and what it does use."""
 
-import ctypes
 import functools
 import math
 import os
@@ -29,12 +28,6 @@ def resident_bytes() -> int:
     import psutil  # not needed by a job that ends before its first heartbeat
 
     return int(psutil.Process().memory_info().rss)
-
-
-def return_freed_memory() -> None:
-    """glibc keeps the holes in its heaps, which arrays of another size cannot fill, until it is asked."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
 
 
 @functools.cache

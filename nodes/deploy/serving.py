@@ -13,8 +13,8 @@ from kmrt.actors.host import Host
 from kmrt.actors.system import Budget, Cell, Guardian
 from kmrt.errors import InputError
 from kmrt.events import Listener
-from kmrt.nodes.deploy import outside
-from kmrt.nodes.deploy.equipment import check_equipment, equip
+from kmrt.nodes.deploy import wiring
+from kmrt.nodes.deploy.environment import check_resources, make_environment
 from kmrt.nodes.deploy.hooks import kernel_notices, sigterm_interrupts
 from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.protocol import messages as m
@@ -42,15 +42,15 @@ def serve_master(
     importlib.import_module("kmrt.algorithms.catalog")  # now, so that a takeover does not wait for it
 
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
-        sockets = outside.open_sockets(guardian, secret)
+        sockets = wiring.open_sockets(guardian, secret)
         config = MasterConfig(
             lambda master: _as_others_know_it(sockets.listen(master, bind, m.ToMaster), masters[len(superiors) :]),
-            outside.journal_opener(Path(state) / "journal"),
+            wiring.journal_opener(Path(state) / "journal"),
             standing=True,
             superiors=superiors,
             on_event=publish,
         )
-        master = guardian.spawn(lambda: Master(outside.real_world(sockets), config), RESTARTS)
+        master = guardian.spawn(lambda: Master(wiring.real_world(sockets), config), RESTARTS)
         if is_new:
             master.tell(events.Notice(f"Wrote a new key to {key_path(key_file)}. Every other machine needs a copy."))
         return master
@@ -69,7 +69,7 @@ def serve_worker(
 ) -> None:
     """Run a worker until KeyboardInterrupt. It may start before its masters, and outlives them."""
     check_masters(masters)
-    check_equipment(threads, device, memory_bytes)
+    check_resources(threads, device, memory_bytes)
     secret = read_secret(key_file)
     importlib.import_module("kmrt.algorithms.catalog")
     work_for(masters, secret, threads, device, memory_bytes, on_event)
@@ -84,10 +84,10 @@ def work_for(
     on_event: Listener | None,
 ) -> None:
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
-        world = outside.networked_world(guardian, secret)
-        equipment = equip(threads, device, memory_bytes, on_event=publish)
-        publish(world.stamp(events.Notice(f"Worker {equipment.identity.name} looks for {', '.join(masters)}")))
-        return guardian.spawn(lambda: Worker(world, masters, equipment), RESTARTS)
+        world = wiring.networked_world(guardian, secret)
+        environment = make_environment(threads, device, memory_bytes, on_event=publish)
+        publish(world.stamp(events.Notice(f"Worker {environment.identity.name} looks for {', '.join(masters)}")))
+        return guardian.spawn(lambda: Worker(world, masters, environment), RESTARTS)
 
     serve(populate, on_event)
 

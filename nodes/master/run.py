@@ -121,7 +121,7 @@ class Run(Actor[object]):
         self._relay = Relay()
 
     def started(self) -> None:
-        self._offload = self.lane()
+        self._offload = self.executor()
         # An event posted from the lane comes before the step's outcome, which takes the same road.
         report = self.ref.post if self._config.heard else lambda event: None
         saved = self._checkpoints.mode != "off" or self._config.shared

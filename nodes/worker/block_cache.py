@@ -1,6 +1,7 @@
 """What a worker keeps of one job between passes: rows and caches, within a budget. Losing any of it costs time only."""
 
 import contextlib
+import ctypes
 import math
 import threading
 import time
@@ -11,7 +12,6 @@ from kmrt.data.arrays import ArraySource
 from kmrt.data.outages import without_waiting
 from kmrt.data.source import Source
 from kmrt.errors import ChangedInputError, KmrtError, OutageError
-from kmrt.nodes.deploy.resources import return_freed_memory
 from kmrt.nodes.protocol.blocks import Blocks, each
 from kmrt.nodes.protocol.messages import Job
 from kmrt.nodes.worker.spill import Spill
@@ -19,13 +19,13 @@ from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 
 PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
 USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator's slack
-BLOCKS_IN_HAND = 4  # for each thread: as read, as converted, and on their way
+BLOCKS_IN_USE = 4  # for each thread: as read, as converted, and on their way
 FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0  # before an input that could not be read is tried again
 
 
 def budget_for(memory_bytes: int, threads: int, block_cells: int) -> int:
     """What is left of a worker's memory for the rows and caches that it keeps."""
-    return max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - BLOCKS_IN_HAND * threads * block_cells * 4)
+    return max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - BLOCKS_IN_USE * threads * block_cells * 4)
 
 
 def _with_padding(size_bytes: int) -> int:
@@ -33,30 +33,36 @@ def _with_padding(size_bytes: int) -> int:
     return size_bytes + HUGE_PAGE_BYTES * (size_bytes >= HUGE_PAGE_BYTES)
 
 
+def _return_freed_memory() -> None:
+    """glibc keeps the holes in its heaps, which arrays of another size cannot fill, until it is asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 class RowsElsewhereError(Exception):
-    """A block could not be read after all. Asked again, the store will say that its rows must be sent."""
+    """A block could not be read after all. Asked again, the cache will say that its rows must be sent."""
 
 
-class StoredBlock:
-    def __init__(self, store: "Store", index: int) -> None:
-        self._store, self.index = store, index
-        self.start, self.stop = store.job.span(index)
+class CachedBlock:
+    def __init__(self, cache: "BlockCache", index: int) -> None:
+        self._cache, self.index = cache, index
+        self.start, self.stop = cache.job.span(index)
         self.cache: dict[str, Sized] = {}
         self.emitted: dict[str, Array] | None = None
         self.rows: Rows | None = None
-        self.in_hand = False
+        self.in_use = False
         self.row_bytes = self.cache_bytes = 0  # as counted against the budget
 
     def load(self) -> Rows:
         if self.rows is None:
-            self.rows = self._store.read(self)
+            self.rows = self._cache.read(self)
         return self.rows
 
     def emit(self, **columns: Array) -> None:
         self.emitted = columns
 
 
-class Store:
+class BlockCache:
     """Passes scan the blocks in a cycle, so evicting the least recently used would evict each block just before its
     turn. Instead what came first stays, and what does not fit is dropped after use. Rows give way to caches, which
     are smaller and dearer to rebuild. Dropped rows that this worker cannot read from the input go to its own disk.
@@ -83,8 +89,8 @@ class Store:
         self._opened = False
         self._interrupted_source: Source | None = None  # set aside during an outage
         self._retry_at_s, self._retry_after_s = 0.0, FIRST_RETRY_S
-        self._blocks: dict[int, StoredBlock] = {}
-        self._with_rows: dict[int, StoredBlock] = {}  # those whose rows cost memory
+        self._blocks: dict[int, CachedBlock] = {}
+        self._with_rows: dict[int, CachedBlock] = {}  # those whose rows cost memory
         self._owned: Blocks = 0
         self._lock = threading.Lock()
 
@@ -111,21 +117,21 @@ class Store:
                 if not block.row_bytes:
                     block.rows = None
 
-    def take(self, index: int, delivered: Rows | None) -> StoredBlock | None:
+    def take(self, index: int, delivered: Rows | None) -> CachedBlock | None:
         """The block, for one thread, or None if its rows must be sent first."""
         with self._lock:
-            block = self._blocks.get(index) or self._blocks.setdefault(index, StoredBlock(self, index))
+            block = self._blocks.get(index) or self._blocks.setdefault(index, CachedBlock(self, index))
             block.rows = block.rows or delivered
             if block.rows is None and self.source is None and index not in self._spill:
                 return None
-            block.in_hand = True
+            block.in_use = True
             return block
 
-    def give_back(self, block: StoredBlock) -> None:
+    def give_back(self, block: CachedBlock) -> None:
         cache_bytes = sum([_with_padding(item.nbytes) for item in block.cache.values()])
         evicted = []
         with self._lock:
-            block.in_hand = False
+            block.in_use = False
             self.used_bytes += cache_bytes - block.cache_bytes
             self._freed_bytes += max(0, block.cache_bytes - cache_bytes)
             block.cache_bytes = cache_bytes
@@ -136,7 +142,7 @@ class Store:
                 self.used_bytes += block.row_bytes
                 self._with_rows[block.index] = block
             while self.used_bytes > self.budget_bytes:
-                newest = next((held for held in reversed(self._with_rows.values()) if not held.in_hand), None)
+                newest = next((held for held in reversed(self._with_rows.values()) if not held.in_use), None)
                 if newest is None:
                     self._drop_cache(block)
                     break
@@ -146,18 +152,18 @@ class Store:
             if trim := self._freed_bytes > self.budget_bytes / 16 and self.used_bytes > self.budget_bytes / 2:
                 self._freed_bytes = 0
         if trim:
-            return_freed_memory()
+            _return_freed_memory()
         for index, rows in evicted:
             if self.source is None and self._interrupted_source is None and rows is not None:
                 self._spill.put(index, rows)
 
-    def read(self, block: StoredBlock) -> Rows:
+    def read(self, block: CachedBlock) -> Rows:
         rows = self._spill.get(block.index) if block.index in self._spill else self._read_input(block)
         if rows is None:
             raise RowsElsewhereError
         return rows
 
-    def _read_input(self, block: StoredBlock) -> Rows | None:
+    def _read_input(self, block: CachedBlock) -> Rows | None:
         """Wait out an outage only in the client's own process: elsewhere the client may have the rows to send.
 
         An input that has other content is not used again.
@@ -190,17 +196,17 @@ class Store:
             self._drop_cache(block)
 
     def clear(self) -> None:
-        """Blocks refer back to their store, so without this their memory would wait for the cycle collector."""
+        """Blocks refer back to their cache, so without this their memory would wait for the cycle collector."""
         self._blocks.clear()
         self._with_rows.clear()
         self._spill.close()
         self.workspace.cache.clear()
 
-    def _drop_cache(self, block: StoredBlock) -> None:
+    def _drop_cache(self, block: CachedBlock) -> None:
         self.used_bytes -= block.cache_bytes
         block.cache, block.cache_bytes = {}, 0
 
-    def _drop_rows(self, block: StoredBlock) -> None:
+    def _drop_rows(self, block: CachedBlock) -> None:
         self.used_bytes -= block.row_bytes
         block.rows, block.row_bytes = None, 0
         self._with_rows.pop(block.index, None)

@@ -13,7 +13,7 @@ from kmrt.algorithms.program import Mapper
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.blocks import each
 from kmrt.nodes.protocol.programs import MismatchError, pass_of
-from kmrt.nodes.worker.block_cache import RowsElsewhereError, Store
+from kmrt.nodes.worker.block_cache import BlockCache, RowsElsewhereError
 from kmrt.rows import Rows
 
 WORTH_TRIMMING_S = 0.05
@@ -44,8 +44,10 @@ class Advanced:
 class Execution:
     """`advance` runs on the worker's lane. The loop may `trim`, append to `delivered` and set `abandoned`."""
 
-    def __init__(self, task: m.Task, store: Store, helpers: Threads, threads: int, clock: Callable[[], float]) -> None:
-        self.task, self._store, self._helpers, self._threads, self._clock = task, store, helpers, threads, clock
+    def __init__(
+        self, task: m.Task, cache: BlockCache, helpers: Threads, threads: int, clock: Callable[[], float]
+    ) -> None:
+        self.task, self._cache, self._helpers, self._threads, self._clock = task, cache, helpers, threads, clock
         self.task_id = task.task_id  # less what has been trimmed
         self.delivered: deque[tuple[int, Rows]] = deque()
         self.abandoned = False
@@ -94,21 +96,21 @@ class Execution:
                 try:
                     return Advanced(self, self._advance())
                 except RowsElsewhereError:
-                    self._store.forget_caches()
+                    self._cache.forget_caches()
                     self._begin()
         except MismatchError as error:
             return Advanced(self, error)
         except Exception as error:
             log.info("a task failed", exc_info=error)
             self.abandoned = True
-            self._store.forget_caches()
+            self._cache.forget_caches()
             return Advanced(self, m.Failure.of(error))
 
     def _advance(self) -> Mapped | Lacking | None:
         if self._mapper is None:
             work = pass_of(self.task.broadcast, "it")
-            self._store.prepare(self.task.owned, last_pass=work.emits)
-            self._mapper = work.mapper(self._store.workspace)
+            self._cache.prepare(self.task.owned, last_pass=work.emits)
+            self._mapper = work.mapper(self._cache.workspace)
         while self.delivered:
             index, rows = self.delivered.popleft()
             if index in self._asked_for:
@@ -128,7 +130,7 @@ class Execution:
         return Mapped(mapper.answer(), self._outputs)
 
     def _map(self, mapper: Mapper[Any]) -> None:
-        store, todo = self._store, self._todo
+        cache, todo = self._cache, self._todo
         errors: dict[int, Exception] = {}
 
         def pull() -> None:
@@ -137,17 +139,17 @@ class Execution:
                     index, delivered = todo.popleft()
                 except IndexError:
                     return
-                if (block := store.take(index, delivered)) is None:
+                if (block := cache.take(index, delivered)) is None:
                     self._lacking.append(index)
                     continue
                 try:
                     mapper.add(block)
                 except Exception as error:
                     errors[index] = error
-                if block.emitted is not None and store.job.emits:
+                if block.emitted is not None and cache.job.emits:
                     self._outputs.append((block.start, block.emitted))
                 block.emitted = None
-                store.give_back(block)
+                cache.give_back(block)
                 self.done_s.append(self._clock())
 
         if (count := min(self._threads, len(todo))) > 1:

@@ -13,7 +13,7 @@ from kmrt.nodes.protocol.connection import MasterConnection, World
 from kmrt.nodes.protocol.endings import Endings
 from kmrt.nodes.protocol.heartbeat import ticks_per_beat
 from kmrt.nodes.protocol.programs import MismatchError, program_of
-from kmrt.nodes.worker.block_cache import Store
+from kmrt.nodes.worker.block_cache import BlockCache
 from kmrt.nodes.worker.execution import Advanced, Execution, Lacking, Mapped
 from kmrt.rows import Rows
 
@@ -21,7 +21,7 @@ FLUSH_S = 0.02  # for a message to leave the process, before a task that may kil
 
 
 @dataclass(frozen=True, slots=True)
-class Equipment:
+class WorkerEnvironment:
     identity: m.Identity
     memory_bytes: int
     open_source: Callable[[m.Job], Source | None]  # None: the rows must be streamed
@@ -36,11 +36,11 @@ class _Go:
 
 
 class Worker(MasterConnection):
-    def __init__(self, world: World, masters: Sequence[str], equipment: Equipment) -> None:
+    def __init__(self, world: World, masters: Sequence[str], environment: WorkerEnvironment) -> None:
         super().__init__(world, masters)
-        self._equipment = equipment
+        self._environment = environment
         self._endings = Endings()
-        self._store: Store | None = None
+        self._cache: BlockCache | None = None
         self._savepoint: m.Savepoint | None = None
         self._warm: Blocks = 0
         self._execution: Execution | None = None
@@ -48,8 +48,8 @@ class Worker(MasterConnection):
         self._halted = False
 
     def started(self) -> None:
-        self._offload = self.lane()
-        self._helpers = Threads(self._equipment.identity.threads - 1)
+        self._offload = self.executor()
+        self._helpers = Threads(self._environment.identity.threads - 1)
         self.on_stop(self._helpers.close)
         self.on_stop(self._drop_job)
         super().started()
@@ -62,8 +62,8 @@ class Worker(MasterConnection):
 
     def connected(self, welcome: m.Welcome) -> None:
         step, digest = (self._savepoint.step, self._savepoint.digest) if self._savepoint else (0, "")
-        offer = m.Offer(self._store.job.id, step, digest, self._warm) if self._store else None
-        self.send(m.Join(self._equipment.identity, self._endings.all(), offer))
+        offer = m.Offer(self._cache.job.id, step, digest, self._warm) if self._cache else None
+        self.send(m.Join(self._environment.identity, self._endings.all(), offer))
         self.tell_user(events.MasterChanged(self.failover.address))
 
     def disconnected(self, address: str) -> None:
@@ -71,19 +71,19 @@ class Worker(MasterConnection):
         self.tell_user(events.MasterLost(address))
 
     def tell_user(self, event: events.Event) -> None:
-        self._equipment.on_event(self.world.stamp(event))
+        self._environment.on_event(self.world.stamp(event))
 
     def beat(self) -> m.Beat:
-        store, blocks_done = self._store, len(self._execution.done_s) if self._execution else 0
-        rows_done, device = (blocks_done * store.job.block_rows, store.workspace.device) if store else (0, "")
-        return m.Beat(rows_done=rows_done, device=device, memory_bytes=self._equipment.resident_bytes())
+        cache, blocks_done = self._cache, len(self._execution.done_s) if self._execution else 0
+        rows_done, device = (blocks_done * cache.job.block_rows, cache.workspace.device) if cache else (0, "")
+        return m.Beat(rows_done=rows_done, device=device, memory_bytes=self._environment.resident_bytes())
 
     def handle(self, message: object) -> None:
         execution = self._execution
         current = execution.task_id if execution else None
         match message:
-            case m.Task(task_id) if self._store and self._store.job.id == task_id.job and task_id != current:
-                self._begin(message, self._store)
+            case m.Task(task_id) if self._cache and self._cache.job.id == task_id.job and task_id != current:
+                self._begin(message, self._cache)
             case Advanced(advanced, outcome) if advanced is execution:
                 self._on_advanced(advanced, outcome)
             case m.Collect(task_id) if self._uncollected and task_id == current:
@@ -100,7 +100,7 @@ class Worker(MasterConnection):
                     self._offload(execution.advance)
             case _Go(waiting):
                 self._offload(waiting.advance)
-            case m.LoadJob(job) if not self._store or (self._store.job.id, self._store.job.digest) != (
+            case m.LoadJob(job) if not self._cache or (self._cache.job.id, self._cache.job.digest) != (
                 job.id,
                 job.digest,
             ):
@@ -108,11 +108,11 @@ class Worker(MasterConnection):
             case m.Ended(endings):
                 for ending in endings:
                     self._endings.add(ending)
-                    if self._store and self._store.job.id == ending.job:
+                    if self._cache and self._cache.job.id == ending.job:
                         self._drop_job()
                         self.tell_user(ending.event())
             case m.RequestSnapshot():
-                self.send(m.SnapshotTransfer(self._store.job if self._store else None, self._savepoint))
+                self.send(m.SnapshotTransfer(self._cache.job if self._cache else None, self._savepoint))
             case m.Release(to):
                 self._abandon()
                 self.leave(to)
@@ -122,7 +122,7 @@ class Worker(MasterConnection):
 
     def _take_job(self, job: m.Job) -> None:
         self._drop_job()
-        equipment, post = self._equipment, self.ref.post
+        environment, post = self._environment, self.ref.post
         try:
             program_of(job, "it")
         except MismatchError as error:
@@ -130,10 +130,15 @@ class Worker(MasterConnection):
             return
 
         def say(text: str) -> None:
-            post(events.Notice(f"Worker {equipment.identity.name} {text}"))
+            post(events.Notice(f"Worker {environment.identity.name} {text}"))
 
-        self._store = Store(
-            job, equipment.open_source, equipment.memory_bytes, equipment.identity.threads, equipment.choose_device, say
+        self._cache = BlockCache(
+            job,
+            environment.open_source,
+            environment.memory_bytes,
+            environment.identity.threads,
+            environment.choose_device,
+            say,
         )
         self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
 
@@ -142,13 +147,13 @@ class Worker(MasterConnection):
         self.send(m.Decline(job, str(error)[: m.MAX_TEXT]))
         self.tell_user(events.Notice(f"This worker cannot do job {job}: {error}.", job=job))
 
-    def _begin(self, task: m.Task, store: Store) -> None:
+    def _begin(self, task: m.Task, cache: BlockCache) -> None:
         self._abandon()
         self._warm, self.ticks_per_beat = task.owned, ticks_per_beat(task.broadcast.n_workers)
         if (news := task.broadcast.savepoint) and (self._savepoint is None or news.step >= self._savepoint.step):
             self._savepoint = news
-        threads, clock = self._equipment.identity.threads, self.ref.system.loop.time
-        self._execution = Execution(task, store, self._helpers, threads, clock)
+        threads, clock = self._environment.identity.threads, self.ref.system.loop.time
+        self._execution = Execution(task, cache, self._helpers, threads, clock)
         if self._halted:
             self._abandon()
         elif task.retry:
@@ -189,6 +194,6 @@ class Worker(MasterConnection):
 
     def _drop_job(self) -> None:
         self._abandon()
-        if self._store is not None:
-            self._offload(self._store.clear)
-        self._store, self._savepoint, self._warm = None, None, 0
+        if self._cache is not None:
+            self._offload(self._cache.clear)
+        self._cache, self._savepoint, self._warm = None, None, 0

@@ -30,8 +30,8 @@ from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.cli.cluster import START_TIMEOUT_S, LocalCluster
 from kmrt.data.arrays import ArraySource
 from kmrt.data.inputs import open_inputs
-from kmrt.nodes.deploy import outside
-from kmrt.nodes.deploy.equipment import equip
+from kmrt.nodes.deploy import wiring
+from kmrt.nodes.deploy.environment import make_environment
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.jobs import run_job
 from kmrt.nodes.protocol.keys import read_secret
@@ -73,9 +73,9 @@ def host_workers(pipe: Connection, count: int, address: str, secret: bytes, prog
     """Answers each question on the pipe with the bytes that its workers have received."""
 
     def populate(guardian: Guardian) -> None:
-        world = outside.networked_world(guardian, secret)
+        world = wiring.networked_world(guardian, secret)
         for _ in range(count):
-            guardian.spawn(functools.partial(Worker, world, [address], equip(1, "cpu", None)))
+            guardian.spawn(functools.partial(Worker, world, [address], make_environment(1, "cpu", None)))
 
     # A thread for each worker would starve their heartbeats. Without one, so would loading the kernels, which is
     # therefore done first.

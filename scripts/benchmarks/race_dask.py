@@ -23,7 +23,7 @@ from distributed import Client, wait
 
 from kmrt import events
 from kmrt.algorithms.kmeans.programs import Fit
-from kmrt.dask.crew import open_chunks
+from kmrt.dask.workers import open_chunks
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.runner import run_program
 from scripts.benchmarks.workloads import DEFAULT_FOLDER, WORKLOADS, provide
@@ -47,8 +47,8 @@ def kmrt_ends(table: da.Array, start: np.ndarray, iterations: int) -> list[float
     """What `KMeans.fit` does with a Dask array, but with the events in hand."""
     seen: list[events.Event] = []
     program = Fit(k=len(start), start=start.astype(np.float64), max_iter=iterations, tol=0)
-    with open_chunks(table) as (source, crew):
-        run_program(program, source, Placement(crew=crew, device="cpu"), on_event=seen.append)
+    with open_chunks(table) as (source, group):
+        run_program(program, source, Placement(group=group, device="cpu"), on_event=seen.append)
     return [event.time for event in seen if isinstance(event, events.Iteration)]
 
 

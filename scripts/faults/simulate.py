@@ -29,7 +29,7 @@ from kmrt.nodes.master.schedule import Schedule
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerprint
 from kmrt.nodes.worker.execution import Execution
-from kmrt.nodes.worker.worker import Equipment, Worker
+from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
 from kmrt.rows import Array
 from scripts.faults.simulated import Disk, Journal, NetworkFaults, Process, Simulator
 from scripts.faults.unfenced import broken_fence
@@ -136,10 +136,10 @@ class History:
         source = self.random.choice([SOURCE, SOURCE, SOURCE, None, ArraySource(VALUES + (VALUES > 98))])
         process.work_s = 0.15 if source is SOURCE else 0.03
         identity = m.Identity(f"{process.name}-{process.world.new_id()}", process.name, 0, "cpu", 1)
-        equipment = Equipment(
+        environment = WorkerEnvironment(
             identity, self.random.choice([1, 1 << 30, 1 << 30]), lambda _: source, lambda _: "cpu", int
         )
-        return lambda: Worker(process.world, self._masters, equipment)
+        return lambda: Worker(process.world, self._masters, environment)
 
     def _client(self, process: Process) -> Callable[[], Client]:
         program, fingerprint, sums, marks = self._cases[process.name]
@@ -154,7 +154,7 @@ class History:
             checkpoint=self._checkpoint,
         )
         received = np.full(len(VALUES), -1)
-        user = process.make_lane()
+        user = process.make_executor()
 
         def attend(delivery: Delivery) -> None:
             match delivery.content:

@@ -87,8 +87,8 @@ class Process(System):
     def call_later(self, delay: float, callback: Callback) -> Timer:
         return self.simulator.at(self.simulator.now_s + delay, callback, self)
 
-    def make_lane(self) -> "Lane":
-        return Lane(self)
+    def make_executor(self) -> "SerialExecutor":
+        return SerialExecutor(self)
 
     def crash(self, *, noticed: bool = True) -> None:
         """A killed process's sockets are closed for it. Those of a machine that loses power are not."""
@@ -121,7 +121,7 @@ class Process(System):
         return near
 
 
-class Lane:
+class SerialExecutor:
     threaded = True
 
     def __init__(self, process: Process) -> None:
@@ -192,7 +192,7 @@ class Journal:
     """Writes reach the disk in order, some time later. A crash loses those that have not."""
 
     def __init__(self, process: Process, disk: Disk, on_durable: Callable[[str, int], object]) -> None:
-        self._lane, self._disk, self._on_durable = Lane(process), disk, on_durable
+        self._lane, self._disk, self._on_durable = SerialExecutor(process), disk, on_durable
 
     def save(self, job: str, step: int, frames: Sequence[wire.Frame], *, hurry: bool = False) -> None:
         self._lane.submit(lambda: (self._disk.update({("", job): (step, frames)}), self._on_durable(job, step)))

@@ -90,7 +90,7 @@ async def test_watching_the_dead_answers_at_once(parent):
 
 
 async def test_timers_ring_while_a_lane_is_busy(parent):
-    offload, release = parent.lane(), threading.Event()
+    offload, release = parent.executor(), threading.Event()
     offload(lambda: release.wait() and "slow")
     offload(lambda: "after it")
     parent.after(0.0, "tick")
@@ -101,7 +101,7 @@ async def test_timers_ring_while_a_lane_is_busy(parent):
 
 async def test_an_error_on_a_lane_fails_the_actor(parent):
     child = parent.spawn(lambda: Recorder(parent.heard))
-    child.actor.lane()(lambda: 1 / 0)
+    child.actor.executor()(lambda: 1 / 0)
     assert isinstance((await parent.heard.get()).error, ZeroDivisionError)
 
 

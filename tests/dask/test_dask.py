@@ -22,7 +22,7 @@ from scipy import sparse
 import kmrt
 from kmrt import KMeans
 from kmrt.algorithms.kmeans.tally import Assign
-from kmrt.dask import crew
+from kmrt.dask import workers
 from kmrt.errors import KmrtError
 from kmrt.nodes.client.client import Client as JobClient
 
@@ -96,12 +96,12 @@ def test_rows_and_labels_stay_on_the_workers(client, expected, monkeypatch):
 
 def test_a_worker_reads_its_own_chunks_in_place(client):
     table = da.from_array(ROWS, (15_000, 16)).map_blocks(np.sqrt).persist()
-    held = crew.DaskCrew(client, table, None)
+    held = workers.DaskWorkers(client, table, None)
     values = held.source.values
 
     def look():
         dask_worker = get_worker()
-        source = crew.DaskSource(values, None, None, dask_worker)
+        source = workers.DaskSource(values, None, None, dask_worker)
         home = [block for block in range(12) if source.home(5000) >> block & 1]
         read = [source.read(5000 * block, 5000 * block + 5000).values for block in home]
         chunks = [dask_worker.data[values.keys[block // 3]] for block in home]
@@ -190,22 +190,24 @@ def test_masked_cells_are_gaps_and_a_frames_gaps_are_named(client):
     ],
 )
 def test_a_client_on_loopback_listens_where_its_workers_reach_it(monkeypatch, workers, scheduler, host):
-    monkeypatch.setattr(crew, "get_ip", lambda peer: peer.rpartition(".")[0] + ".1")  # each network's first address
+    monkeypatch.setattr(workers, "get_ip", lambda peer: peer.rpartition(".")[0] + ".1")  # each network's first address
     client = SimpleNamespace(
         scheduler=SimpleNamespace(address="tcp://127.0.0.1:8786"),
         nthreads=lambda: {f"tcp://{worker}:4000": 1 for worker in workers},
         scheduler_info=lambda: {"address": f"tcp://{scheduler}:8786"},
     )
-    assert crew.caller_host(client) == host
+    assert workers.caller_host(client) == host
 
 
 def test_workers_that_cannot_reach_the_caller_say_so(client, monkeypatch):
-    keeper = crew.DaskCrew.keeper
+    supervisor = workers.DaskWorkers.supervisor
 
-    def misdirected(self, summons):
-        return keeper(self, dataclasses.replace(summons, address=f"tcp://127.0.0.1:{closed.getsockname()[1]}"))
+    def misdirected(self, worker_config):
+        return supervisor(
+            self, dataclasses.replace(worker_config, address=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+        )
 
-    monkeypatch.setattr(crew.DaskCrew, "keeper", misdirected)
+    monkeypatch.setattr(workers.DaskWorkers, "supervisor", misdirected)
     with socket.socket() as closed, pytest.raises(KmrtError, match="cannot reach the caller"):
         closed.bind(("127.0.0.1", 0))
         KMeans(3).fit(da.from_array(SMALL))
@@ -228,17 +230,17 @@ def test_an_interrupted_fit_leaves_nothing_behind_and_resumes(client, monkeypatc
 
 
 def test_a_chunk_that_comes_to_hold_other_values_is_never_used(client, monkeypatch):
-    table, keeper = da.from_array(ROWS, (9000, 16)).map_blocks(np.sqrt).persist(), crew.DaskCrew.keeper
+    table, supervisor = da.from_array(ROWS, (9000, 16)).map_blocks(np.sqrt).persist(), workers.DaskWorkers.supervisor
 
     def change(key, dask_worker):
         if key in dask_worker.data:
             dask_worker.data[key] = dask_worker.data[key] + 1
 
-    def once_hashed(self, summons):
+    def once_hashed(self, worker_config):
         client.run(change, (table.name, 3, 0))
-        return keeper(self, summons)
+        return supervisor(self, worker_config)
 
-    monkeypatch.setattr(crew.DaskCrew, "keeper", once_hashed)
+    monkeypatch.setattr(workers.DaskWorkers, "supervisor", once_hashed)
     with pytest.raises(ValueError, match="the input changed"):
         model().fit(table)
 

@@ -7,7 +7,7 @@ from kmrt.data.arrays import ArraySource
 from kmrt.nodes.deploy.resources import cgroup_limits
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.nodes.protocol.messages import Job
-from kmrt.nodes.worker.block_cache import Store
+from kmrt.nodes.worker.block_cache import BlockCache
 from kmrt.rows import HUGE_PAGE_BYTES
 from tests.nodes.toys import table
 
@@ -27,18 +27,18 @@ def scan(budget_bytes, cache_bytes):
     disk = Disk(table(100))
     disk.resident = False
     job = Job(id="job", title="", program_name="", program=None, shape=shape_of(disk), block_rows=10)
-    store = Store(job, lambda job: disk, 1, 1, lambda job: "cpu", pytest.fail)
-    store.budget_bytes = budget_bytes
+    cache = BlockCache(job, lambda job: disk, 1, 1, lambda job: "cpu", pytest.fail)
+    cache.budget_bytes = budget_bytes
     for _ in range(3):
         disk.reads = rebuilt = 0
-        store.prepare((1 << 10) - 1, last_pass=False)
+        cache.prepare((1 << 10) - 1, last_pass=False)
         for index in range(10):
-            block = store.take(index, None)
+            block = cache.take(index, None)
             block.load()
             rebuilt += "bounds" not in block.cache
             block.cache["bounds"] = np.zeros(cache_bytes, np.uint8)
-            store.give_back(block)
-            assert store.used_bytes <= budget_bytes
+            cache.give_back(block)
+            assert cache.used_bytes <= budget_bytes
     return disk.reads, rebuilt
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from kmrt import events
 from kmrt.data.inputs import open_inputs
-from kmrt.nodes.deploy.equipment import open_shared_input
+from kmrt.nodes.deploy.environment import open_shared_input
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of, take_fingerprint
 from kmrt.nodes.protocol.messages import Job
@@ -40,7 +40,7 @@ def test_a_worker_asks_for_rows_during_an_outage_and_reads_its_own_afterwards(
     source, away = open_inputs([str(folder)]), folder.with_name("away")
     known = {"shape": shape_of(source), "recipe": source.recipe(), "fingerprint": take_fingerprint(Churn(), source)}
     job = Job(id="job", title="", program_name="", program=None, block_rows=10, **known)
-    cache = block_cache.Store(job, lambda job: open_shared_input(job, 1, 1), 1, 1, lambda job: "cpu", pytest.fail)
+    cache = block_cache.BlockCache(job, lambda job: open_shared_input(job, 1, 1), 1, 1, lambda job: "cpu", pytest.fail)
     if gone_from_the_start:
         folder.rename(away)
     cache.prepare(1, last_pass=False)

@@ -22,14 +22,14 @@ from kmrt.dask.source import Chunks, DaskSource, persist_chunks
 from kmrt.data.arrays import ArraySource
 from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
-from kmrt.nodes.deploy import outside
-from kmrt.nodes.deploy.equipment import equip
+from kmrt.nodes.deploy import wiring
+from kmrt.nodes.deploy.environment import make_environment
 from kmrt.nodes.deploy.hooks import kernel_notices
-from kmrt.nodes.deploy.placement import Summons
+from kmrt.nodes.deploy.placement import WorkerConfig
 from kmrt.nodes.deploy.resources import MEMORY_SHARE
 from kmrt.nodes.protocol.addresses import host_and_port
 from kmrt.nodes.protocol.fingerprint import Fingerprint, fingerprint_of, shape_of
-from kmrt.nodes.worker.worker import Equipment, Worker
+from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
 
 POLL_S = 0.5  # how soon a new Dask worker is put to work, and a task whose caller has died ends
 CONNECT_TIMEOUT_S = 10.0
@@ -38,7 +38,7 @@ STOP_TIMEOUT_S = 1.0
 
 @dataclasses.dataclass(frozen=True)
 class _TaskConfig:
-    summons: Summons
+    worker_config: WorkerConfig
     values: Chunks
     weights: Chunks | None
     stop_event: str  # the name of a Dask event
@@ -47,7 +47,7 @@ class _TaskConfig:
 @contextlib.contextmanager
 def open_chunks(
     table: da.Array, sample_weight: object = None, names: Sequence[str] | None = None
-) -> Iterator[tuple[Source, "DaskCrew | None"]]:
+) -> Iterator[tuple[Source, "DaskWorkers | None"]]:
     """Yield the rows and the active client's workers, which hold them. With no client, they are computed here."""
     weights = None if sample_weight is None else as_weights(sample_weight, table)
     try:
@@ -59,8 +59,8 @@ def open_chunks(
     elif client.asynchronous:
         raise InputError("kmrt waits for its jobs, so it needs a Dask client that is not asynchronous")
     else:
-        with contextlib.closing(DaskCrew(client, table, weights, names)) as crew:
-            yield crew.source, crew
+        with contextlib.closing(DaskWorkers(client, table, weights, names)) as group:
+            yield group.source, group
 
 
 def caller_host(client: Client) -> str:
@@ -73,7 +73,7 @@ def caller_host(client: Client) -> str:
     return next((host for host in routes if not ipaddress.ip_address(host).is_loopback), "127.0.0.1")
 
 
-class DaskCrew:
+class DaskWorkers:
     """The workers of a client's cluster, and the chunks that they hold for one job."""
 
     def __init__(
@@ -96,8 +96,8 @@ class DaskCrew:
         program.check(shape)
         return fingerprint_of(program, shape, self.source.block_hashes(program.block_rows(shape), self._futures))
 
-    def keeper(self, summons: Summons) -> Actor[object]:
-        config = _TaskConfig(summons, self.source.values, self.source.weights, self._stop.name)
+    def supervisor(self, worker_config: WorkerConfig) -> Actor[object]:
+        config = _TaskConfig(worker_config, self.source.values, self.source.weights, self._stop.name)
         return _Repeater(lambda: self._place_tasks(config))
 
     def close(self) -> None:
@@ -140,7 +140,7 @@ class _Repeater(Actor[object]):
         self._work = work
 
     def started(self) -> None:
-        self._offload = self.lane()
+        self._offload = self.executor()
         self.ref.tell("due")
 
     def receive(self, message: object, sender: Ref[Any] | None) -> None:
@@ -156,20 +156,22 @@ class _Repeater(Actor[object]):
 
 def kmrt_worker(config: _TaskConfig) -> str | None:
     """Serve until told to stop, or return the reason not to. Dask's dashboard shows this function's name."""
-    worker, client, summons = get_worker(), get_client(), config.summons
+    worker, client, worker_config = get_worker(), get_client(), config.worker_config
     task, stop = worker.state.tasks[worker.get_current_task()], Event(config.stop_event, client)
     secede()  # or a worker with one thread could compute no chunk
     try:
-        socket.create_connection(host_and_port(summons.address), CONNECT_TIMEOUT_S).close()
+        socket.create_connection(host_and_port(worker_config.address), CONNECT_TIMEOUT_S).close()
     except OSError as error:
-        return f"the Dask worker {worker.address} cannot reach the caller at {summons.address}: {error}"
-    importlib.import_module(summons.module)
+        return f"the Dask worker {worker.address} cannot reach the caller at {worker_config.address}: {error}"
+    importlib.import_module(worker_config.module)
     source = DaskSource(config.values, config.weights, client, worker)
     limit_bytes = worker.memory_manager.memory_limit
     memory_bytes = int(MEMORY_SHARE * limit_bytes) if limit_bytes else None
-    equipment = equip(summons.threads or worker.state.nthreads, summons.device, memory_bytes, lambda _: source)
-    identity = msgspec.structs.replace(equipment.identity, home=source.home(summons.block_rows))
-    with _serving(summons, dataclasses.replace(equipment, identity=identity)) as failures:
+    environment = make_environment(
+        worker_config.threads or worker.state.nthreads, worker_config.device, memory_bytes, lambda _: source
+    )
+    identity = msgspec.structs.replace(environment.identity, home=source.home(worker_config.block_rows))
+    with _serving(worker_config, dataclasses.replace(environment, identity=identity)) as failures:
         while not failures and task.state != "cancelled" and not worker.status.name.startswith("clos"):
             if stop.wait(POLL_S):
                 break
@@ -177,10 +179,10 @@ def kmrt_worker(config: _TaskConfig) -> str | None:
 
 
 @contextlib.contextmanager
-def _serving(summons: Summons, equipment: Equipment) -> Iterator[list[BaseException | None]]:
+def _serving(worker_config: WorkerConfig, environment: WorkerEnvironment) -> Iterator[list[BaseException | None]]:
     def populate(guardian: Guardian) -> None:
-        world = outside.networked_world(guardian, summons.secret)
-        worker = guardian.spawn(lambda: Worker(world, [summons.address], equipment))
+        world = wiring.networked_world(guardian, worker_config.secret)
+        worker = guardian.spawn(lambda: Worker(world, [worker_config.address], environment))
         guardian.ref.releases.enter_context(kernel_notices(worker.post))
 
     failures: list[BaseException | None] = []

@@ -10,17 +10,17 @@ from kmrt.algorithms.backends.devices import check_device, choose_device
 from kmrt.data.source import Source
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.deploy import resources
-from kmrt.nodes.deploy.outside import new_id
+from kmrt.nodes.deploy.wiring import new_id
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.nodes.protocol.programs import program_of
-from kmrt.nodes.worker.worker import Equipment
+from kmrt.nodes.worker.worker import WorkerEnvironment
 
 MAX_THREADS = 4096
 PARSED_SHARE = 10  # parsed text or Parquet may take a tenth of a worker's memory, out of its store's slack
 
 
-def check_equipment(threads: int | None, device: str, memory_bytes: int | None, *, here: bool = True) -> None:
+def check_resources(threads: int | None, device: str, memory_bytes: int | None, *, here: bool = True) -> None:
     if threads is not None and not 1 <= threads <= MAX_THREADS:
         raise InputError(f"threads must be between 1 and {MAX_THREADS}, not {threads}")
     if memory_bytes is not None and memory_bytes <= 0:
@@ -41,13 +41,13 @@ def open_shared_input(job: m.Job, memory_bytes: int, threads: int) -> Source | N
     return source if source is not None and shape_of(source) == job.shape else None
 
 
-def equip(
+def make_environment(
     threads: int | None,
     device: str,
     memory_bytes: int | None,
     open_source: Callable[[m.Job], Source | None] | None = None,
     on_event: events.Listener = lambda event: None,
-) -> Equipment:
+) -> WorkerEnvironment:
     host = socket.gethostname()
     name = f"{host.partition('.')[0]}-{new_id()[:6]}"
     shown = device if device.startswith("cuda") else "cpu"  # until a job has made `auto` choose
@@ -60,4 +60,4 @@ def equip(
     open_source = open_source or functools.partial(
         open_shared_input, memory_bytes=memory_bytes, threads=identity.threads
     )
-    return Equipment(identity, memory_bytes, open_source, device_for, resources.resident_bytes, on_event)
+    return WorkerEnvironment(identity, memory_bytes, open_source, device_for, resources.resident_bytes, on_event)
