@@ -49,7 +49,7 @@ def as_table(X: Any, estimator: object) -> tuple[Any, Any]:
 def open_source(
     table: Any, sample_weight: Any, names: Sequence[str] | None
 ) -> AbstractContextManager[tuple[Source, WorkerGroup | None]]:
-    """Open what `as_table` gave. The crew is the workers that hold its rows, if those lie on a Dask cluster."""
+    """Open what `as_table` gave. The group is the workers that hold its rows, if those lie on a Dask cluster."""
     if sample_weight is not None and not is_dask(sample_weight) and not isinstance(sample_weight, Real):
         weights = unmasked(sample_weight)
         sample_weight = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")

@@ -182,18 +182,18 @@ def test_masked_cells_are_gaps_and_a_frames_gaps_are_named(client):
 
 
 @pytest.mark.parametrize(
-    ("workers", "scheduler", "host"),
+    ("hosts", "scheduler", "host"),
     [
         (["127.0.0.1", "192.0.2.7"], "127.0.0.1", "192.0.2.1"),
         ([], "192.0.2.1", "192.0.2.1"),
         (["127.0.0.1"], "127.0.0.1", "127.0.0.1"),
     ],
 )
-def test_a_client_on_loopback_listens_where_its_workers_reach_it(monkeypatch, workers, scheduler, host):
+def test_a_client_on_loopback_listens_where_its_workers_reach_it(monkeypatch, hosts, scheduler, host):
     monkeypatch.setattr(workers, "get_ip", lambda peer: peer.rpartition(".")[0] + ".1")  # each network's first address
     client = SimpleNamespace(
         scheduler=SimpleNamespace(address="tcp://127.0.0.1:8786"),
-        nthreads=lambda: {f"tcp://{worker}:4000": 1 for worker in workers},
+        nthreads=lambda: {f"tcp://{worker}:4000": 1 for worker in hosts},
         scheduler_info=lambda: {"address": f"tcp://{scheduler}:8786"},
     )
     assert workers.caller_host(client) == host
