@@ -9,10 +9,9 @@ import numpy as np
 from sklearn.utils import check_array
 
 from kmrt.data import arrays
-from kmrt.data.arrays import ArraySource, LazyArray, unmasked
+from kmrt.data.arrays import ArraySource, LazyArray, join_columns, row_type, unmasked
 from kmrt.data.source import Source
 from kmrt.nodes.deploy.placement import WorkerGroup
-from kmrt.rows import Array
 
 
 def is_dask(X: object) -> bool:
@@ -35,15 +34,16 @@ def as_table(X: Any, estimator: object) -> tuple[Any, Any]:
         from kmrt.dask.arrays import as_row_chunks
 
         return as_row_chunks(X)
+    if hasattr(X, "iloc") and X.ndim == 2 and 8 * X.size > arrays.CONVERTED_BYTES and _has_numpy_columns(X):
+        dtype = row_type(np.result_type(*set(X.dtypes)))
+        if X.size * dtype.itemsize > arrays.CONVERTED_BYTES:  # scikit-learn would copy its columns into one array
+            columns = [column.to_numpy() for _, column in X.items()]
+            return LazyArray(X.shape, dtype, lambda rows: join_columns([each[rows] for each in columns], dtype)), X
+    return np.asarray(check_array(unmasked(X), ensure_all_finite=False, estimator=estimator, input_name="X")), X
 
-    def checked(part: Any, **form: Any) -> Array:
-        return np.asarray(check_array(part, ensure_all_finite=False, estimator=estimator, input_name="X", **form))
 
-    if hasattr(X, "iloc") and X.ndim == 2 and 8 * X.size > arrays.CONVERTED_BYTES:
-        dtype = checked(X.iloc[:1]).dtype
-        if X.size * arrays.row_type(dtype).itemsize > arrays.CONVERTED_BYTES:
-            return LazyArray(X.shape, dtype, lambda rows: checked(X.iloc[rows], dtype=dtype)), X
-    return checked(unmasked(X)), X
+def _has_numpy_columns(frame: Any) -> bool:
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes)
 
 
 def open_source(

@@ -51,7 +51,7 @@ def test_lowest() -> None:
     run(
         "python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".", *pins, *tools, programs=programs
     )
-    run("python", "-m", "pytest", "tests/test_dependencies.py", programs=programs)
+    run("python", "-m", "pytest", "--disable-warnings", "tests/test_dependencies.py", programs=programs)
 
 
 def main() -> None:

@@ -14,6 +14,7 @@ from kmrt import events
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
 from kmrt.algorithms.program import Program
 from kmrt.cli.budget import client_bytes, with_remaining_memory
+from kmrt.cli.logs import Listeners
 from kmrt.cli.options import Reading, Reporting, Results, Running
 from kmrt.cli.reporting import run_reported
 from kmrt.cli.summary import describe_result
@@ -113,10 +114,6 @@ class LabellingRun:
             def progress(rows: int) -> None:
                 publish(events.Progress(rows))
 
-            def on_event(event: events.Event) -> None:
-                history(event)
-                publish(event)
-
             def write(result: Any) -> None:
                 publish(events.Phase("writing"))
                 outcome = conclude(program, result)
@@ -154,7 +151,7 @@ class LabellingRun:
                     table,
                     with_remaining_memory(placement, table, results.by_cluster * partition_bytes),
                     title=f"fit {table.title}, k={program.k}" if isinstance(program, Fit) else f"predict {table.title}",
-                    on_event=on_event,
+                    on_event=Listeners([history, publish]),
                     on_rows=lambda start, columns: writer.write(start, **columns),
                     on_result=write,
                 )

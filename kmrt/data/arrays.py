@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from kmrt.errors import InputError, cell_place
 from kmrt.rows import ROW_TYPES, Array, Rows
 
+CACHE_SET_BYTES = 4096  # columns a multiple of this apart evict each other from the cache while they are transposed
 CONVERTED_BYTES = 256 << 20  # a worker keeps this much of an array's converted rows, and converts the rest in each pass
 
 
@@ -41,10 +42,19 @@ def unmasked(values: Any) -> Any:
     return values
 
 
+def join_columns(columns: Sequence[Array], dtype: np.dtype) -> Array:
+    """Return the columns as a Fortran-order table, with a gap after each that makes it quick to transpose."""
+    length = len(columns[0])
+    table = np.empty((len(columns), -(-length // 32) * 32 + 16), dtype)[:, :length]
+    return np.stack(columns, out=table, casting="unsafe").T
+
+
 def as_rows(array: Array, dtype: DTypeLike | None = None) -> Array:
     """Return the array in the form that Rows promises. It is copied only if it is not in that form."""
     array = np.asarray(unmasked(array))
     wanted = row_type(array.dtype) if dtype is None else np.dtype(dtype)
+    if array.ndim == 2 and array.strides[1] % CACHE_SET_BYTES == 0 and len(array) >= 1024 and array.shape[1] > 16:
+        array = join_columns(list(array.T), wanted)
     rows: Array = np.require(array, wanted, ("C_CONTIGUOUS", "ALIGNED"))
     return rows
 

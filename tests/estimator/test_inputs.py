@@ -125,3 +125,11 @@ def test_a_sample_is_fitted_and_every_row_is_labelled(tmp_path):
     assert model.inertia_ != KMeans(8).fit(X).inertia_
     model.save(tmp_path)
     assert kmrt.load(tmp_path).get_params() == model.get_params()
+
+
+@pytest.mark.parametrize("dtype", ["float32", ">f8", "int16", "uint8", "bool"])
+def test_columns_a_power_of_two_apart_are_converted_unchanged(dtype):
+    rows = (np.random.default_rng(0).integers(0, 100, (20, 4096)).astype(dtype)).T[5:2000]
+    converted = arrays.as_rows(rows)
+    assert converted.flags.c_contiguous
+    np.testing.assert_array_equal(converted, rows.astype(arrays.row_type(dtype)), strict=True)
