@@ -19,6 +19,7 @@ from kmrt.rows import Array
 
 BATCH_ROWS = 1 << 18
 BATCH_BYTES = 8 << 20
+CSV_CELLS = 1 << 18
 OUTPUT_ROW_BYTES = 12  # a label and a distance
 # A spreadsheet runs a cell that begins with one of these as a formula. A plain negative number is left alone.
 FORMULA = r"^(\s*[=+@]|[\t\r]|\s*-.*[^0-9.]|\s*-$)"
@@ -47,9 +48,12 @@ def table_file(path: Path, schema: Any) -> Iterator[Callable[[Any], None]]:
         if path.suffix == ".csv":
             from pyarrow import csv
 
+            # pyarrow sets aside a buffer for all the cells of `batch_size` rows, however few there are.
+            options = csv.WriteOptions(include_header=False, batch_size=max(1, CSV_CELLS // len(schema)))
+
             def write(batch: Any) -> None:
                 safe = pa.record_batch([_as_text(column) for column in batch.columns], schema=schema)
-                csv.write_csv(safe, file, csv.WriteOptions(include_header=False, batch_size=1 << 14))
+                csv.write_csv(safe, file, options)
 
             file.write(_csv_header(schema.names))
             yield write
