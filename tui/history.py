@@ -1,6 +1,6 @@
 """Files of events: reading one, and the short account of a fit that is kept beside its result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import count
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+from msgspec.structs import replace
 
 from kmrt import events
 from kmrt.data.results.folder import HISTORY
@@ -16,8 +17,10 @@ from kmrt.events import Event
 from kmrt.tui.view import Job, View, fold
 
 LINE_LIMIT_BYTES = 16 << 20
+DRAFT_GROWTH_BYTES = 4 << 20  # beyond this a draft is written afresh, thinned
 
 _decode = msgspec.json.Decoder(events.AnyEvent).decode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def read_events(path: Path) -> Iterator[Event | None]:
@@ -68,28 +71,80 @@ def load_history(folder: Path) -> View:
 
 
 class History:
-    """An event listener. Of several runs it keeps the one that ended lowest, as the fit does."""
+    """An event listener. Of several runs it keeps the one that ended lowest, as the fit does.
 
-    def __init__(self) -> None:
+    It writes what it hears to `draft` too, under a line with the fit's `key`, and reads that back if the fit resumes.
+    """
+
+    def __init__(self, draft: Path | None = None, key: str = "") -> None:
         self._view = View()
         self._best: Job | None = None
+        self._draft, self._heading = draft, f"{key}\n".encode()
+        self._grown_bytes: int | None = None  # None until this process has written the draft
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, events.Status):
             return
+        if isinstance(event, events.Resumed):
+            self._recall()
+        if self._add(event) and isinstance(event, events.Iteration | events.Picture | events.Snapshot):
+            with suppress(OSError):  # a history is not worth a job
+                self._write_draft(event)
+
+    def _add(self, event: Event) -> bool:
+        """Return False for an iteration that is being repeated after a failure."""
         job = self._view.job
-        if isinstance(event, events.Iteration) and job and job.latest and job.latest.run != event.run:
-            self._best = self._better(job)
+        if isinstance(event, events.Iteration) and job and job.latest:
+            if (event.run, event.iteration) <= (job.latest.run, job.latest.iteration):
+                return False
+            if job.latest.run != event.run:
+                self._best = self._better(job)
         self._view = fold(self._view, event)
+        return True
 
     def _better(self, job: Job) -> Job:
         return self._best if self._best and self._best.curve[-1].inertia <= job.curve[-1].inertia else job
 
+    def _write_draft(self, event: Event) -> None:
+        if self._draft is None or (job := self._view.job) is None:
+            return
+        if self._grown_bytes is not None and self._grown_bytes < DRAFT_GROWTH_BYTES:
+            if not isinstance(event, events.Snapshot):
+                with self._draft.open("ab") as file:
+                    self._grown_bytes += file.write(_encode_lines([event]))
+            return
+        fresh = self._draft.with_suffix(".new")
+        fresh.write_bytes(self._heading + self._lines(filter(None, [self._best, job])))
+        fresh.replace(self._draft)
+        self._grown_bytes = 0
+
+    def _recall(self) -> None:
+        """Put the draft's events, as this job's, before those that were heard so far."""
+        if self._draft is None or (job := self._view.job) is None or job.latest:
+            return
+        earlier: list[Event] = []
+        with suppress(OSError, ValueError, msgspec.DecodeError), self._draft.open("rb") as file:
+            if file.readline() == self._heading:
+                for line in file:  # a killed writer may have left half of the last
+                    earlier.append(_decode(line))
+        heard, self._view = [job.started, *self._view.happenings], View()
+        for event in earlier + heard:
+            if not isinstance(event, events.Finished):
+                self._add(replace(event, job=job.started.job))
+
+    def _lines(self, runs: Iterable[Job]) -> bytes:
+        job = self._view.job
+        kept = [*self._view.happenings, *filter(None, [job and job.picture])]
+        for run in runs:
+            kept += [*run.curve[:-1], *run.recent[-1:]]
+        return _encode_lines(sorted(kept, key=lambda event: event.time))
+
     def save(self, folder: Path) -> None:
-        """In the format of `--events`."""
-        kept = list(self._view.happenings)
-        if job := self._view.job:
-            best = self._better(job)
-            kept += [*filter(None, [job.picture]), *best.curve[:-1], *best.recent[-1:]]
-        kept.sort(key=lambda event: event.time)
-        (folder / HISTORY).write_bytes(msgspec.json.Encoder().encode_lines(kept))
+        """Write the history in the format of `--events`."""
+        (folder / HISTORY).write_bytes(self._lines([self._better(job)] if (job := self._view.job) else []))
+
+    def drop_draft(self) -> None:
+        if self._draft is not None:
+            for path in (self._draft, self._draft.with_suffix(".new")):
+                with suppress(OSError):
+                    path.unlink()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import xxhash
 
 from kmrt import events
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
@@ -21,7 +22,7 @@ from kmrt.cli.summary import describe_result
 from kmrt.clustering import describe_fit, describe_labelling, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import ModelInfo, load_model, read_info
-from kmrt.data.results.folder import MODEL
+from kmrt.data.results.folder import HISTORY_SO_FAR, MODEL
 from kmrt.data.results.writer import PARTITION_MEMORY_BYTES, ResultWriter
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
@@ -107,7 +108,6 @@ class LabellingRun:
         placement = self.running.placement(results.out / "journal", results.overwrite)
         memory_bytes = client_bytes(placement)
         partition_bytes = min(memory_bytes // 2, PARTITION_MEMORY_BYTES)
-        history = History()
         warnings: list[str] = []
 
         def work(publish: events.Listener) -> Program[Any]:
@@ -135,6 +135,9 @@ class LabellingRun:
             for note in table.notes:
                 publish(events.Notice(note))
             program = plan(table)
+            resumable = isinstance(program, Fit) and (placement.journalled or placement.masters)
+            key = xxhash.xxh3_64_hexdigest(repr(_deciding_options(program)).encode())
+            history = History(results.out / HISTORY_SO_FAR if resumable else None, key)
             publish(events.Phase("starting"))
             writer = ResultWriter(
                 results.out,
@@ -155,6 +158,7 @@ class LabellingRun:
                     on_rows=lambda start, columns: writer.write(start, **columns),
                     on_result=write,
                 )
+                history.drop_draft()
             return program
 
         fitted = isinstance(run_reported(work, self.reporting), Fit)

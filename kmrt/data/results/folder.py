@@ -12,16 +12,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from kmrt.data.files import shown
-from kmrt.disk import sync
+from kmrt.disk import FolderLock, require_local, sync
 from kmrt.errors import InputError, KmrtError
 from kmrt.executor import DaemonExecutor
 
 MODEL = "model.json"
 CLUSTERS = "clusters"
 HISTORY = "history.jsonl"
+HISTORY_SO_FAR = ".kmrt-history"  # of a fit that has not ended
 PARTIAL, READY, LOCK = ".kmrt-partial", ".kmrt-ready", ".kmrt-lock"
 OBSOLETE = ".obsolete"  # within READY: the earlier result's files that have no successor
 RESULT_FILE = re.compile(r"(centroids|labels)\.(npy|csv|parquet)|history\.jsonl")
@@ -30,16 +29,16 @@ SYNC_THREADS = 16  # a file system commits the syncs that wait together
 
 
 class ResultFolder:
-    """Sole use of a folder's result files, from opening to `close`. Files are written in `staging`."""
+    """Holds sole use of a folder's result files, from opening to `close`. Files are written in `staging`."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.name, self.staging = path, shown(str(path)), path / PARTIAL
-        self._lock = FileLock(path / LOCK, thread_local=False)
+        require_local(path)
         self._is_new = not path.exists()
         try:
             path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
-        except Timeout:
+            self._lock = FolderLock(path / LOCK)
+        except BlockingIOError:
             raise InputError(f"another run is writing to {self.name}; wait for it, or choose another folder") from None
         except OSError as error:
             raise InputError(f"cannot write to the folder {self.name}: {error.strerror}") from error
@@ -53,17 +52,17 @@ class ResultFolder:
             raise
 
     def close(self) -> None:
-        if self._lock.is_locked:
+        if self._lock.held:
             shutil.rmtree(self.staging, ignore_errors=True)
+        self._lock.release(remove=True)
+        if self._is_new:
+            self._is_new = False
             with suppress(OSError):
-                (self.path / LOCK).unlink()
-            self._lock.release()
-            if self._is_new:
-                with suppress(OSError):
-                    self.path.rmdir()
+                self.path.rmdir()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        self._lock.require_held()
         try:
             yield
         except OSError as error:
@@ -71,7 +70,7 @@ class ResultFolder:
             raise KmrtError(f"cannot write the result to {self.name}: {cause}") from error
 
     def occupied(self, name: str) -> list[Path]:
-        """What stands under one of a result's names. In the folder of clusters, other files are the user's."""
+        """Return what stands under one of a result's names. In the folder of clusters, other files are the user's."""
         path = self.path / name
         if name == CLUSTERS and path.is_dir():
             return [file for file in path.iterdir() if CLUSTER_FILE.fullmatch(file.name)]
@@ -87,6 +86,7 @@ class ResultFolder:
         with DaemonExecutor(SYNC_THREADS) as pool:
             paths = [*self.staging.rglob("*"), self.staging]
             list(pool.map(lambda at: list(map(sync, paths[at::SYNC_THREADS])), range(min(len(paths), SYNC_THREADS))))
+        self._lock.require_held()
         self.staging.rename(self.path / READY)
         self._move_into_place()
 
