@@ -15,12 +15,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import filelock
 import lmdb
 import lmdb.verify
 import xxhash
 
-from kmrt.disk import sync
+from kmrt.disk import FolderLock, require_local, sync
 from kmrt.errors import InputError, KmrtError
 from kmrt.executor import DaemonExecutor
 from kmrt.rows import Array
@@ -63,15 +62,17 @@ class Journal:
     ) -> None:
         self._folder, self._file = folder, folder / "data.mdb"
         self._on_durable, self._on_error, self._on_notice = on_durable, on_error, on_notice
-        self._lock = filelock.FileLock(folder / "lock", thread_local=False)
+        require_local(folder)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire(blocking=False)
-            self._env = self._open()
-        except filelock.Timeout:
+            with contextlib.ExitStack() as on_failure:
+                self._lock = FolderLock(folder / "lock")
+                on_failure.callback(self._lock.release)
+                self._env = self._open()
+                on_failure.pop_all()
+        except BlockingIOError:
             raise InputError(f"another run is using {folder}: wait for it to end, or choose another folder") from None
         except (OSError, lmdb.Error) as error:
-            self._lock.release()
             raise KmrtError(f"cannot open the journal in {folder}: {error}") from None
         self._thread = DaemonExecutor(1)
         self._batch: _Batch = {}  # last in the thread's queue unless empty, and so still open to newer snapshots
@@ -89,7 +90,7 @@ class Journal:
             self._call(_ignore)
 
     def newest(self, job: str) -> Saved | None:
-        """The job's newest undamaged snapshot."""
+        """Return the job's newest undamaged snapshot."""
         return self._call(partial(self._read_newest, job)).result()
 
     def discard(self, job: str) -> Future[None]:
@@ -104,14 +105,14 @@ class Journal:
         return self._call(partial(self._commit, lambda txn: txn.put(key, _pack(key, frames))))
 
     def records(self, kind: str) -> dict[str, list[bytes]]:
-        """The undamaged records of one kind, by name."""
+        """Return the undamaged records of one kind, by name."""
         return self._call(partial(self._read_records, kind)).result()
 
     def delete(self, kind: str, name: str) -> Future[None]:
         return self._call(partial(self._commit, lambda txn: txn.delete(_records_of(kind) + name.encode())))
 
     def close(self, *, remove: bool = False) -> None:
-        """Waits until all that was asked for is on stable storage, or has been reported to `on_error`."""
+        """Wait until all that was asked for is on stable storage, or has been reported to `on_error`."""
         if self._closed:
             return
         self._closed = True
@@ -120,10 +121,9 @@ class Journal:
                 self._batch.clear()
         self._call(self._env.close)
         self._thread.shutdown()
-        if remove:
+        if remove and self._lock.held:
             self._file.unlink(missing_ok=True)
-            Path(self._lock.lock_file).unlink(missing_ok=True)
-        self._lock.release()
+        self._lock.release(remove=remove)
         if remove:
             with contextlib.suppress(OSError):  # a file that was set aside stays
                 self._folder.rmdir()
@@ -167,7 +167,8 @@ class Journal:
                 self._env.set_mapsize(2 * self._env.info()["map_size"])
             if self._new_file:  # its name must outlast a power cut too
                 sync(self._folder)
-                sync(self._folder.parent)
+                with contextlib.suppress(PermissionError):  # the folder above need not be this user's to read
+                    sync(self._folder.parent)
                 self._new_file = False
         except (OSError, lmdb.Error) as error:
             failure = KmrtError(
@@ -176,8 +177,12 @@ class Journal:
             )
             self._on_error(failure)
             raise failure from None
+        except KmrtError as taken_over:
+            self._on_error(taken_over)
+            raise
 
     def _fits(self, change: Callable[[Any], object]) -> bool:
+        self._lock.require_held()
         try:
             with self._env.begin(write=True) as txn:
                 change(txn)
@@ -208,7 +213,7 @@ class Journal:
             if record is not None and _is_intact(key, record):
                 return _unpack(record, self._folder)
         self._on_notice(f"A {what} in {self._folder} is damaged, and is passed over.")
-        with contextlib.suppress(lmdb.Error):  # on a full disk it can wait
+        with contextlib.suppress(lmdb.Error, KmrtError):  # on a full disk it can wait
             self._fits(lambda txn: txn.delete(key))
         return None
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
+from kmrt.disk import require_local
+
 if TYPE_CHECKING:
     from kmrt.data.source import ReadOptions
     from kmrt.nodes.deploy.placement import Placement
@@ -39,6 +41,9 @@ def spread(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(**values: Any) -> None:
+        for value in values.values():
+            if isinstance(value, Path):
+                require_local(value)
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
         command(**values)

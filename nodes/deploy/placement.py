@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 from kmrt.actors.system import Actor
+from kmrt.disk import require_local
 from kmrt.errors import InputError
 from kmrt.nodes.deploy import resources
 from kmrt.nodes.deploy.environment import check_resources
@@ -58,6 +59,8 @@ class Placement:
 
     def __post_init__(self) -> None:
         check_resources(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.group)
+        if self.journal is not None:
+            require_local(self.journal)
         if not 0 <= self.workers <= MAX_WORKERS:
             raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
         if self.checkpoint not in typing.get_args(m.Checkpoint):

@@ -31,10 +31,10 @@ def _buckets(labelled: Labelled, k: int, row_bytes: int, most_bytes: int) -> Arr
         sizes += np.bincount(labels, minlength=k + 1) * row_bytes
         if ids.type in TEXT_TYPES:
             sizes += np.bincount(labels, np.nan_to_num(to_vector(binary_length(ids))), k + 1)
-    buckets, bucket, held = [], 0, 0
+    buckets, bucket, held = [], 0, 0.0
     for size in sizes.tolist():
         if held + size > most_bytes:
-            bucket, held = bucket + 1, 0
+            bucket, held = bucket + 1, 0.0
         buckets.append(bucket)
         held += size
     return np.array(buckets)
