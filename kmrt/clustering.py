@@ -9,7 +9,7 @@ from kmrt.data.model import ModelInfo
 from kmrt.errors import InputError
 from kmrt.rows import Array
 
-RECORDED_OPTIONS = ("init", "seed", "n_init", "max_iter", "tol", "sample")
+RECORDED_OPTIONS = ("init", "effort", "seed", "n_init", "max_iter", "tol", "sample")
 COUNTED_AT_ONCE = 1 << 22  # `bincount` copies its labels to a wider type
 
 

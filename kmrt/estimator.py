@@ -38,7 +38,7 @@ from kmrt.sources import as_table, is_dask, is_numeric_array, open_source
 Predictor = tuple[Predict, dict[str, Any]]  # with its workspace's cache
 
 THIS_THREAD = Placement(threads=1, device="cpu")
-RESTORED_OPTIONS = ("n_init", "max_iter", "tol", "sample")  # those in model.json under their parameters' names
+RESTORED_OPTIONS = ("n_init", "max_iter", "tol", "effort", "sample")  # in model.json under their parameters' names
 RANDOM_STARTS = 10  # what n_init="auto" means for a start that is mere chance, as in scikit-learn
 
 _OPENMP = ThreadpoolController().select(user_api="openmp").lib_controllers  # scikit-learn's is loaded by now
@@ -73,6 +73,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     copy_x, algorithm
         Accepted for scikit-learn's sake. The input is never changed, and both algorithms have the same answer.
     metric : "euclidean" or "cosine", default="euclidean"
+    effort : "quick" or "normal", default="normal"
+        "quick" accepts a higher inertia for a shorter fit.
     sample : int, default=None
         Fit on a seeded sample of this many rows. The labels and the inertia still cover every row.
     threads : int, default=None
@@ -111,6 +113,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
+        effort: str = "normal",
         sample: int | None = None,
         threads: int | None = None,
         workers: int | None = None,
@@ -128,6 +131,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.copy_x = copy_x
         self.algorithm = algorithm
         self.metric = metric
+        self.effort = effort
         self.sample = sample
         self.threads = threads
         self.workers = workers
@@ -262,6 +266,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             max_iter=_whole(self.max_iter, "max_iter"),
             tol=float(check_scalar(self.tol, "tol", Real, min_val=0)),
             metric=self.metric,
+            effort=self.effort,
             sample=None if self.sample is None else _whole(self.sample, "sample"),
             progress=bool(self.verbose or self.master or self.checkpoint_dir),
             picture=bool(self.master),  # for whoever watches the cluster

@@ -27,6 +27,9 @@ def fit(
         count_option(CLUSTERING, "K", "The number of clusters. Required, unless --init is a file.", "-k", "--clusters"),
     ] = None,
     init: Annotated[str, option(CLUSTERING, "NAME|FILE", f"The start: {', '.join(INITS)} or K centroids.")] = "auto",
+    effort: Annotated[
+        Literal["quick", "normal"], option(CLUSTERING, "NAME", "normal, or quick for a rougher fit.")
+    ] = "normal",
     seed: Annotated[int, count_option(CLUSTERING, "N", "The same seed gives the same result.", least=0)] = 0,
     n_init: Annotated[int, count_option(CLUSTERING, "N", "Fit from N starts and keep the best.")] = 1,
     max_iter: Annotated[int, count_option(CLUSTERING, "N", "The most iterations for each start.")] = 300,
@@ -55,6 +58,7 @@ def fit(
         start_file=None if init in INITS else init,
         init=init if init in INITS else "auto",
         k=k,
+        effort=effort,
         seed=seed,
         n_init=n_init,
         max_iter=max_iter,

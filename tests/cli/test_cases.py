@@ -103,3 +103,8 @@ def test_an_earlier_result_gives_the_default_k_and_metric(kmrt, blobs):
     assert model("other")["metric"] == "euclidean"
     assert "(5, 3)" in kmrt("fit blobs.npy --init old -k 4 --out fewer", status=2).err
     assert "with -k" in kmrt("fit blobs.npy --out none", status=2).err
+
+
+def test_the_effort_is_recorded(kmrt, blobs):
+    kmrt("fit blobs.npy -k 5 --effort quick --out result")
+    assert model("result")["options"]["effort"] == "quick"

@@ -97,6 +97,7 @@ def test_warnings_and_verbose(capsys):
         ({"init": "best"}, "k-means"),
         ({"init": X[:3]}, "shape"),
         ({"n_init": "many"}, "n_init"),
+        ({"effort": "great"}, "quick or normal"),
         ({"tol": -1}, "tol"),
         ({"algorithm": "full"}, "algorithm"),
         ({"metric": "manhattan"}, "cosine"),
@@ -197,7 +198,7 @@ def test_pipeline_and_grid_search():
 
 
 def test_save_and_load(tmp_path):
-    model = KMeans(6, metric="cosine", random_state=4, n_init=2).fit(FRAME)
+    model = KMeans(6, metric="cosine", random_state=4, n_init=2, effort="quick").fit(FRAME)
     model.save(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["centroids.npy", "labels.npy", "model.json"]
     loaded = kmrt.load(tmp_path)

@@ -113,7 +113,7 @@ def test_a_model_predicts_far_from_its_cluster_and_its_gpu():
 
 def test_a_pickle_without_the_newer_parameters_gets_their_defaults():
     model = KMeans(4).fit(X)
-    del model.sample
+    del model.effort, model.sample
     again = pickle.loads(pickle.dumps(model))
     assert again.get_params() == KMeans(4).get_params()
     assert again.fit(X).inertia_ == model.inertia_

@@ -21,6 +21,7 @@ from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
 
 METRICS = ("euclidean", "cosine")
+EFFORTS = ("quick", "normal")
 MAX_CENTROID_CELLS = 1 << 28  # k times d
 
 
@@ -67,6 +68,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     k: int
     init: str = "auto"  # one of INITS; ignored when `start` is given
     start: Array | None = None  # (k, columns), or (runs, k, columns)
+    effort: str = "normal"  # one of EFFORTS
     seed: int = 0
     n_init: int = 1
     max_iter: int = 300
@@ -84,6 +86,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         for name, value in ("n_init", self.n_init), ("max_iter", self.max_iter):
             _require(value >= 1, f"{name} must be at least 1, not {value}")
         _require(self.k <= shape.n_rows, f"k is {self.k:,}, but the input has only {_rows(shape.n_rows)}")
+        _require(self.effort in EFFORTS, f"effort must be {' or '.join(EFFORTS)}, not {self.effort!r}")
         _require(0 <= self.tol < math.inf, f"tol must be zero or more, not {self.tol}")
         _require(0 <= self.seed < 2**64, f"the seed must be from 0 to 2^64 - 1, not {self.seed}")
         _require(self.sample is None or self.sample >= self.k, f"a sample of {self.sample} is fewer rows than k")
