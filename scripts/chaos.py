@@ -1,22 +1,20 @@
-"""Run a job on a real cluster while its processes are killed, frozen, slowed and cut off, and compare the bytes.
+"""Run a job on a real cluster while its processes, its input and its logs are harmed, and compare the bytes.
 
 Any job may follow "--", without --out and --master: chaos.py --runs 5 -- fit rows.npy -k 20
+Such a job's input is left alone: only generated rows are taken away and replaced.
 The exit status is 1 on a wrong byte, a hang, a traceback, or a process that ends unharmed. Only children are signalled.
 """
 
 import argparse
 import contextlib
-import random
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from itertools import pairwise
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,59 +22,17 @@ sys.path.append(str(Path(__file__).parents[1]))  # for `scripts`, when this file
 
 from kmrt.cli.cluster import LocalCluster, Node
 from kmrt.events import Event, Finished, JobQueued, JobStarted, Phase, Status
-from kmrt.nodes.master.balance import BENCH_S
-from kmrt.nodes.protocol.liveness import SILENCE_S
 from kmrt.tui import story
-from scripts.faults.harms import Release, freeze, slow_down
+from scripts.faults.files import FileFaults
+from scripts.faults.harms import Release, freeze, limit_file_sizes, slow_down
 from scripts.faults.relay import Relay
+from scripts.faults.schedule import INPUT, LINK_HARMS, LOGS, VICTIMS, Failure, Fault, draw_schedule, phase_lengths_s
 from scripts.running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
 
-HARMS = {"kill": 4, "freeze": 3, "slow": 2, "terminate": 1}  # with their odds
-# For workers. A muted one hears its tasks but its answers come late, which is the hardest test of the master's fence.
-LINK_HARMS = {"mute": 4, "cut": 2}
-VICTIMS = {"a worker": 9, "the leader": 4, "the client": 3, "a master": 2, "all workers": 1, "all masters": 1}
-LONGEST_HARM_S = 3.0  # beyond the time after which a silent node is given up
+CRAMPED = ["--memory", "360M"]  # so little that the generated rows are read again in every pass
 
 
-class Failure(Exception):
-    pass
-
-
-class Fault(NamedTuple):
-    phase: str
-    delay_s: float  # from the start of that phase
-    harm: str
-    victim: str
-    lasts_s: float
-    choice: int  # among equal victims
-    loses_disk: bool  # a killed master comes back with no journal
-
-
-def phase_lengths_s(log: EventLog) -> dict[str, float]:
-    lengths_s: Counter[str] = Counter()
-    for phase, following in pairwise([*log.all(Phase), log.events[-1]]):
-        lengths_s[phase.name] += following.time - phase.time
-    return dict(lengths_s)
-
-
-def draw_schedule(seed: int, lengths_s: dict[str, float], victims: dict[str, int], n_extra: int) -> list[Fault]:
-    """One fault in each phase, and some more in the longer phases."""
-    draw, names, faults = random.Random(seed), list(lengths_s), []
-
-    def pick(odds: Mapping[str, float]) -> str:
-        return draw.choices(list(odds), list(odds.values()))[0]
-
-    for phase in names + [pick(lengths_s) for _ in range(n_extra)]:
-        victim = pick(victims)
-        harm = pick(HARMS | LINK_HARMS if "worker" in victim else HARMS)
-        delay_s, lasts_s = draw.uniform(0, lengths_s[phase]), LONGEST_HARM_S * draw.random() ** 2
-        if harm == "mute":  # until the worker has been given another task, and not until it is given up
-            lasts_s = draw.uniform(BENCH_S, SILENCE_S)
-        faults.append(Fault(phase, delay_s, harm, victim, lasts_s, draw.randrange(1 << 30), draw.random() < 0.3))
-    return sorted(faults, key=lambda fault: (names.index(fault.phase), fault.delay_s))
-
-
-class Ordeal:
+class ChaosRun:
     """One job under one schedule of faults."""
 
     def __init__(
@@ -86,6 +42,7 @@ class Ordeal:
         client: Node,
         logs: list[EventLog],
         schedule: list[Fault],
+        rows: Path,
     ) -> None:
         self._cluster, self._workers, self._client = cluster, workers, client
         self._logs, self._pending = logs, list(schedule)
@@ -97,26 +54,33 @@ class Ordeal:
         self._releases: dict[Node, Release] = {}  # of the harmed nodes that still run
         self.timeline: set[tuple[float, str]] = set()  # the client and a master tell some events twice
         self.landed: Counter[str] = Counter()  # faults by phase
+        log_files = [*(log.path for log in logs), *(node.log for node in [*cluster.masters, *workers, client])]
+        self.files = FileFaults(client, rows, log_files, lambda text: self._note(text, time.time()))
 
     def run(self, timeout_s: float) -> None:
-        """Returns once the client has succeeded, and every other node is well again."""
+        """Return once the client has succeeded, and every other node is well again."""
         done = False
-        while not done or self._harmed:
+        while not done or self._harmed or self.files.active:
             done = self._client.returncode == 0 and self._client not in self._harmed
-            for event in sorted((event for log in self._logs for event in log.poll()), key=lambda event: event.time):
+            news = [(event, log) for log in self._logs if self.files.harm != "fill" for event in log.poll()]
+            for event, log in sorted(news, key=lambda pair: pair[0].time):
                 self._follow(event)
+                self.files.follow(event, from_client=log is self._logs[0])
             while not done and self._pending and self._is_due(self._pending[0]):
                 self._strike(self._pending.pop(0))
             for node, (fault, ends_at) in list(self._harmed.items()):
                 if done or time.time() > ends_at:
                     self._heal(node, fault)
+            self.files.advance(client_is_well=self._client not in self._harmed)
             for node in [*self._cluster.masters, *self._workers, self._client]:
-                finished = node is self._client and node.returncode == 0
+                finished = node is self._client and (node.returncode == 0 or self.files.harm == "replace")
                 if not node.alive and node not in self._harmed and not finished:
                     raise Failure(f"{node.name} ended by itself, with status {node.returncode}")
             if time.time() > self._began + timeout_s:
                 raise Failure(f"a hang: no end after {timeout_s:.0f} s, in phase {self._phase}")
             time.sleep(POLL_S)
+        if self.files.owes_resume:
+            raise Failure("the job began afresh once its input was back")
 
     def _follow(self, event: Event) -> None:
         if event.time < self._began:
@@ -147,8 +111,15 @@ class Ordeal:
         return [well[fault.choice % len(well)]] if well and not fault.victim.startswith("all") else well
 
     def _strike(self, fault: Fault) -> None:
+        if fault.victim in (LOGS, INPUT):
+            self.files.due.append(fault)
+            return
         victims = self._victims(fault)
         for node in victims:
+            if node in self._cluster.masters:
+                self.files.master_harmed()
+            elif node is self._client and fault.harm in ("kill", "terminate"):
+                self.files.client_ends()
             if fault.harm in LINK_HARMS:
                 self._workers[node].hold(inward=fault.harm == "cut")
                 self._releases[node] = self._workers[node].release
@@ -172,6 +143,8 @@ class Ordeal:
             loses_disk = fault.loses_disk and node in self._cluster.masters
             if loses_disk:
                 shutil.rmtree(self._cluster.folder / node.name, ignore_errors=True)
+            if node is self._client:
+                self.files.client_starts()
             node.start()
             self._note(f"RESTART {node.name}" + " with an empty disk" * loses_disk, time.time())
         del self._harmed[node]
@@ -185,17 +158,17 @@ class UnfencedCluster(LocalCluster):
         return [sys.executable, str(Path(__file__).parent / "faults" / "unfenced.py")]
 
 
-def default_job(folder: Path) -> Arguments:
-    """Overlapping clusters, in enough blocks for even a slow worker to get one."""
+def default_job(path: Path) -> Arguments:
+    """Write overlapping clusters, in enough blocks for even a slow worker to get one."""
     draw = np.random.default_rng(0)
     rows = draw.normal(size=(40, 32))[draw.integers(40, size=100_000)] + draw.normal(size=(100_000, 32))
-    np.save(folder / "rows.npy", rows.astype(np.float32))
-    return ["fit", folder / "rows.npy", "-k", "256", "--max-iter", "80", "--tol", "0"]
+    np.save(path, rows.astype(np.float32))
+    return ["fit", path, "-k", "256", "--max-iter", "80", "--tol", "0"]
 
 
-def start_worker(cluster: LocalCluster, name: str) -> tuple[Node, Relay]:
+def start_worker(cluster: LocalCluster, name: str, *more: str) -> tuple[Node, Relay]:
     relay = Relay(cluster.addresses)
-    return cluster.spawn(name, "worker", "--threads", "1", "--master", ",".join(relay.addresses)), relay
+    return cluster.spawn(name, "worker", "--threads", "1", *more, "--master", ",".join(relay.addresses)), relay
 
 
 def forget_jobs(cluster: LocalCluster) -> None:
@@ -216,7 +189,10 @@ def check(out: Path, expected: dict[str, str], logs_folder: Path) -> None:
 
 
 def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], object]) -> None:
-    job = [*(options.job or default_job(folder)), "--pace", str(options.pace)]
+    limit_file_sizes()
+    rows = folder / "input" / "rows.npy"
+    rows.parent.mkdir()
+    job = [*(options.job or [*default_job(rows), "--by-cluster"]), "--pace", str(options.pace)]
     undisturbed = run_kmrt(job, folder / "undisturbed")
     expected, lengths_s = digests(folder / "undisturbed"), phase_lengths_s(undisturbed.log)
     if not expected:
@@ -226,10 +202,14 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
     standing = options.masters > 0
     logs = [EventLog(folder / "client.events"), EventLog(folder / "masters.events")]
     landed: Counter[str] = Counter()
+    outcomes: Counter[str] = Counter()
     with contextlib.ExitStack() as stack:
         kind = UnfencedCluster if options.break_fence else LocalCluster
         cluster = stack.enter_context(kind(folder, options.masters, 0, master_args=["--events", str(logs[1].path)]))
-        workers = dict(start_worker(cluster, f"worker-{index + 1}") for index in range(options.workers * standing))
+        workers = dict(
+            start_worker(cluster, f"worker-{index + 1}", *CRAMPED * (index == 0 and not options.job))
+            for index in range(options.workers * standing)
+        )
         if options.dashboard:
             stack.enter_context(subprocess.Popen([*KMRT, "top", ",".join(cluster.addresses)], env=cluster.environment))
         for seed in range(options.seed, options.seed + options.runs):
@@ -239,18 +219,22 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
             arguments = [*job, "--out", out, "--events", logs[0].path]
             own_workers = ["--workers", str(options.workers)] if options.workers else []
             client = cluster.client(arguments) if standing else cluster.spawn("client", *arguments, *own_workers)
-            schedule = draw_schedule(seed, lengths_s, VICTIMS if standing else {"the client": 1}, options.extra_faults)
-            ordeal, passed = Ordeal(cluster, workers, client, logs, schedule), False
+            victims = VICTIMS if standing else {"the client": 1}
+            schedule = draw_schedule(seed, lengths_s, victims, options.extra_faults, harms_input=not options.job)
+            run, passed = ChaosRun(cluster, workers, client, logs, schedule, rows), False
             try:
-                ordeal.run(options.timeout or 60 + 10 * undisturbed.seconds)
+                run.run(options.timeout or 60 + 10 * undisturbed.seconds)
                 check(out, expected, folder)
                 passed = True
             finally:
+                run.files.heal()
                 if not (passed and options.brief):
-                    say("\n".join([f"Seed {seed}:", *(f"{at:7.2f}  {text}" for at, text in sorted(ordeal.timeline))]))
-            say(f"Seed {seed}: the same bytes, {ordeal.landed.total()} faults, {time.monotonic() - began:.1f} s.")
-            landed += ordeal.landed
+                    say("\n".join([f"Seed {seed}:", *(f"{at:7.2f}  {text}" for at, text in sorted(run.timeline))]))
+            say(f"Seed {seed}: the same bytes, {run.landed.total()} faults, {time.monotonic() - began:.1f} s.")
+            landed += run.landed
+            outcomes += run.files.outcomes
     say("Faults by phase: " + ", ".join(f"{phase} {count}" for phase, count in landed.items()) + ".")
+    say("Faults of files: " + ", ".join(f"{what} {count}" for what, count in sorted(outcomes.items())) + ".")
 
 
 def parse_options() -> argparse.Namespace:

@@ -102,7 +102,7 @@ def check_blindness(cluster: SeparateHosts, rows: Path) -> None:
 
 def run_all(options: argparse.Namespace, folder: Path) -> None:
     (private := folder / "private").mkdir()
-    fit, rows, references = default_job(private), [], {}
+    fit, rows, references = default_job(private / "rows.npy"), [], {}
     with SeparateHosts(folder, 2, options.workers, private) as cluster:
         check_blindness(cluster, private / "rows.npy")
         cluster.await_workers()

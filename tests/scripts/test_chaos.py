@@ -7,10 +7,11 @@ import pytest
 
 
 def test_a_cluster_gives_the_same_bytes_through_faults(script, tmp_path):
-    printed = script("chaos", "--runs", 3, "--workers", 2, "--pace", 0.01)
-    assert printed.count("the same bytes") == 3
+    printed = script("chaos", "--runs", 2, "--workers", 2, "--pace", 0.01)
+    assert printed.count("the same bytes") == 2
     assert {"KILL", "FREEZE", "RESTART"} <= set(printed.split())
     assert re.search(r"Faults by phase: .*iterating [1-9]", printed)
+    assert re.search(r"Faults of files: fill [1-9].*waits for the input [1-9]", printed)
     assert list(tmp_path.glob("kmrt-chaos-*")) == []
 
 
@@ -37,11 +38,12 @@ def test_a_changed_or_extra_file_fails_the_check(script, tmp_path, name):
 
 
 def test_a_schedule_follows_its_seed_and_has_a_fault_in_every_phase(script):
-    from scripts.chaos import VICTIMS, draw_schedule
+    from scripts.faults.schedule import VICTIMS, draw_schedule
 
     lengths_s = {"profiling": 0.01, "iterating": 5.0, "labelling": 0.01}
-    first, again, other = (draw_schedule(seed, lengths_s, VICTIMS, 3) for seed in (1, 1, 2))
+    first, again, other = (draw_schedule(seed, lengths_s, VICTIMS, 3, harms_input=True) for seed in (1, 1, 2))
     assert first == again != other
+    assert {"fill", "remove", "replace"} <= {fault.harm for fault in first}
     assert list(dict.fromkeys(fault.phase for fault in first)) == list(lengths_s)
 
 
