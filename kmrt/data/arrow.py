@@ -1,4 +1,4 @@
-"""Between numpy and Arrow. `pyarrow.array`, `scalar` and `to_numpy` are avoided: they import pandas, which is slow."""
+"""Conversions between numpy and Arrow that avoid `pyarrow.array`, `scalar` and `to_numpy`, which import pandas."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ FEW_COLUMNS = 8  # pyarrow turns this many into rows faster than numpy does
 
 
 def to_arrow(values: Array, valid: Array | None = None) -> Any:
-    """A vector as an array, null where not `valid`; a matrix as an array of lists."""
+    """Return a vector as an array that is null where not `valid`, or a matrix as an array of lists."""
     if values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(to_arrow(values.reshape(-1)), values.shape[1])
     values = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else None)
@@ -29,7 +29,7 @@ def to_arrow_text(texts: Sequence[str]) -> Any:
 
 
 def to_matrix(batch: Any) -> Array:
-    """A record batch of numbers, with NaN for null. A wide one is left in column order: numpy turns it faster."""
+    """Return a record batch's numbers, with NaN for null. A wide one stays in column order: numpy turns it faster."""
     holds_nan = (kind := batch.field(0).type) in (pa.float32(), pa.float64())
     with_nan = holds_nan or any(column.null_count for column in batch.columns)  # which takes a call a column
     if with_nan and pa.types.is_float16(kind):  # pyarrow cannot put NaN among float16

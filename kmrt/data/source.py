@@ -64,7 +64,7 @@ class Source(Protocol):
         """Whether `read` returns views of memory that is held anyway, so that keeping them costs nothing."""
 
     def read(self, start: int, stop: int) -> Rows:
-        """Safe to call from several threads. Raises InputError if a file has gone or shrunk."""
+        """Safe to call from several threads. It waits out an outage, and raises InputError if a file has changed."""
 
     def recipe(self) -> Recipe | None:
         """None if the rows exist in this process alone."""

@@ -51,7 +51,7 @@ class Switch:
         self._filter("counter", f"numgen random mod 100 < {percent} counter drop")
 
     def losses(self) -> tuple[int, int]:
-        """The packets since `lose`, and those of them that were dropped."""
+        """Count the packets since `lose`, and those of them that were dropped."""
         rules = [entry["rule"] for entry in json.loads(run("nft --json list ruleset"))["nftables"] if "rule" in entry]
         sent, dropped = (part["counter"]["packets"] for rule in rules for part in rule["expr"] if "counter" in part)
         return sent, dropped

@@ -46,7 +46,7 @@ def start_endless_job(cluster: LocalCluster) -> tuple[Node, EventLog]:
 
 
 def detection(options: argparse.Namespace, folder: Path) -> None:
-    """The time from a fault to its repair."""
+    """Measure the time from a fault to its repair."""
     draw = random.Random(0)
     with watched_cluster(folder, 2, 2) as (cluster, masters_log):
         _, log = start_endless_job(cluster)
@@ -128,7 +128,7 @@ def slow_worker(options: argparse.Namespace, folder: Path) -> None:
     job: Arguments = ["fit", rows, "-k", "320", "--init", start, "--max-iter", str(options.iterations), "--tol", "0"]
 
     def job_s(name: str) -> float:
-        """From the job's start on the master to the end of its last pass."""
+        """Return the time from the job's start on the master to the end of its last pass."""
         log = EventLog(folder / f"{name}.events")
         client = cluster.client([*job, "--out", folder / name, "--events", log.path])
         if client.wait():

@@ -1,4 +1,4 @@
-"""The rows in one file for each cluster, with bounded memory and two open files whatever k is.
+"""Writing the rows in one file for each cluster, with bounded memory and two open files whatever k is.
 
 Neighbouring clusters are grouped into buckets that fit in memory. One pass deals the rows to the buckets' spools; then
 each bucket is sorted and cut into files. A cluster too large for memory is a bucket by itself, and needs no sorting.

@@ -1,4 +1,4 @@
-"""Results as tables, in CSV or Parquet."""
+"""Writing results as tables, in CSV or Parquet."""
 
 import math
 import re

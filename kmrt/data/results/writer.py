@@ -27,7 +27,7 @@ PARTITION_MEMORY_BYTES = 256 << 20
 
 
 def _claim(folder: ResultFolder, names: list[str], job: str | None, overwrite: bool) -> list[str]:
-    """Refuse to write `names` over anything that must stay. Returns the names of the result to be replaced."""
+    """Refuse to write `names` over anything that must stay, and return the names of the result to be replaced."""
     earlier: list[str] = []
     if os.path.lexists(folder.path / MODEL):
         try:
@@ -113,7 +113,7 @@ class _ColumnFile:
 
 
 class ResultWriter:
-    """Opened before the job, so that a folder that cannot take the result is refused before any work is done.
+    """It is opened before the job, so that a folder that cannot take the result is refused before any work is done.
 
     Nothing that the folder holds is touched until `commit`. `job` is the options that affect the result.
     """
@@ -152,7 +152,7 @@ class ResultWriter:
         self.close()
 
     def write(self, start: int, label: Array, distance: Array | None = None) -> None:
-        """Output for the rows from `start`: in any order, any number of times, from any thread."""
+        """Take the output for the rows from `start`, in any order, any number of times, from any thread."""
         stop = start + len(label)
         if not 0 <= start <= stop <= self._table.n_rows or (distance is not None and len(distance) != len(label)):
             raise KmrtError(f"output for rows {start:,} to {stop:,} does not fit {self._table.n_rows:,} rows")
