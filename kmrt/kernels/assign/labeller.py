@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kmrt.kernels.assign import tuning
+from kmrt.kernels.assign.distinct import first_indexes
 from kmrt.kernels.assign.drift import measure_drift
 from kmrt.kernels.assign.error_bounds import Rounding, for_sums_in_lanes
 from kmrt.kernels.assign.frame import Frame, choose_frame, scale_centroids
@@ -17,7 +18,9 @@ from kmrt.kernels.assign.hamerly.int16 import label_narrow_int16, quantize_centr
 from kmrt.kernels.assign.hamerly.narrow import label_narrow, new_narrow_scratch
 from kmrt.kernels.assign.hamerly.top2 import pair_centroids
 from kmrt.kernels.assign.hamerly.wide import label_wide, new_wide_scratch
-from kmrt.kernels.assign.strategy import Filter, Hamerly, Yinyang, choose_strategy
+from kmrt.kernels.assign.kdtree.build import build_tree
+from kmrt.kernels.assign.kdtree.search import label_by_tree
+from kmrt.kernels.assign.strategy import Filter, Hamerly, Strategy, Yinyang, choose_strategy
 from kmrt.kernels.assign.yinyang.bounds import GroupDrift, group_drift, new_group_bounds, new_lower
 from kmrt.kernels.assign.yinyang.gaps import measure_gaps
 from kmrt.kernels.assign.yinyang.grouping import Groups
@@ -41,9 +44,9 @@ class Labelled:
     """These are a block's labels under some centroids, with the bounds that make the next labelling cheap."""
 
     centroids: Array  # the `exact` of the Labeller
-    strategy: Hamerly | Yinyang
+    strategy: Strategy
     n_rows: int
-    bounds: Any  # MarginBounds under Hamerly, and GroupBounds under Yinyang
+    bounds: Any  # MarginBounds under Hamerly, GroupBounds under Yinyang, and TreeBounds under TreeSearch
     finite: bool  # every row that was looked at is known to be: none was out of the filter's range
 
     @property
@@ -94,7 +97,7 @@ class Labeller:
             kept_scale = earlier._frame.scale if earlier else None
             self._frame = choose_frame(self.exact, np.dtype(row_type), cosine, kept_scale)
             self._all_near = scale_centroids(self.exact, self._frame, self._scaled) < _NEAR
-        self._strategy: Hamerly | Yinyang
+        self._strategy: Strategy
         if earlier is None or earlier._frame.scale != self._frame.scale:
             self._strategy = choose_strategy(self._scaled, self._columns, bytes_per_row, only)
         elif isinstance(earlier._strategy, Yinyang) and earlier._strategy.may_regroup:
@@ -108,9 +111,16 @@ class Labeller:
             return known
         if isinstance(self._strategy, Yinyang):
             bounds, n_out_of_range = self._by_yinyang(points, known, self._strategy)
-        else:
+        elif isinstance(self._strategy, Hamerly):
             bounds, n_out_of_range = self._by_hamerly(points, known, self._strategy)
+        else:
+            bounds, n_out_of_range = self._by_tree(points, known)
         return Labelled(self.exact, self._strategy, len(points.values), bounds, finite=not n_out_of_range)
+
+    def _by_tree(self, points: Points, known: Labelled | None) -> tuple[Any, int]:
+        tree = self._once("tree", lambda: build_tree(self.exact, first_indexes(self.exact)))
+        bounds = known.bounds if known is not None and known.strategy is self._strategy else None
+        return label_by_tree(points, tree, bounds, sort=self.exact.size >= tuning.TREE_MIN_CELLS_TO_SORT)
 
     def _by_hamerly(self, points: Points, known: Labelled | None, strategy: Hamerly) -> tuple[Any, int]:
         if known is not None and known.strategy is strategy:

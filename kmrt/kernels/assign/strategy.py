@@ -19,7 +19,7 @@ from kmrt.kernels.simd.arrays import round_up
 from kmrt.kernels.simd.cpu import HAS_INT8, PANEL, REGISTER_LANES
 from kmrt.rows import Array
 
-Filter = Literal["narrow", "narrow_int16", "wide", "float32", "int16", "int8"]  # the last three are Yinyang's
+Filter = Literal["narrow", "narrow_int16", "wide", "kdtree", "float32", "int16", "int8"]  # the last 3 are Yinyang's
 
 
 @dataclass(eq=False)
@@ -28,6 +28,10 @@ class Hamerly:
 
     filter: Filter
     per_thread: threading.local = field(default_factory=threading.local)
+
+
+class TreeSearch:
+    """Each row keeps only its label, and searches a k-d tree of the centroids."""
 
 
 class Yinyang:
@@ -45,12 +49,14 @@ class Yinyang:
             self.bits = 16 if crowded > tuning.INT8_MAX_CROWDING else 8
 
         best_groups = math.isqrt(k * (columns + tuning.GROUP_EXTRA_COLUMNS) // tuning.GROUP_UPKEEP_COLUMNS) + 1
-        most_groups = min(int(bytes_per_row) // 4 - 2, best_groups)
+        room_for = most_groups_with_gaps(k, columns) if self.uses_gaps else k
+        most_groups = min(int(bytes_per_row) // 4 - 2, best_groups, room_for)
         size = round_up(-(-k // max(most_groups, 1)), PANEL)
         self.keeps_bounds = most_groups > 0 and size <= tuning.MAX_GROUP_WITH_BOUNDS
         if not self.keeps_bounds:
             for_gaps = round_up(math.isqrt(tuning.GROUP_SQUARE_PER_CENTROID * k), 32)
             size = min(for_gaps, tuning.MAX_GROUP) if self.uses_gaps else tuning.MAX_GROUP
+            size = max(size, round_up(-(-k // room_for), PANEL))
         self.groups = group_centroids(scaled, size, by_position=self.uses_gaps or self.keeps_bounds)
         self.may_regroup = self.keeps_bounds and not crowded > tuning.INT8_MAX_CROWDING
         self.regrouped_from: Yinyang | None = None
@@ -81,6 +87,17 @@ class Yinyang:
                 self.bits, self._credit = 2 * bits, tuning.MAX_CREDIT_CYCLES
 
 
+def most_groups_with_gaps(k: int, columns: int) -> int:
+    """Return how many groups keep the table of gaps within its cap, which grows no faster than the centroids."""
+    return max(tuning.GAPS_BYTES // (16 * k) * 4, tuning.GAPS_PER_COLUMN * round_up(columns, 16))
+
+
+def prefers_tree(k: int, columns: int, keeps_bounds: bool) -> bool:
+    """Return whether the k-d tree beats the other filters, which depends on the shape alone."""
+    least_k = tuning.TREE_MIN_K_WITH_BOUNDS if keeps_bounds else tuning.TREE_MIN_K
+    return k >= (least_k | tuning.TREE_MIN_K_WIDER).get(columns, math.inf)
+
+
 def _hamerly_filter(scaled: Array, columns: int, keeps_bounds: bool) -> Filter | None:
     """Return the one of Hamerly's filters that beats Yinyang on these centroids, if any does."""
     k, work = len(scaled), len(scaled) * (columns + 2)
@@ -98,8 +115,13 @@ def _hamerly_filter(scaled: Array, columns: int, keeps_bounds: bool) -> Filter |
     return None
 
 
-def choose_strategy(scaled: Array, columns: int, bytes_per_row: float, only: Filter | None) -> Hamerly | Yinyang:
+Strategy = Hamerly | Yinyang | TreeSearch
+
+
+def choose_strategy(scaled: Array, columns: int, bytes_per_row: float, only: Filter | None) -> Strategy:
     """Choose for the scaled centroids (k, d padded to 16), unless `only` names a filter."""
+    if only == "kdtree" or (not only and prefers_tree(len(scaled), columns, bytes_per_row > 0)):
+        return TreeSearch()
     chosen = only or _hamerly_filter(scaled, columns, bytes_per_row > 0)
     if chosen in ("narrow", "narrow_int16", "wide"):
         return Hamerly(chosen)

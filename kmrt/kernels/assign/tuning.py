@@ -1,6 +1,6 @@
 """These are the switch points between the filters. None can change a label, and no kernel is compiled with them.
 
-Each comment gives the finding that set a value; the timings behind it were not recorded. Time a change with
+Each comment gives the finding that set a value, with the timings where they were recorded. Time a change with
 scripts/benchmarks/sweep.py. The *work* of a row is k (d + 2), and crowding.py defines *crowding*.
 """
 
@@ -19,12 +19,33 @@ NARROW_MAX_K = 8192  # beyond this, the centroids outgrow the second-level cache
 NARROW_MAX_CROWDING = 12  # from this on, the gaps spare more than the narrow kernel gains
 NARROW_INT16_MIN_WORK = 5000  # from this on, the int16 pass repays compiling it
 
+# The k-d tree: for each number of columns, the least k at which it wins. Here are its ns a row, and then the other
+# filters', on one AVX2 core and uniform float32 rows, 10 to 100 to a cluster, with set-up included.
+#   columns   with no bounds                                  with bounds, over the first 5 to 20 iterations
+#    1        k = 2,000: 50, 175                              k = 500: 46, 26        k = 2,000: 44, 88
+#    2        k = 500: 67, 66         k = 2,000: 66, 132      k = 2,000: 58, 60      k = 4,000: 70, 103
+#    3        k = 1,000: 103, 144     k = 4,000: 121, 271     k = 4,000: 110, 120    k = 8,000: 117, 161
+#    5        k = 1,000: 221, 191     k = 2,000: 255, 301     k = 8,000: 297, 265    k = 16,000: 333, 963
+#    6        k = 4,000: 419, 520     k = 8,000: 511, 1020    k = 8,000: 474, 526    k = 16,000: 504, 935
+#    8        k = 4,000: 835, 630     k = 16,000: 1162, 3974  k = 8,000: 975, 937    k = 32,000: 1500, 4076
+#   10        k = 32,000: 2817, 9635                          k = 32,000: 3104, 7140
+# Against meeting every centroid, it takes 31 us for 121 in 12 columns at k = 262,144, but 244 for 141 in 16. Bounds
+# gain as a fit settles, so they are given the benefit of a tie. So is the narrow kernel, which is quicker to set up.
+TREE_MIN_K = {1: 1700, 2: 1300, 3: 1100, 4: 2000, 5: 2000, 6: 4000, 7: 8000, 8: 16_000}
+TREE_MIN_K_WITH_BOUNDS = {1: 2000, 2: 4000, 3: 8000, 4: 12_000, 5: 12_000, 6: 12_000, 7: 16_000, 8: 24_000}
+TREE_MIN_K_WIDER = {9: 32_000, 10: 32_000, 11: 130_000, 12: 260_000}  # with bounds or none
+# From this k d on, rows are sorted by leaf. In 3 columns that takes 112 ns a row to 111 at k = 1,000, 176 to 166 at
+# 16,000, and 664 to 279 at a million.
+TREE_MIN_CELLS_TO_SORT = 50_000
+
 # Yinyang's scores and gaps.
 INTEGER_MIN_COLUMNS = 32
 INT8_MAX_CROWDING = 8  # beyond this, the error of int8 hides the differences between neighbours
 GAPS_MIN_CROWDING = 3  # beyond this, most groups are so far from a row's centroid that the row need not meet them
 # Gaps cost as much as labelling k rows that have no bounds. Rows that have bounds gain less from them.
 GAPS_ROWS_PER_CENTROID, GAPS_ROWS_PER_CENTROID_WITH_BOUNDS = 2, 32
+# The table of gaps takes at most so many bytes, or so many times the scaled centroids. Past both, the groups grow.
+GAPS_BYTES, GAPS_PER_COLUMN = 128 << 20, 4
 
 # Integer scores are widened when refining their candidates costs more than their products save. These are rough cycles.
 SHARE_SAVED_BY_BITS = {8: 0.25, 16: 0.5 if HAS_VNNI else 0.35}  # as a share of the cost of float32 products

@@ -80,7 +80,7 @@ def test_the_largest_integer_products_do_not_overflow(only, d):
     check_walk(rows, centroids, rng, only, steps=2)
 
 
-@pytest.mark.parametrize("only", FILTERS)
+@pytest.mark.parametrize("only", [name for name in FILTERS if name != "kdtree"])
 def test_bounds_hold_where_every_rounding_goes_one_way(only):
     """A sum of equal terms does that, so it comes near the error bounds, which random rows never do."""
     rng, d = np.random.default_rng(6), MAX_PRODUCT_COLUMNS if only in ("narrow", "narrow_int16") else 16384

@@ -6,7 +6,7 @@ from kmrt.kernels.assign import Labeller
 from kmrt.kernels.definition import as_points, lengths
 from tests.kernels.hard_rows import defined_labels, wandering
 
-FILTERS = ["narrow", "narrow_int16", "wide", "float32", "int16", "int8"]
+FILTERS = ["narrow", "narrow_int16", "wide", "kdtree", "float32", "int16", "int8"]
 
 
 def check_walk(rows, centroids, rng, only, steps=4, cosine=False, bytes_per_row=1000):
