@@ -29,6 +29,7 @@ from kmrt.nodes.deploy.hooks import kernel_notices, sigterm_interrupts
 from kmrt.nodes.deploy.placement import Placement, WorkerConfig, WorkerGroup
 from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.addresses import tcp_address
 from kmrt.nodes.protocol.connection import World
 from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerprint
 from kmrt.nodes.worker.worker import Worker
@@ -58,6 +59,7 @@ def run_job(
     """
     shape = shape_of(source)
     program.check(shape)
+    worker_bytes = placement.worker_bytes(program, shape)
     lasting = placement.journalled or placement.elsewhere
     with contextlib.ExitStack() as stack:
         if lasting:
@@ -78,7 +80,8 @@ def run_job(
             pace_s=placement.pace_s,
             emits=on_rows is not None,
         )
-        session = _Session(job, source, placement, secret, on_event, inline=not lasting and on_event is None)
+        inline = not lasting and on_event is None
+        session = _Session(job, source, placement, worker_bytes, secret, on_event, inline=inline)
         if on_event is not None:
             stack.enter_context(kernel_notices(session.post_notice))
         result: Result = session.wait(on_rows, on_result)
@@ -99,20 +102,21 @@ class _Stopped:
 
 
 class _Session:
-    """Runs a job's actors on their own thread, and calls the caller back with what they put in a queue."""
+    """It runs a job's actors on their own thread, and calls the caller back with what they put in a queue."""
 
     def __init__(
         self,
         job: m.Job,
         source: Source,
         placement: Placement,
+        worker_bytes: int,
         secret: bytes,
         on_event: events.Listener | None,
         *,
         inline: bool,
     ) -> None:
         self._job, self._source, self._placement, self._secret = job, source, placement, secret
-        self._on_event, self._inline = on_event, inline
+        self._worker_bytes, self._on_event, self._inline = worker_bytes, on_event, inline
         self._inbox: SimpleQueue[Delivery | _Stopped] = SimpleQueue()
         self._host = Host(self._populate, lambda error: self._inbox.put(_Stopped(error)), inline=inline)
         self._client: Cell[object] | None = None
@@ -193,7 +197,7 @@ class _Session:
         else:
             world = self._start_master(guardian, lambda master: _HERE[0])
             environment = make_environment(
-                placement.threads, placement.device, placement.memory_bytes, lambda job: self._source
+                placement.threads, placement.device, self._worker_bytes, lambda _: self._source
             )
             self._worker = guardian.spawn(lambda: Worker(world, masters, environment))
         listens = self._on_event is not None
@@ -228,14 +232,13 @@ class _Session:
 
         def listen(master: Actor[Any]) -> str:
             nonlocal address
-            host = f"[{group.host}]" if ":" in group.host else group.host
-            address = sockets.listen(master, f"tcp://{host}:0", m.ToMaster)
+            address = sockets.listen(master, tcp_address(group.host, 0), m.ToMaster)
             return address
 
         world = self._start_master(guardian, listen)
-        environment = placement.threads, placement.device, placement.memory_bytes
-        worker_config = WorkerConfig(address, self._secret, type(job.program).__module__, job.block_rows, *environment)
-        guardian.spawn(lambda: group.supervisor(worker_config))
+        limits = placement.threads, placement.device, self._worker_bytes
+        config = WorkerConfig(address, self._secret, type(job.program).__module__, job.block_rows, *limits)
+        guardian.spawn(lambda: group.supervisor(config))
         return world
 
     def _start_pool(self, guardian: Guardian) -> World:
@@ -259,11 +262,10 @@ class _Session:
         processes: list[Cell[object]] = []
         world = self._start_master(guardian, listen, on_presence)
         threads = placement.threads or max(1, resources.allowed_cpus() // placement.workers)
-        memory_bytes = max(1, (placement.memory_bytes or resources.default_memory_bytes()) // placement.workers)
         search_path = list(map(str, sys.path))
         for device in deal_devices(placement.device, placement.workers):
             config = pool.ProcessConfig(
-                address, self._secret, threads, device, memory_bytes, module, search_path, folder
+                address, self._secret, threads, device, self._worker_bytes, module, search_path, folder
             )
             processes.append(guardian.spawn(functools.partial(pool.WorkerProcess, config), pool.RESTARTS))
         return world

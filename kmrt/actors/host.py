@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from kmrt.actors.system import Cell, Guardian, System
+from kmrt.actors.threads import start_thread
 
 
 class Host:
-    """Runs a family of actors until one of them ends. `on_end` is then called with its error, on the host's thread."""
+    """It runs a family of actors until one of them ends. `on_end` then gets its error, on the host's thread."""
 
     def __init__(
         self,
@@ -23,16 +24,16 @@ class Host:
         self.system = System(self._loop, inline=inline)
         self._root: Cell[Any] | None = None
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, name="kmrt-actors", daemon=True)
+        self._thread: threading.Thread | None = None
 
     def start(self) -> None:
-        self._thread.start()
+        self._thread = start_thread(self._run, "kmrt-actors")
 
     def stop(self) -> None:
         self.system.call_from_thread(lambda: self._root.stop() if self._root else None)
 
     def join(self, timeout_s: float | None = None) -> None:
-        if self._thread.is_alive():
+        if self._thread is not None:
             self._thread.join(timeout_s)
 
     def _run(self) -> None:

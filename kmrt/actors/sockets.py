@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import hashlib
 import time
-import urllib.parse
 from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
@@ -17,6 +16,7 @@ from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
 from kmrt.actors.network import Arriving, TurnedAway
+from kmrt.actors.resolver import Resolver
 from kmrt.actors.system import Actor, Cell, Ref
 from kmrt.actors.wire import FAREWELL, MAX_FRAME_BYTES, PROBE, Decoder, Encoder, Frame, LinkError, RefusedError
 from kmrt.errors import InputError
@@ -37,12 +37,13 @@ Socket = zmq.Socket[bytes]
 
 
 class Sockets:
-    """One system's sockets. Close it after its actors have stopped."""
+    """These are one system's sockets. Close them after its actors have stopped."""
 
     def __init__(self, secret: bytes) -> None:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._server_keys, self._client_keys = _key_pair(secret, b"server"), _key_pair(secret, b"client")
         self._authenticator: ThreadAuthenticator | None = None
+        self._resolver = Resolver()
         self._has_listened = False
 
     def dial(self, actor: Actor[Any], address: str, accepts: Any) -> Ref[Any]:
@@ -50,15 +51,12 @@ class Sockets:
         if address.startswith("tcp:"):
             socket.curve_publickey, socket.curve_secretkey = self._client_keys
             socket.curve_serverkey = self._server_keys[0]
-        link = actor.own(_Dialled(actor.ref, socket, address, accepts))
-        try:
-            socket.connect(address)
-        except zmq.ZMQError as error:
-            raise InputError(f"cannot connect to {address}: {error.strerror}") from None
+        link = actor.own(_Dialled(actor.ref, socket, accepts))
+        link.connect(address, self._resolver)
         return link
 
     def listen(self, actor: Actor[Any], address: str, accepts: Any) -> str:
-        """Deliver peers' messages to the actor, for as long as it lives. Returns the address, with its port chosen."""
+        """Deliver peers' messages to the actor, for as long as it lives. Return the address, with its port chosen."""
         socket = self._open(zmq.ROUTER, address)
         socket.router_mandatory = True
         socket.backlog = BACKLOG
@@ -89,7 +87,7 @@ class Sockets:
         self._context.destroy(linger=0)
 
     def callback(self, _domain: str, key: bytes) -> bool:
-        """The authenticator's question: may this client in?"""
+        """Tell the authenticator whether a client may come in."""
         return key == self._client_keys[0]
 
     def _authenticate(self) -> None:
@@ -125,7 +123,7 @@ def _keep_freed_buffers() -> None:
 
 
 class _Pump:
-    """Reads a socket on the loop.
+    """It reads a socket on the loop.
 
     ZeroMQ's descriptor only signals a change, and any call on the socket may swallow the signal. So each read goes on
     until nothing is left, and each send is followed by a read.
@@ -158,7 +156,7 @@ class _Pump:
 
 
 class _Endpoint:
-    """A socket, and the monitor that tells of its connections."""
+    """It pairs a socket with the monitor that tells of its connections."""
 
     def __init__(
         self,
@@ -209,14 +207,46 @@ class _Link(Ref[Any]):
 
 
 class _Dialled(_Link):
-    def __init__(self, cell: Cell[Any], socket: Socket, address: str, accepts: Any) -> None:
+    def __init__(self, cell: Cell[Any], socket: Socket, accepts: Any) -> None:
         super().__init__(cell, accepts)
-        self._address = address
+        self._peer: tuple[str, int] | None = None  # its IP address and port, over TCP
+        self._unsent: list[Frame] | None = []  # until the socket has somewhere to connect to
+        self._forget_lookup: Callable[[], None] = lambda: None
         self._diagnosis: asyncio.Task[None] | None = None
         events = _REFUSALS | zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
         self._endpoint = _Endpoint(cell, socket, lambda: self.feed(socket.recv(copy=False).buffer), events, self._broke)
 
+    def connect(self, address: str, resolver: Resolver) -> None:
+        if not address.startswith("tcp:"):
+            self._connect(address)
+            return
+        host, _, port = address.removeprefix("tcp://").rpartition(":")
+        host = host.strip("[]")
+
+        def on_address(ip: str | None) -> None:
+            if ip is None:
+                self.stop(LinkError(f"the name {host} cannot be resolved"))
+            else:
+                self._peer, self._endpoint.socket.ipv6 = (ip, int(port)), ":" in ip
+                self._connect(f"tcp://[{ip}]:{port}" if ":" in ip else f"tcp://{ip}:{port}")
+
+        self._forget_lookup = lambda: resolver.forget(host, on_address)
+        resolver.look_up(self._cell.system, host, on_address)
+
+    def _connect(self, address: str) -> None:
+        try:
+            self._endpoint.socket.connect(address)
+        except zmq.ZMQError as error:
+            self.stop(LinkError(f"cannot connect to {address}: {error.strerror}"))
+            return
+        unsent, self._unsent = self._unsent or [], None
+        for frame in unsent:
+            self.send(frame)
+
     def send(self, frame: Frame) -> None:
+        if self._unsent is not None:
+            self._unsent.append(frame)
+            return
         try:
             self._endpoint.socket.send(frame, _NOW, copy=_is_copied(frame))
         except zmq.Again:  # the connection was refused for good; the monitor is about to say so
@@ -228,17 +258,17 @@ class _Dialled(_Link):
         self._endpoint.pump.read()  # the peer's last words
         if self._diagnosis is not None or not self.alive:
             return
-        if event & _REFUSALS and self._address.startswith("tcp:"):
-            self._diagnosis = asyncio.get_running_loop().create_task(self._diagnose())
+        if event & _REFUSALS and self._peer:
+            self._diagnosis = asyncio.get_running_loop().create_task(self._diagnose(*self._peer))
         else:
             self.stop(LinkError("nothing listens there" if event == zmq.EVENT_CONNECT_RETRIED else "connection closed"))
 
-    async def _diagnose(self) -> None:
+    async def _diagnose(self, ip: str, port: int) -> None:
         """A listener with another key hangs up in mid-handshake. So does a port forwarder with nobody behind it, but
         only the listener greets a plain connection."""
-        greeting, where = b"", urllib.parse.urlsplit(self._address)
+        greeting = b""
         with contextlib.suppress(OSError):
-            reader, writer = await asyncio.open_connection(where.hostname, where.port)
+            reader, writer = await asyncio.open_connection(ip, port)
             with contextlib.closing(writer):
                 greeting = await reader.read(1)
         if greeting == _ZMTP_GREETING:
@@ -247,6 +277,7 @@ class _Dialled(_Link):
             self.stop(LinkError("nothing listens there"))
 
     def _release(self) -> None:
+        self._forget_lookup()
         if self._diagnosis is not None:
             self._diagnosis.cancel()
         self._endpoint.close()
@@ -286,7 +317,8 @@ class _Listener:
             self._socket.recv_multipart(copy=False)
         if link.alive:
             link.feed(b"?" if frame.more else frame.buffer)
-            if link.error is not None:
+            # A peer that has hung up is forgotten at the next send, and its unread frames then seem to follow a gap.
+            if link.error is not None and identity in self._links:
                 self._cell.tell(TurnedAway(f"Dropped a peer: {link.error}"))
 
     def _send(self, identity: bytes, frame: Frame) -> None:

@@ -3,16 +3,32 @@
 They are daemons, unlike an executor's, so that Ctrl-C never waits for a long kernel or a compile.
 """
 
+import contextlib
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Protocol
 
+from kmrt.errors import KmrtError
+
 Work = Callable[[], object]
 
 
+class NoThreadError(KmrtError):
+    pass
+
+
+def start_thread(work: Work, name: str) -> threading.Thread:
+    thread = threading.Thread(target=work, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        raise NoThreadError("cannot start a thread: raise the limit on memory (ulimit -v) or on processes") from None
+    return thread
+
+
 class SerialExecutor(Protocol):
-    """Runs work in the order given."""
+    """It runs work in the order given."""
 
     threaded: bool
 
@@ -32,7 +48,7 @@ class InlineExecutor:
 
 
 class Threads:
-    """Up to `count` threads, started as work comes. The work must not raise."""
+    """Up to `count` threads start as work comes. The work must not raise."""
 
     threaded = True
 
@@ -46,13 +62,18 @@ class Threads:
         with self._closing:
             if self._closed:
                 return
-            self._queue.put(work)
             if self._started < self._count:
-                self._started += 1
-                threading.Thread(target=self._serve, name="kmrt-work", daemon=True).start()
+                try:
+                    start_thread(self._serve, "kmrt-work")
+                    self._started += 1
+                except NoThreadError:
+                    if not self._started:
+                        raise
+                    self._count = self._started  # those that run will do
+            self._queue.put(work)
 
     def together(self, work: Work, count: int) -> None:
-        """Call `work` on `count` threads at once, this one among them. Waits for all, and raises the first error."""
+        """Call `work` on `count` threads at once, this one among them. Wait for all, and raise the first error."""
         outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
         unclaimed = [True] * count
 
@@ -68,8 +89,9 @@ class Threads:
             else:
                 outcomes.put(None)
 
-        for _ in range(count - 1):
-            self.submit(attempt)
+        with contextlib.suppress(NoThreadError):  # then this thread does it all
+            for _ in range(count - 1):
+                self.submit(attempt)
         while unclaimed:  # a thread that wakes too late to help is not waited for
             attempt()
         for error in [outcomes.get() for _ in range(count)]:

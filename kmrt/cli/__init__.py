@@ -9,8 +9,10 @@ import gc
 
 def main() -> None:
     from kmrt.cli.streams import protect_streams
+    from kmrt.nodes.deploy.resources import conserve_address_space
 
     protect_streams()
+    conserve_address_space()
     from kmrt.cli.app import run
 
     status = run()

@@ -1,24 +1,30 @@
-"""`--memory` is divided between the command, which parses the rows, and its workers."""
+"""`--memory` is divided between the command, which parses and sorts the rows, and its workers."""
 
 import dataclasses
 
+from kmrt.data.formats.binary import BinaryTable
+from kmrt.data.results.writer import PARTITION_MEMORY_BYTES
 from kmrt.data.source import Source
 from kmrt.nodes.deploy.placement import Placement
-from kmrt.nodes.deploy.resources import default_memory_bytes
 
 CLIENT_SHARE = 3  # parsed rows may take a third
+WORKER_BYTES = 364 << 20  # but under a tight limit they leave this much, which does for a worker with one thread
+LEAST_CLIENT_BYTES = 16 << 20
 
 
-def client_bytes(placement: Placement) -> int:
-    return _total_bytes(placement) // CLIENT_SHARE
+def client_bytes(limit_bytes: int) -> int:
+    return max(LEAST_CLIENT_BYTES, min(limit_bytes // CLIENT_SHARE, (limit_bytes - WORKER_BYTES) * 2 // 3))
 
 
-def with_remaining_memory(placement: Placement, rows: Source, other_bytes: int = 0) -> Placement:
-    """Local workers get what is left beside the rows, and the other bytes, that this process holds."""
-    rows_bytes = rows.resident * rows.n_rows * rows.n_columns * rows.dtype.itemsize
-    held_bytes = min(rows_bytes, client_bytes(placement)) + other_bytes
-    return dataclasses.replace(placement, memory_bytes=_total_bytes(placement) - held_bytes)
+def partition_bytes(limit_bytes: int) -> int:
+    return min(client_bytes(limit_bytes) // 2, PARTITION_MEMORY_BYTES)
 
 
-def _total_bytes(placement: Placement) -> int:
-    return placement.memory_bytes or default_memory_bytes()
+def with_remaining_memory(placement: Placement, rows: Source, by_cluster: bool = False) -> Placement:
+    """Leave local workers what this process does not hold, under this limit or any other that they may ask for."""
+    parsed_bytes = 0 if isinstance(rows, BinaryTable) else rows.n_rows * rows.n_columns * rows.dtype.itemsize
+
+    def caller_bytes(limit_bytes: int) -> int:
+        return parsed_bytes * (parsed_bytes <= client_bytes(limit_bytes)) + by_cluster * partition_bytes(limit_bytes)
+
+    return dataclasses.replace(placement, caller_bytes=caller_bytes)

@@ -14,7 +14,7 @@ import xxhash
 from kmrt import events
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
 from kmrt.algorithms.program import Program
-from kmrt.cli.budget import client_bytes, with_remaining_memory
+from kmrt.cli.budget import client_bytes, partition_bytes, with_remaining_memory
 from kmrt.cli.logs import Listeners
 from kmrt.cli.options import Reading, Reporting, Results, Running
 from kmrt.cli.reporting import run_reported
@@ -23,7 +23,7 @@ from kmrt.clustering import describe_fit, describe_labelling, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import ModelInfo, load_model, read_info
 from kmrt.data.results.folder import HISTORY_SO_FAR, MODEL
-from kmrt.data.results.writer import PARTITION_MEMORY_BYTES, ResultWriter
+from kmrt.data.results.writer import ResultWriter
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
 from kmrt.errors import BadRowError
@@ -106,8 +106,7 @@ class LabellingRun:
         began_s = time.monotonic()
         results = self.results
         placement = self.running.placement(results.out / "journal", results.overwrite)
-        memory_bytes = client_bytes(placement)
-        partition_bytes = min(memory_bytes // 2, PARTITION_MEMORY_BYTES)
+        memory_bytes = client_bytes(placement.limit_bytes)
         warnings: list[str] = []
 
         def work(publish: events.Listener) -> Program[Any]:
@@ -145,14 +144,14 @@ class LabellingRun:
                 _deciding_options(program),
                 results.overwrite,
                 results.by_cluster,
-                partition_bytes,
+                partition_bytes(placement.limit_bytes),
                 not results.no_tables,
             )
             with writer, self._advising_on_bad_rows():
                 run_program(
                     program,
                     table,
-                    with_remaining_memory(placement, table, results.by_cluster * partition_bytes),
+                    with_remaining_memory(placement, table, results.by_cluster),
                     title=f"fit {table.title}, k={program.k}" if isinstance(program, Fit) else f"predict {table.title}",
                     on_event=Listeners([history, publish]),
                     on_rows=lambda start, columns: writer.write(start, **columns),

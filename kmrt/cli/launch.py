@@ -46,9 +46,11 @@ def launch(
 @dataclasses.dataclass(frozen=True)
 class _OnRanks(Running):
     group: "WorkerGroup | None" = None
+    ranks_on_host: int = 1
 
     def placement(self, journal: Path | None, overwrite: bool = False) -> "Placement":
-        return dataclasses.replace(super().placement(journal, overwrite), group=self.group)
+        placement = super().placement(journal, overwrite)
+        return dataclasses.replace(placement, group=self.group, ranks_on_host=self.ranks_on_host)
 
 
 def meeting_file(out: Path | None, launch_id: str) -> Path:
@@ -67,14 +69,12 @@ def _on_ranks(command: Callable[..., None]) -> Callable[..., None]:
             raise InputError("under `kmrt launch` the ranks are the workers, so give neither --workers nor --master")
         rank = ranks.find_rank()
         path = meeting_file(values["results"].out if "results" in values else values["out"], rank.launch_id)
-        threads, memory = running.threads or rank.threads(), running.memory or rank.memory_bytes()
-        device = rank.device(running.device)
+        threads, device = running.threads or rank.threads(), rank.device(running.device)
         if rank.index:
-            raise typer.Exit(launch.follow(rank, path, threads, device, memory))
+            raise typer.Exit(launch.follow(rank, path, threads, device, running.memory or rank.memory_bytes()))
         leader = launch.Leader(rank, path, context.obj)
-        own = dataclasses.replace(
-            _OnRanks(**vars(running), group=leader), threads=threads, memory=memory, device=device
-        )
+        own = _OnRanks(**vars(running), group=leader, ranks_on_host=rank.local_size)
+        own = dataclasses.replace(own, threads=threads, device=device)
         raise typer.Exit(leader.lead(lambda: exit_status(lambda: command(running=own, **values)), INTERRUPTED))
 
     asked = inspect.Parameter("context", inspect.Parameter.POSITIONAL_ONLY, annotation=typer.Context)

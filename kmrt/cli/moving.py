@@ -50,7 +50,7 @@ def moving(
 
     def work(publish: events.Listener) -> str:
         publish(events.Phase("reading"))
-        given = read_moving(file, client_bytes(placement), placement.reading_threads)
+        given = read_moving(file, client_bytes(placement.limit_bytes), placement.reading_threads)
         program = Moving(k=given.k, end=given.end, step=given.step, limit=given.limit, quality=given.quality)
         try:
             program.check(shape_of(given.points))

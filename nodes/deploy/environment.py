@@ -14,10 +14,12 @@ from kmrt.nodes.deploy.wiring import new_id
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.nodes.protocol.programs import program_of
+from kmrt.nodes.worker.memory import Rule
 from kmrt.nodes.worker.worker import WorkerEnvironment
 
 MAX_THREADS = 4096
-PARSED_SHARE = 10  # parsed text or Parquet may take a tenth of a worker's memory, out of its store's slack
+PARSED_SHARE = 10  # parsed text or Parquet may take a tenth of a worker's memory, out of its cache's slack
+ASSUMED_SHARE_BYTES = 640 << 20  # for that, as the workers on a host may grow in number after the rows are parsed
 
 
 def check_resources(threads: int | None, device: str, memory_bytes: int | None, *, here: bool = True) -> None:
@@ -29,7 +31,7 @@ def check_resources(threads: int | None, device: str, memory_bytes: int | None, 
 
 
 def open_shared_input(job: m.Job, memory_bytes: int, threads: int) -> Source | None:
-    """The job's input, if this machine has files like it. Each block's hash is checked when it is read."""
+    """Return the job's input, if this machine has files like it. Each block's hash is checked when it is read."""
     if job.recipe is None or job.fingerprint is None:
         return None
     from kmrt.data.inputs import open_recipe
@@ -47,6 +49,7 @@ def make_environment(
     memory_bytes: int | None,
     open_source: Callable[[m.Job], Source | None] | None = None,
     on_event: events.Listener = lambda event: None,
+    rule: Rule = "own",
 ) -> WorkerEnvironment:
     host = socket.gethostname()
     name = f"{host.partition('.')[0]}-{new_id()[:6]}"
@@ -57,7 +60,6 @@ def make_environment(
         return choose_device(device, program_of(job), job.shape, identity.threads)
 
     memory_bytes = memory_bytes or resources.default_memory_bytes()
-    open_source = open_source or functools.partial(
-        open_shared_input, memory_bytes=memory_bytes, threads=identity.threads
-    )
-    return WorkerEnvironment(identity, memory_bytes, open_source, device_for, resources.resident_bytes, on_event)
+    sure_bytes = min(memory_bytes, ASSUMED_SHARE_BYTES) if rule == "host" else memory_bytes
+    open_source = open_source or functools.partial(open_shared_input, memory_bytes=sure_bytes, threads=identity.threads)
+    return WorkerEnvironment(identity, memory_bytes, open_source, device_for, resources.resident_bytes, on_event, rule)

@@ -27,7 +27,7 @@ from kmrt.nodes.deploy.environment import check_resources, make_environment
 from kmrt.nodes.deploy.placement import WorkerConfig
 from kmrt.nodes.deploy.ranks import Rank
 from kmrt.nodes.protocol import messages as m
-from kmrt.nodes.protocol.addresses import host_and_port
+from kmrt.nodes.protocol.addresses import host_and_port, tcp_address
 from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
 
 MEETING_S = 120.0  # for the ranks to find each other; NFS may hide a new file for a minute
@@ -123,17 +123,17 @@ class Leader:
             host.join()
         return status
 
-    def supervisor(self, worker_config: WorkerConfig) -> Actor[object]:
-        self._server.post(WorkFor(self._public(worker_config.address), worker_config.secret))
-        environment = make_environment(worker_config.threads, worker_config.device, worker_config.memory_bytes)
-        address = worker_config.address.replace("0.0.0.0", "127.0.0.1")
-        return Guardian(lambda guardian: _start_worker(guardian, address, worker_config.secret, environment))
+    def supervisor(self, config: WorkerConfig) -> Actor[object]:
+        self._server.post(WorkFor(self._public(config.address), config.secret))
+        environment = make_environment(config.threads, config.device, config.memory_bytes)
+        address = config.address.replace("0.0.0.0", "127.0.0.1").replace("[::]", "[::1]")
+        return Guardian(lambda guardian: _start_worker(guardian, address, config.secret, environment))
 
     def _listen(self, server: Actor[Any]) -> Invitation:
         secret = os.urandom(32)
         sockets = Sockets(secret)
         server.on_stop(sockets.close)
-        address = sockets.listen(server, f"tcp://{self.host}:0", Register)
+        address = sockets.listen(server, tcp_address(self.host, 0), Register)
         return Invitation(self._public(address), secret)
 
     def _public(self, address: str) -> str:

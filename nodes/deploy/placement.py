@@ -2,25 +2,27 @@
 
 import math
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from kmrt.actors.system import Actor
+from kmrt.algorithms.program import Program, Shape
 from kmrt.disk import require_local
 from kmrt.errors import InputError
 from kmrt.nodes.deploy import resources
 from kmrt.nodes.deploy.environment import check_resources
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters
+from kmrt.nodes.worker import memory
 
 MAX_WORKERS = 1024
 
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    """What a worker needs in order to join one job's master."""
+    """This is what a worker needs in order to join one job's master."""
 
     address: str
     secret: bytes = field(repr=False)
@@ -32,18 +34,18 @@ class WorkerConfig:
 
 
 class WorkerGroup(Protocol):
-    """Workers that another engine places. Their master runs in the caller's process."""
+    """Another engine places these workers. Their master runs in the caller's process."""
 
     host: str  # this machine, as they reach it
     size: int  # how many are expected at the start
 
-    def supervisor(self, worker_config: WorkerConfig) -> Actor[object]:
-        """An actor that has them at work for as long as it lives. Its failure ends the job."""
+    def supervisor(self, config: WorkerConfig) -> Actor[object]:
+        """Return an actor that keeps them at work for as long as it lives. Its failure ends the job."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Where and how a job runs. Nothing here changes its result."""
+    """It says where and how a job runs. Nothing here changes its result."""
 
     threads: int | None = None  # for each worker; by default the allowed CPUs are divided among them
     workers: int = 0  # processes to start
@@ -51,11 +53,13 @@ class Placement:
     group: WorkerGroup | None = None
     key_file: Path | None = None
     device: str = "auto"
-    memory_bytes: int | None = None  # for all local workers together
+    memory_bytes: int | None = None  # for this process and its local workers together
     checkpoint: str = "optimistic"
     journal: Path | None = None  # its folder; with `masters` the journal is theirs
     overwrite: bool = False  # drop another job's snapshots from `journal`, instead of refusing
     pace_s: float = 0.0  # the least time that a pass takes
+    caller_bytes: Callable[[int], int] = lambda limit_bytes: 0  # what the caller keeps for itself, of any limit
+    ranks_on_host: int = 1  # they share the default limit
 
     def __post_init__(self) -> None:
         check_resources(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.group)
@@ -75,13 +79,30 @@ class Placement:
                 raise InputError("give either workers or a master: a master's cluster has its own workers")
 
     @property
+    def limit_bytes(self) -> int:
+        return self.memory_bytes or resources.default_memory_bytes() // self.ranks_on_host
+
+    def worker_bytes(self, program: Program[Any], shape: Shape) -> int:
+        """Return each local worker's memory. A limit that was given, and is too small for the job, is refused."""
+        master_bytes = memory.PROCESS_BYTES + program.working_bytes(shape, 1) if self.workers else 0
+        count, enough_bytes = self.workers or 1, self.limit_bytes
+        least_bytes = master_bytes + count * memory.least_bytes(program, shape)
+        if self.memory_bytes and not self.masters:
+            while (needed_bytes := least_bytes + self.caller_bytes(enough_bytes)) > enough_bytes:
+                enough_bytes = -(-needed_bytes >> 20) << 20
+            if enough_bytes > self.memory_bytes:
+                advice = ", or fewer workers" * bool(self.workers)
+                raise InputError(memory.too_little(self.memory_bytes, enough_bytes) + advice)
+        return max(1, (self.limit_bytes - self.caller_bytes(self.limit_bytes) - master_bytes) // count)
+
+    @property
     def elsewhere(self) -> bool:
-        """Whether the workers are in other processes."""
+        """Return whether the workers are in other processes."""
         return bool(self.masters or self.workers or self.group)
 
     @property
     def reading_threads(self) -> int:
-        """For parsing and hashing the input: as many as the local workers, which are idle meanwhile, have together."""
+        """Parsing and hashing get the threads of all local workers, which are idle meanwhile."""
         cpus = resources.allowed_cpus()
         return min(cpus, self.threads * max(1, self.workers)) if self.threads else cpus
 

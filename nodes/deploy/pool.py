@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import msgspec
 
 from kmrt.actors.system import Actor, Budget, Ref
+from kmrt.actors.threads import start_thread
 
 RESTARTS = Budget(restarts=10, within_s=60.0)  # for each process
 ABSENT_S = 5.0  # then a lost worker that has not come back is taken to be hung, and is replaced
@@ -21,7 +21,7 @@ MAX_SOCKET_PATH_BYTES = 100
 
 
 class ProcessConfig(msgspec.Struct, frozen=True):
-    """Given on standard input, where other users cannot read the secret."""
+    """It is given on standard input, where other users cannot read the secret."""
 
     address: str
     secret: bytes
@@ -53,7 +53,7 @@ class _Absence:
 
 
 def private_address(owner: Actor[Any]) -> tuple[str, str]:
-    """A socket in a folder of this user's alone, or a loopback port if that path is too long; and the folder."""
+    """Return a socket in a private folder, or a loopback port if that path is too long, and the folder."""
     folder = tempfile.mkdtemp(prefix="kmrt-")
     owner.on_stop(lambda: shutil.rmtree(folder, ignore_errors=True))
     path = Path(folder, "master")
@@ -61,7 +61,7 @@ def private_address(owner: Actor[Any]) -> tuple[str, str]:
 
 
 class WorkerProcess(Actor[object]):
-    """Fails when its process exits, so that its supervisor starts another."""
+    """It fails when its process exits, so that its supervisor starts another."""
 
     def __init__(self, config: ProcessConfig) -> None:
         self._config = config
@@ -110,7 +110,7 @@ def _main() -> None:
     if not (line := sys.stdin.buffer.readline()):
         return
     config = msgspec.json.decode(line, type=ProcessConfig)
-    threading.Thread(target=_exit_with_parent, args=(config,), daemon=True).start()
+    start_thread(lambda: _exit_with_parent(config), "kmrt-parent")
     sys.path[:] = [*config.search_path, *(entry for entry in sys.path if entry not in config.search_path)]
     importlib.import_module(config.module)
     from kmrt.nodes.deploy.serving import work_for

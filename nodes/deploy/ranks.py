@@ -3,12 +3,14 @@
 import contextlib
 import os
 import socket
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import psutil
 
+from kmrt.actors.resolver import resolve
 from kmrt.algorithms.backends.devices import deal_devices
 from kmrt.errors import InputError
 from kmrt.nodes.deploy import resources
@@ -44,8 +46,10 @@ class Rank:
     launch_id: str  # the same for all ranks of a launch; empty if the launcher gives none
 
     def threads(self) -> int:
-        """The CPUs that the launcher has bound this rank to, and no more than its share of the host's."""
-        return max(1, min(resources.allowed_cpus(), (os.cpu_count() or 1) // self.local_size))
+        """Return the CPUs that this rank is bound to, and no more than its share of those of the host's ranks."""
+        cpus = resources.allowed_cpus()
+        pool = min(_launcher_cpus(), int(os.environ.get("SLURM_CPUS_ON_NODE") or sys.maxsize))
+        return max(1, min(cpus, int(min(max(cpus, pool), resources.cgroup_limits()[0])) // self.local_size))
 
     def memory_bytes(self) -> int:
         return resources.default_memory_bytes() // self.local_size
@@ -54,9 +58,10 @@ class Rank:
         return request if ":" in request else deal_devices(request, self.local_size)[self.local_index]
 
     def hosts(self, interface: str | None) -> tuple[str, str]:
-        """Where this rank would listen, and the name by which the others would reach it."""
+        """Return where this rank would listen, and the name by which the others would reach it."""
         if interface is None:
-            return ("127.0.0.1", "127.0.0.1") if self.local_size == self.size else ("0.0.0.0", socket.gethostname())
+            name = socket.gethostname()
+            return ("127.0.0.1", "127.0.0.1") if self.local_size == self.size else (_wildcard(name), name)
         listed = psutil.net_if_addrs()
         found = {name: one.address for name in listed for one in listed[name] if one.family == socket.AF_INET}
         if interface not in found:
@@ -64,6 +69,26 @@ class Rank:
                 f"{socket.gethostname()} has no interface {interface!r} with an IPv4 address: it has {', '.join(found)}"
             )
         return found[interface], found[interface]
+
+
+def _launcher_cpus() -> int:
+    """Count the CPUs of the process that started this host's ranks: the nearest ancestor that is no part of a rank.
+
+    A rank's own affinity does not tell whether its CPUs are its alone.
+    """
+    own = {launcher.place[0]: os.environ.get(launcher.place[0]) for launcher in _LAUNCHERS}
+    with contextlib.suppress(psutil.Error, AttributeError):  # it is another user's, or the system has no affinities
+        for ancestor in psutil.Process().parents():
+            if any(ancestor.environ().get(name) != value for name, value in own.items()):
+                return len(ancestor.cpu_affinity())
+    return os.cpu_count() or 1
+
+
+def _wildcard(host: str) -> str:
+    with contextlib.suppress(OSError):  # the other hosts may know the name, though this one does not
+        if ":" in resolve(host):
+            return "::"
+    return "0.0.0.0"
 
 
 def find_rank(environment: Mapping[str, str] = os.environ) -> Rank:

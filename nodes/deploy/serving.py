@@ -10,6 +10,7 @@ from typing import Any
 
 from kmrt import events
 from kmrt.actors.host import Host
+from kmrt.actors.resolver import resolve
 from kmrt.actors.system import Budget, Cell, Guardian
 from kmrt.errors import InputError
 from kmrt.events import Listener
@@ -20,6 +21,7 @@ from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters, host_and_port
 from kmrt.nodes.protocol.keys import ensure_key, key_path, read_secret
+from kmrt.nodes.worker.memory import Rule
 from kmrt.nodes.worker.worker import Worker
 
 RESTARTS = Budget(restarts=5, within_s=60.0)  # of a node's actor, after a fault of its own
@@ -72,7 +74,7 @@ def serve_worker(
     check_resources(threads, device, memory_bytes)
     secret = read_secret(key_file)
     importlib.import_module("kmrt.algorithms.catalog")
-    work_for(masters, secret, threads, device, memory_bytes, on_event)
+    work_for(masters, secret, threads, device, memory_bytes, on_event, "limit" if memory_bytes else "host")
 
 
 def work_for(
@@ -82,10 +84,11 @@ def work_for(
     device: str,
     memory_bytes: int | None,
     on_event: Listener | None,
+    rule: Rule = "own",
 ) -> None:
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
         world = wiring.networked_world(guardian, secret)
-        environment = make_environment(threads, device, memory_bytes, on_event=publish)
+        environment = make_environment(threads, device, memory_bytes, on_event=publish, rule=rule)
         publish(world.stamp(events.Notice(f"Worker {environment.identity.name} looks for {', '.join(masters)}")))
         return guardian.spawn(lambda: Worker(world, masters, environment), RESTARTS)
 
@@ -125,7 +128,7 @@ def _as_others_know_it(endpoint: str, from_this_rank: Sequence[str]) -> str:
 
 
 def _rank(bind: str, masters: Sequence[str]) -> int:
-    """This master's place in the list, which may name it by another of this machine's names."""
+    """Return this master's place in the list, which may name it by another of this machine's names."""
     check_masters(masters)
     if bind in masters:
         return masters.index(bind)
@@ -139,7 +142,8 @@ def _rank(bind: str, masters: Sequence[str]) -> int:
 
 def _is_this_machine(host: str) -> bool:
     try:
-        socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        address = resolve(host)
+        socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET).close()
     except OSError:
         return False
     return True

@@ -1,6 +1,7 @@
 """The master's child that runs one job: it turns the program's passes into tasks, and answers into totals."""
 
 import functools
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -116,13 +117,15 @@ class Run(Actor[object]):
         self._pacing = self._checking = False
         self._bytes_before = self._bytes_per_pass = 0
         self._held = Backpressure()
+        self._host_of: dict[Ref[Any], str] = {}
+        self._workers_on: Counter[str] = Counter()  # each host
         self._able: set[str] = set()  # the workers that have not declined the job, present or not
         self._emitted = False
         self._relay = Relay()
 
     def started(self) -> None:
         self._offload = self.executor()
-        # An event posted from the lane comes before the step's outcome, which takes the same road.
+        # An event posted from the executor comes before the step's outcome, which takes the same road.
         report = self.ref.post if self._config.heard else lambda event: None
         saved = self._checkpoints.mode != "off" or self._config.shared
         clock = self.ref.system.loop.time
@@ -182,12 +185,15 @@ class Run(Actor[object]):
                 worker.tell(m.LoadJob(self._job))
                 self.schedule.add(worker, identity.name, identity.threads, warm, identity.home)
                 self._able.add(identity.name)
+                self._host_of[worker] = identity.host
+                self._workers_on[identity.host] += 1
                 if len(self.schedule.workers) > 1 and not self._checking:
                     self._checking = True
                     self.after(pacing.CHECK_S, _Check())
             case WorkerRemoved(worker, reason, died) if worker in self.schedule.workers:
                 self.schedule.remove(worker, reason, died=died)
                 self._relay.worker_left(worker)
+                self._workers_on[self._host_of.pop(worker)] -= 1
             case ClientChanged(client):
                 if self._emitted:  # what was on its way may be lost, so the last pass must be done again
                     raise NeedsClientError
@@ -255,7 +261,8 @@ class Run(Actor[object]):
             match command:
                 case Give(worker, task_id, owned, retry):
                     push_bytes = self._held.push_bytes(len(self.schedule.workers))
-                    worker.tell(m.Task(task_id, self._broadcast, owned, push_bytes, retry))
+                    on_host = self._workers_on[self._host_of[worker]]
+                    worker.tell(m.Task(task_id, self._broadcast, owned, push_bytes, retry, on_host))
                 case Tell(worker, message):
                     worker.tell(message)
                 case Moved(name, blocks, reason):

@@ -14,6 +14,10 @@ def host_and_port(address: str) -> tuple[str, int]:
     return match[1].strip("[]"), int(match[2])
 
 
+def tcp_address(host: str, port: int) -> str:
+    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+
+
 def check_masters(masters: Sequence[str]) -> None:
     if not masters:
         raise InputError("no master's address is given")

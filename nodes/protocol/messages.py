@@ -281,6 +281,7 @@ class Task(Message, frozen=True):
     owned: Blocks  # those worth keeping warm
     push_bytes: int  # a larger answer waits to be collected
     retry: bool  # some of its blocks were lost before in this pass; the worker says when it is Starting
+    workers_on_host: Annotated[int, msgspec.Meta(gt=0)] = 1
 
 
 class Abort(Message, frozen=True):

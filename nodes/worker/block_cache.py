@@ -17,15 +17,7 @@ from kmrt.nodes.protocol.messages import Job
 from kmrt.nodes.worker.spill import Spill
 from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 
-PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
-USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator's slack
-BLOCKS_IN_USE = 4  # for each thread: as read, as converted, and on their way
 FIRST_RETRY_S, LONGEST_RETRY_S = 1.0, 60.0  # before an input that could not be read is tried again
-
-
-def budget_for(memory_bytes: int, threads: int, block_cells: int) -> int:
-    """What is left of a worker's memory for the rows and caches that it keeps."""
-    return max(0, int(USABLE_SHARE * memory_bytes) - PROCESS_BYTES - BLOCKS_IN_USE * threads * block_cells * 4)
 
 
 def _with_padding(size_bytes: int) -> int:
@@ -72,16 +64,13 @@ class BlockCache:
         self,
         job: Job,
         open_source: Callable[[Job], Source | None],
-        memory_bytes: int,
-        threads: int,
         choose_device: Callable[[Job], str],
         say: Callable[[str], object],
     ) -> None:
         self.job, self._open_source = job, open_source
         self._choose_device = choose_device
         self.workspace = Workspace(job.shape)
-        block_cells = min(job.block_rows, job.shape.n_rows) * job.shape.n_columns
-        self.budget_bytes = budget_for(memory_bytes, threads, block_cells)
+        self.budget_bytes = 0
         self.used_bytes = 0
         self._freed_bytes = 0  # of what had been kept for a while, and so left holes in the heap
         self.source: Source | None = None
@@ -94,8 +83,8 @@ class BlockCache:
         self._owned: Blocks = 0
         self._lock = threading.Lock()
 
-    def prepare(self, owned: Blocks, *, last_pass: bool) -> None:
-        """Before each task, while no thread has a block."""
+    def prepare(self, owned: Blocks, budget_bytes: int, *, last_pass: bool) -> None:
+        """Call this before each task, while no thread has a block."""
         if not self._opened:
             self.workspace.device = self._choose_device(self.job)
             self._opened = True
@@ -104,13 +93,13 @@ class BlockCache:
             self._retry_at_s = math.inf
             if self.source is None and self.job.recipe is not None:
                 self._retry_later()
-        if owned != self._owned:
+        if (owned, budget_bytes) != (self._owned, self.budget_bytes):
             for index in each(self._owned & ~owned):
                 self._spill.discard(index)
                 if block := self._blocks.get(index):
                     self._drop_cache(block)
                     self._drop_rows(block)
-            self._owned = owned
+            self._owned, self.budget_bytes = owned, budget_bytes
             self.workspace.cache_bytes_per_row = self.budget_bytes / max(1, self.job.rows_in(owned))
         if last_pass and self.job.fingerprint is not None:  # views are read and checked again: their memory may change
             for block in self._blocks.values():
@@ -118,7 +107,7 @@ class BlockCache:
                     block.rows = None
 
     def take(self, index: int, delivered: Rows | None) -> CachedBlock | None:
-        """The block, for one thread, or None if its rows must be sent first."""
+        """Give the block to one thread, or return None if its rows must be sent first."""
         with self._lock:
             block = self._blocks.get(index) or self._blocks.setdefault(index, CachedBlock(self, index))
             block.rows = block.rows or delivered
@@ -190,7 +179,7 @@ class BlockCache:
         self._retry_after_s = min(2 * self._retry_after_s, LONGEST_RETRY_S)
 
     def forget_caches(self) -> None:
-        """After a task was cut short inside a block, which may have left them half written."""
+        """Call this after a task was cut short inside a block, which may have left them half written."""
         self.workspace.cache.clear()
         for block in self._blocks.values():
             self._drop_cache(block)

@@ -42,12 +42,13 @@ class Advanced:
 
 
 class Execution:
-    """`advance` runs on the worker's lane. The loop may `trim`, append to `delivered` and set `abandoned`."""
+    """`advance` runs on the worker's executor. The loop may `trim`, append to `delivered` and set `abandoned`."""
 
     def __init__(
-        self, task: m.Task, cache: BlockCache, helpers: Threads, threads: int, clock: Callable[[], float]
+        self, task: m.Task, cache: BlockCache, helpers: Threads, share: tuple[int, int], clock: Callable[[], float]
     ) -> None:
-        self.task, self._cache, self._helpers, self._threads, self._clock = task, cache, helpers, threads, clock
+        self.task, self._cache, self._helpers, self._clock = task, cache, helpers, clock
+        self._threads, self._budget_bytes = share  # as `memory.divide` gives them
         self.task_id = task.task_id  # less what has been trimmed
         self.delivered: deque[tuple[int, Rows]] = deque()
         self.abandoned = False
@@ -65,7 +66,8 @@ class Execution:
         self._outputs: m.Outputs = []
 
     def block_s(self) -> float:
-        """The time for a block so far, or 0 if it is too early. Each thread's first is left out: it loads kernels."""
+        """Return the time for a block so far, or 0 if it is too early. Each thread's first, which loads kernels, is
+        left out."""
         done_s = self.done_s
         counted = len(done_s) - self._threads
         return (self._clock() - done_s[self._threads - 1]) / counted if counted >= self._threads else 0.0
@@ -109,7 +111,7 @@ class Execution:
     def _advance(self) -> Mapped | Lacking | None:
         if self._mapper is None:
             work = pass_of(self.task.broadcast, "it")
-            self._cache.prepare(self.task.owned, last_pass=work.emits)
+            self._cache.prepare(self.task.owned, self._budget_bytes, last_pass=work.emits)
             self._mapper = work.mapper(self._cache.workspace)
         while self.delivered:
             index, rows = self.delivered.popleft()

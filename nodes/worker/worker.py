@@ -7,12 +7,14 @@ from kmrt import events
 from kmrt.actors.threads import Threads
 from kmrt.actors.wire import UnsendableError, array_bytes
 from kmrt.data.source import Source
+from kmrt.errors import InputError
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.connection import MasterConnection, World
 from kmrt.nodes.protocol.endings import Endings
 from kmrt.nodes.protocol.heartbeat import ticks_per_beat
 from kmrt.nodes.protocol.programs import MismatchError, program_of
+from kmrt.nodes.worker import memory
 from kmrt.nodes.worker.block_cache import BlockCache
 from kmrt.nodes.worker.execution import Advanced, Execution, Lacking, Mapped
 from kmrt.rows import Rows
@@ -28,6 +30,7 @@ class WorkerEnvironment:
     choose_device: Callable[[m.Job], str]
     resident_bytes: Callable[[], int]
     on_event: Callable[[events.Event], object] = lambda event: None
+    memory_rule: memory.Rule = "own"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,7 @@ class Worker(MasterConnection):
         self._cache: BlockCache | None = None
         self._savepoint: m.Savepoint | None = None
         self._warm: Blocks = 0
+        self._shares: dict[int, tuple[int, int]] = {}  # of this job, by the number of workers that share the memory
         self._execution: Execution | None = None
         self._uncollected: m.Answer | None = None
         self._halted = False
@@ -55,7 +59,7 @@ class Worker(MasterConnection):
         super().started()
 
     def halt(self) -> None:
-        """Do no more blocks. For any thread: an inline worker reads no message until its task is done."""
+        """Do no more blocks. Any thread may call this: an inline worker reads no message until its task is done."""
         self._halted = True
         if execution := self._execution:
             execution.abandoned = True
@@ -100,10 +104,7 @@ class Worker(MasterConnection):
                     self._offload(execution.advance)
             case _Go(waiting):
                 self._offload(waiting.advance)
-            case m.LoadJob(job) if not self._cache or (self._cache.job.id, self._cache.job.digest) != (
-                job.id,
-                job.digest,
-            ):
+            case m.LoadJob(job):
                 self._take_job(job)
             case m.Ended(endings):
                 for ending in endings:
@@ -121,25 +122,23 @@ class Worker(MasterConnection):
                 self.tell_user(message)
 
     def _take_job(self, job: m.Job) -> None:
+        if self._cache and (self._cache.job.id, self._cache.job.digest) == (job.id, job.digest):
+            return
         self._drop_job()
         environment, post = self._environment, self.ref.post
         try:
-            program_of(job, "it")
-        except MismatchError as error:
+            program = program_of(job, "it")
+            needed_bytes = memory.least_bytes(program, job.shape)
+            if environment.memory_rule == "limit" and needed_bytes > environment.memory_bytes:
+                raise InputError(f"its {memory.too_little(environment.memory_bytes, needed_bytes)}")
+        except InputError as error:
             self._decline(job.id, error)
             return
 
         def say(text: str) -> None:
             post(events.Notice(f"Worker {environment.identity.name} {text}"))
 
-        self._cache = BlockCache(
-            job,
-            environment.open_source,
-            environment.memory_bytes,
-            environment.identity.threads,
-            environment.choose_device,
-            say,
-        )
+        self._cache = BlockCache(job, environment.open_source, environment.choose_device, say)
         self.tell_user(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns, job=job.id))
 
     def _decline(self, job: str, error: Exception) -> None:
@@ -152,8 +151,11 @@ class Worker(MasterConnection):
         self._warm, self.ticks_per_beat = task.owned, ticks_per_beat(task.broadcast.n_workers)
         if (news := task.broadcast.savepoint) and (self._savepoint is None or news.step >= self._savepoint.step):
             self._savepoint = news
-        threads, clock = self._environment.identity.threads, self.ref.system.loop.time
-        self._execution = Execution(task, cache, self._helpers, threads, clock)
+        sharers = task.workers_on_host if self._environment.memory_rule == "host" else 1
+        if sharers not in self._shares:
+            memory_bytes, threads = self._environment.memory_bytes // sharers, self._environment.identity.threads
+            self._shares[sharers] = memory.divide(memory_bytes, program_of(cache.job), cache.job.shape, threads)
+        self._execution = Execution(task, cache, self._helpers, self._shares[sharers], self.ref.system.loop.time)
         if self._halted:
             self._abandon()
         elif task.retry:
@@ -196,4 +198,4 @@ class Worker(MasterConnection):
         self._abandon()
         if self._cache is not None:
             self._offload(self._cache.clear)
-        self._cache, self._savepoint, self._warm = None, None, 0
+        self._cache, self._savepoint, self._warm, self._shares = None, None, 0, {}

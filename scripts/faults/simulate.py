@@ -1,6 +1,7 @@
 """Run the real master, worker and client actors through seeded histories of faults, on a simulated clock.
 
     python -m scripts.faults.simulate --histories 10000
+    python -m scripts.faults.simulate --histories 10000 --program fit
     python -m scripts.faults.simulate --first 1234 --histories 1 --trace
     python -m scripts.faults.simulate --break-fence
 
@@ -12,13 +13,14 @@ import functools
 import sys
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
-import numpy as np
+import msgspec
 
 from kmrt import events
 from kmrt.actors.system import Cell
+from kmrt.actors.wire import plain
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes.client.client import Client, Conclude
 from kmrt.nodes.client.observer import Delivery
@@ -27,18 +29,14 @@ from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.master.run import Run
 from kmrt.nodes.master.schedule import Schedule
 from kmrt.nodes.protocol import messages as m
-from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerprint
 from kmrt.nodes.worker.execution import Execution
 from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
-from kmrt.rows import Array
 from scripts.faults.simulated import Disk, Journal, NetworkFaults, Process, Simulator
 from scripts.faults.unfenced import broken_fence
-from tests.nodes.toys import Churn, expected, table
+from scripts.faults.workloads import SOURCE, VALUES, any_case, digest
 
 STORM_S = 4.0  # faults begin within this time, and last no longer
 DEADLINE_S = 120.0
-VALUES = table(115)
-SOURCE = ArraySource(VALUES)
 
 
 class ViolationError(AssertionError):
@@ -50,27 +48,8 @@ def require(condition: object, complaint: str) -> None:
         raise ViolationError(complaint)
 
 
-class Case(NamedTuple):
-    program: Churn
-    fingerprint: Fingerprint
-    sums: Array
-    marks: Array
-
-
-@functools.cache
-def case(rounds: int, rows_a_block: int) -> Case:
-    program = Churn(rounds=rounds, rows_a_block=rows_a_block)
-    return Case(program, take_fingerprint(program, SOURCE), *expected(program, VALUES))
-
-
-@functools.cache
-def key_after(rounds: int, rows_a_block: int) -> int:
-    """The first mark shows the state that an undisturbed run has reached."""
-    return int(case(rounds, rows_a_block).marks[0] - VALUES[0, 0])
-
-
 class History:
-    def __init__(self, seed: int, trace: bool = False) -> None:
+    def __init__(self, seed: int, program: str, trace: bool = False) -> None:
         self.simulator, self._trace = Simulator(seed), trace
         self.random = chance = self.simulator.random
         self.seen: Counter[str] = Counter()
@@ -78,10 +57,10 @@ class History:
         self._workers = [f"worker-{index}" for index in range(chance.choice([1, 2, 2, 3, 3, 4, 7]))]
         rows_a_block = chance.choice([5, 10, 40])
         self._cases = {
-            f"client-{index}": case(chance.randint(6, 12), rows_a_block) for index in range(chance.choice([1, 1, 2]))
+            f"client-{index}": any_case(program, chance, rows_a_block) for index in range(chance.choice([1, 1, 2]))
         }
         self._checkpoint: m.Checkpoint = chance.choice(["optimistic", "optimistic", "pessimistic", "off"])
-        self._rows_a_block = rows_a_block
+        self._checked: dict[tuple[Process, str], m.Savepoint] = {}
         self._disks: dict[str, Disk] = {name: {} for name in self._masters}
         self._nodes: dict[str, tuple[Process, Cell[Any]]] = {}
         self._unfinished = set(self._cases)
@@ -142,31 +121,22 @@ class History:
         return lambda: Worker(process.world, self._masters, environment)
 
     def _client(self, process: Process) -> Callable[[], Client]:
-        program, fingerprint, sums, marks = self._cases[process.name]
-        job = m.Job(
-            id=process.world.new_id(),
-            title=process.name,
-            program_name="Churn",
-            program=program,
-            shape=shape_of(SOURCE),
-            block_rows=program.rows_a_block,
-            fingerprint=fingerprint,
-            checkpoint=self._checkpoint,
-        )
-        received = np.full(len(VALUES), -1)
+        case = self._cases[process.name]
+        job = msgspec.structs.replace(case.job, id=process.world.new_id(), checkpoint=self._checkpoint)
+        received: dict[int, str] = {}
         user = process.make_executor()
 
         def attend(delivery: Delivery) -> None:
             match delivery.content:
                 case m.Output(_, outputs):
                     for start, columns in outputs:
-                        require(received[start] == -1, f"row {start} came twice")
-                        received[start : start + len(columns["mark"])] = columns["mark"]
+                        require(start not in received, f"row {start} came twice")
+                        received[start] = digest(columns)
                 case m.Result(value):
                     require(
-                        np.array_equal(value["sums"] if isinstance(value, dict) else value.sums, sums), "wrong sums"
+                        digest(msgspec.convert(plain(value), job.program.result_type)) == case.result, "a wrong result"
                     )
-                    require(np.array_equal(received, marks), "wrong or missing rows")
+                    require(received == case.outputs, "wrong or missing rows")
                     self._log(f"{process.name} has the right result")
                     self._unfinished.discard(process.name)
             if delivery.receipt is not None:
@@ -257,9 +227,11 @@ class History:
         ended.update(state.endings.by_job)
         require(ended.isdisjoint(state.jobs), "a job that had ended was revived")
         require(master.running is None or master.running.id in state.jobs, "a job runs that is not queued")
-        for savepoint in state.snapshots.newest.values():
-            right = savepoint.state["key"][0] == key_after(savepoint.step, self._rows_a_block)
-            require(right, f"the snapshot of step {savepoint.step} is off the chain")
+        for job, savepoint in state.snapshots.newest.items():
+            if self._checked.get((process, job)) is not savepoint:
+                self._checked[process, job] = savepoint
+                case = next(case for case in self._cases.values() if case.job.digest == job)
+                require(case.is_on_chain(savepoint), f"the snapshot of step {savepoint.step} is off the chain")
         for child in master.ref.owned:
             if isinstance(child.actor, Run):
                 check_schedule(child.actor.schedule)
@@ -274,11 +246,11 @@ def check_schedule(schedule: Schedule[Any]) -> None:
     require(owned == schedule.all or not schedule.pending or not schedule.workers, "a block has no owner")
 
 
-def simulate(seeds: range, trace: bool = False) -> tuple[dict[int, str], Counter[str]]:
-    """The histories that went wrong, and counts of what happened in all."""
+def simulate(seeds: range, program: str = "toy", trace: bool = False) -> tuple[dict[int, str], Counter[str]]:
+    """Return the histories that went wrong, and counts of what happened in all."""
     failures, seen = {}, Counter[str]()
     for seed in seeds:
-        history = History(seed, trace)
+        history = History(seed, program, trace)
         try:
             # A simulated task takes its time in one piece, so how far it has got is made up.
             with mock.patch.object(Execution, "block_s", lambda _, chance=history.random: chance.random() / 10):
@@ -294,13 +266,14 @@ def simulate(seeds: range, trace: bool = False) -> tuple[dict[int, str], Counter
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--histories", type=int, default=200)
+    parser.add_argument("--program", choices=["toy", "fit"], default="toy", help="fit is the real k-means")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--trace", action="store_true", help="print each history's timeline")
     parser.add_argument("--break-fence", action="store_true", help="count stale answers, to see the checks catch it")
     options = parser.parse_args()
     if options.break_fence:
         broken_fence().start()
-    failures, seen = simulate(range(options.first, options.first + options.histories), options.trace)
+    failures, seen = simulate(range(options.first, options.first + options.histories), options.program, options.trace)
     for seed, complaint in list(failures.items())[:20]:
         print(f"seed {seed}: {complaint}")
     print(", ".join(f"{count:,} {name}" for name, count in sorted(seen.items()) if name != "Status"))

@@ -72,7 +72,7 @@ class Process(System):
         self.simulator, self.name = simulator, name
         self.alive = True
         self.missed: list[Timer] | None = None  # while it is frozen
-        self.work_s = 0.01  # the mean time of a piece of work on a lane
+        self.work_s = 0.01  # the mean time of a piece of work on an executor
         self.links: list[Link] = []
         self.world = World(self, self.time, lambda: f"{simulator.random.getrandbits(48):012x}")
 

@@ -1,5 +1,8 @@
 import asyncio
 import contextlib
+import socket
+import threading
+import time
 
 import msgspec
 import numpy as np
@@ -106,17 +109,17 @@ async def test_a_forwarder_with_nobody_behind_it_is_not_taken_for_a_wrong_key(pe
 
 @pytest.mark.parametrize("mechanism", ["none", "its own CURVE key"])
 async def test_a_socket_without_the_secret_gets_nothing_in(peer, server, mechanism):
-    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        socket.linger = 0
+    with zmq.Context() as context, context.socket(zmq.DEALER) as plain:
+        plain.linger = 0
         if mechanism != "none":
-            socket.curve_publickey, socket.curve_secretkey = zmq.curve_keypair()
-            socket.curve_serverkey = server.sockets._server_keys[0]
-        with socket.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
-            socket.connect(server.address)
+            plain.curve_publickey, plain.curve_secretkey = zmq.curve_keypair()
+            plain.curve_serverkey = server.sockets._server_keys[0]
+        with plain.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
+            plain.connect(server.address)
             with contextlib.suppress(zmq.Again):  # it has been refused already, and a send would wait for ever
-                socket.send(wire.Encoder().frames(Note(1))[0], zmq.DONTWAIT)
+                plain.send(wire.Encoder().frames(Note(1))[0], zmq.DONTWAIT)
             assert monitor.poll(10_000)
-            socket.disable_monitor()
+            plain.disable_monitor()
     peer().dial(server.address).tell(Note(2))
     assert await server.next_note() == Note(2)
 
@@ -151,3 +154,82 @@ async def test_a_restarted_actor_listens_on_its_port_again(peer, server):
     assert isinstance((await client.next())[0], Terminated)
     client.dial(addresses[-1]).tell(Note(1))
     assert await server.next_note() == Note(1)
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """Names and their addresses. A lookup waits until `names["go"]` is set."""
+    known, look_up = {"go": threading.Event()}, socket.getaddrinfo
+
+    def getaddrinfo(host, *args, **options):
+        known["go"].wait(10)
+        if host not in known:
+            raise socket.gaierror(socket.EAI_AGAIN, "no answer")
+        return [entry for ip in known[host] for entry in look_up(ip, *args, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return known
+
+
+async def test_a_slow_lookup_holds_up_no_other_link_and_its_failure_ends_its_own(peer, server, names):
+    client = peer()
+    stuck = client.dial("tcp://nobody.test:1")
+    client.dial(server.address).tell(Note(1))
+    assert await server.next_note() == Note(1) and stuck.alive
+    names["go"].set()
+    assert "nobody.test cannot be resolved" in str((await client.next())[0].error)
+
+
+async def test_a_lookup_that_outlasts_its_link_serves_the_next(peer, server, names):
+    client, address = peer(), server.address.replace("127.0.0.1", "slow.test")
+    names["slow.test"] = ["::1", "127.0.0.1"]
+    client.dial(address).stop()
+    lookups = [thread for thread in threading.enumerate() if thread.name == "kmrt-resolver"]
+    names["go"].set()
+    await asyncio.to_thread(lookups[-1].join)
+    del names["slow.test"]
+    client.dial(address).tell(Note(1))
+    assert await server.next_note() == Note(1)
+
+
+async def test_a_name_with_only_an_ipv6_address_is_reached(peer, names):
+    try:
+        address = (server := peer()).sockets.listen(server, "tcp://[::1]:0", Note)
+    except InputError:
+        pytest.skip("this machine has no IPv6 loopback")
+    names["six.test"] = ["::1"]
+    names["go"].set()
+    peer().dial(address.replace("[::1]", "six.test")).tell(Note(1))
+    assert await server.next_note() == Note(1)
+
+
+async def test_fifty_peers_that_hang_up_with_messages_unread_are_not_reported_as_faulty(peer):
+    class Echo(Actor):
+        def started(self):
+            self.address = client.sockets.listen(self, "tcp://127.0.0.1:0", Note)
+
+        def receive(self, message, sender):
+            heard.append(message)
+            if isinstance(message, Note):
+                sender.tell(message)
+
+    client, heard = peer(), []
+    address = client.spawn(Echo).actor.address
+    links = [client.dial(address) for _ in range(50)]
+    for link in links:
+        link.tell(Note(0))
+    for _ in links:
+        await client.next()
+    for number in range(1, 12):
+        for link in links:
+            link.tell(Note(number))
+    time.sleep(0.1)  # the loop is held up, so the listener finds the notes only after their senders have gone
+    for link in links:
+        link.stop()
+    time.sleep(0.1)
+    last = client.dial(address)
+    for _ in range(20):  # sockets are read in turn, so by then all those notes have been
+        last.tell(Note(-1))
+        while (await client.next())[0] != Note(-1):
+            pass
+    assert not [message for message in heard if isinstance(message, TurnedAway)]

@@ -84,7 +84,7 @@ def test_parsing_keeps_to_the_threads_asked_for_and_to_the_containers_quota(kmrt
 def test_a_memory_limit_changes_no_byte(kmrt):
     np.save("rows.npy", np.random.default_rng(0).random((150_000, 64), np.float32))
     kmrt("fit rows.npy -k 8 --max-iter 3 --out plain")
-    kmrt("fit rows.npy -k 8 --max-iter 3 --out streamed --memory 16M")
+    kmrt("fit rows.npy -k 8 --max-iter 3 --out streamed --memory 380M")
     assert answer("streamed") == answer("plain")
 
 

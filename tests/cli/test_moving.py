@@ -83,5 +83,5 @@ def test_the_workers_get_the_memory_that_the_parsed_points_leave(kmrt, monkeypat
     rows, given, run_job = closing_in(400, 4, 2), [], runner.run_job
     write_input(rows, "4 0 1 30 0")
     monkeypatch.setattr(runner, "run_job", lambda *job, **more: given.append(job[2]) or run_job(*job, **more))
-    kmrt("moving in.txt --memory 64M")
-    assert given[0].memory_bytes == (64 << 20) - rows.nbytes
+    kmrt("moving in.txt --memory 640M")
+    assert given[0].caller_bytes(640 << 20) == rows.nbytes

@@ -21,7 +21,7 @@ from kmrt.nodes.deploy import pool
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.jobs import run_job
 from kmrt.nodes.master import backpressure
-from tests.nodes.toys import Churn, at_iteration, expected, interrupt, of_kind, run_and_check, table
+from tests.nodes.toys import NO_CACHE_BYTES, Churn, at_iteration, expected, interrupt, of_kind, run_and_check, table
 
 PACED = {"pace_s": 0.02}
 
@@ -31,7 +31,7 @@ def worker_processes():
     return [child for child in psutil.Process().children() if "resource_tracker" not in " ".join(child.cmdline())]
 
 
-@pytest.mark.parametrize("settings", [{"threads": 1}, {"threads": 3}, {"memory_bytes": 1}, {"workers": 3}])
+@pytest.mark.parametrize("settings", [{"threads": 1}, {"threads": 3}, {"memory_bytes": NO_CACHE_BYTES}, {"workers": 3}])
 def test_every_placement_gives_the_plain_result(settings):
     seen = run_and_check(Churn(), Placement(**settings))
     assert [event.iteration for event in of_kind(events.Iteration, seen)] == [1, 2, 3, 4, 5]

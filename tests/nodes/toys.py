@@ -15,6 +15,8 @@ from kmrt.errors import BadRowError
 from kmrt.nodes.jobs import run_job
 from kmrt.rows import Array, Rows
 
+NO_CACHE_BYTES = 320 << 20  # enough for a process, with nothing left for its block cache
+
 
 class Tally(Record, frozen=True):
     sums: Array

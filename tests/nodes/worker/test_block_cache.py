@@ -27,11 +27,10 @@ def scan(budget_bytes, cache_bytes):
     disk = Disk(table(100))
     disk.resident = False
     job = Job(id="job", title="", program_name="", program=None, shape=shape_of(disk), block_rows=10)
-    cache = BlockCache(job, lambda job: disk, 1, 1, lambda job: "cpu", pytest.fail)
-    cache.budget_bytes = budget_bytes
+    cache = BlockCache(job, lambda job: disk, lambda job: "cpu", pytest.fail)
     for _ in range(3):
         disk.reads = rebuilt = 0
-        cache.prepare((1 << 10) - 1, last_pass=False)
+        cache.prepare((1 << 10) - 1, budget_bytes, last_pass=False)
         for index in range(10):
             block = cache.take(index, None)
             block.load()

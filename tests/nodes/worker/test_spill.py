@@ -17,10 +17,10 @@ from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of, take_fingerprint
 from kmrt.nodes.protocol.messages import Job
 from kmrt.nodes.worker import spill
-from tests.nodes.toys import Churn, at_iteration, of_kind, run_and_check, table
+from tests.nodes.toys import NO_CACHE_BYTES, Churn, at_iteration, of_kind, run_and_check, table
 
 N_BLOCKS = 20
-CRAMPED = Placement(workers=1, threads=2, memory_bytes=1, pace_s=0.02)
+CRAMPED = Placement(workers=1, threads=2, memory_bytes=2 * NO_CACHE_BYTES, pace_s=0.02)
 
 
 class Counted(ArraySource):

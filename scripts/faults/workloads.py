@@ -1,0 +1,96 @@
+"""The simulation's jobs, each with the states, result and output of an undisturbed run that uses no engine."""
+
+import functools
+import random
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+import numpy as np
+
+from kmrt.actors.wire import plain
+from kmrt.algorithms.kmeans.programs import Fit
+from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, registered_name
+from kmrt.data.arrays import ArraySource
+from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.fingerprint import Digester, shape_of, take_fingerprint
+from tests.nodes.toys import Churn, table
+
+VALUES = table(115).astype(np.float64)
+SOURCE = ArraySource(VALUES)
+
+FITS: list[dict[str, Any]] = [
+    {"start": VALUES[:4], "max_iter": 8},
+    {"start": VALUES[[0, 0, 1, 1]], "max_iter": 5, "distances": True},  # empty clusters are refilled
+    {},
+    {"seed": 1, "n_init": 2, "max_iter": 3, "metric": "cosine"},
+    {"init": "random", "sample": 60, "max_iter": 5},
+]
+
+
+class SmallFit(Fit, frozen=True, kw_only=True):
+    """This is the real fit, in blocks so small that a tiny table has several."""
+
+    presentation: ClassVar[frozenset[str]] = Fit.presentation - {"distances"}
+
+    rows_a_block: int
+
+    def block_rows(self, shape: Shape) -> int:
+        return self.rows_a_block
+
+
+class Case(NamedTuple):
+    job: m.Job
+    states: list[str]  # digests, as are the result and each block's output
+    result: str
+    outputs: dict[int, str]
+
+    def is_on_chain(self, savepoint: m.Savepoint) -> bool:
+        state = msgspec.convert(savepoint.state, self.job.program.state_type)
+        return self.states[savepoint.step - 1 : savepoint.step] == [digest(state)]
+
+
+def digest(value: object) -> str:
+    return Digester().digest(value)
+
+
+def any_case(program: str, chance: random.Random, rows_a_block: int) -> Case:
+    if program == "toy":
+        return _toy(chance.randint(6, 12), rows_a_block)
+    return _fit(chance.randrange(len(FITS)), max(rows_a_block, 20))
+
+
+@functools.cache
+def _toy(rounds: int, rows_a_block: int) -> Case:
+    return _undisturbed(Churn(rounds=rounds, rows_a_block=rows_a_block))
+
+
+@functools.cache
+def _fit(number: int, rows_a_block: int) -> Case:
+    return _undisturbed(SmallFit(k=4, tol=0.0, rows_a_block=rows_a_block, **FITS[number]))
+
+
+def _undisturbed(program: Program[Any]) -> Case:
+    shape, state = shape_of(SOURCE), program.state_type()
+    job = m.Job(
+        id="undisturbed",
+        title=type(program).__name__,
+        program_name=registered_name(type(program)),
+        program=program,
+        shape=shape,
+        block_rows=program.block_rows(shape),
+        fingerprint=take_fingerprint(program, SOURCE),
+    )
+    blocks = [HeldBlock(SOURCE.read(*job.span(index)), job.span(index)[0]) for index in range(job.n_blocks)]
+    steps, workspace, states = program.run(shape, state, lambda event: None), Workspace(shape), list[str]()
+    try:
+        work = next(steps)
+        while True:
+            mapper = work.mapper(workspace)
+            for block in blocks:
+                mapper.add(block)
+            work = steps.send(mapper.answer())
+            if states[-1:] != [now := digest(msgspec.convert(plain(state), program.state_type))]:
+                states.append(now)
+    except StopIteration as end:
+        result = digest(msgspec.convert(plain(end.value), program.result_type))
+        return Case(job, states, result, {block.start: digest(block.emitted) for block in blocks})
