@@ -2,7 +2,7 @@
 
 import functools
 import random
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -29,8 +29,6 @@ FITS: list[dict[str, Any]] = [
 
 class SmallFit(Fit, frozen=True, kw_only=True):
     """This is the real fit, in blocks so small that a tiny table has several."""
-
-    presentation: ClassVar[frozenset[str]] = Fit.presentation - {"distances"}
 
     rows_a_block: int
 
