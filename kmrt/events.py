@@ -57,6 +57,10 @@ class Moment(Event, frozen=True):
 # From the command line.
 
 
+class InputRead(Event, frozen=True):
+    facts: list[tuple[str, str]]  # a heading and a phrase for each thing that was decided about the input
+
+
 class Progress(Event, frozen=True):
     rows: int  # read or written so far, in the phases "reading", "hashing" and "writing"
 
@@ -153,6 +157,7 @@ AnyEvent = (
     | Iteration
     | Picture
     | Moment
+    | InputRead
     | Progress
     | JobQueued
     | JobStarted

@@ -30,12 +30,14 @@ def is_failure(event: events.Event) -> bool:
 
 
 def tell(event: events.Event) -> Entry | None:
-    """None for the steady flow of iterations, snapshots and statuses."""
+    """Return None for the steady flow of iterations, snapshots and statuses."""
 
     def entry(sign: str, tone: Tone, text: str) -> Entry:
         return Entry(sign, tone, plain(text), event.time)
 
     match event:
+        case events.InputRead():
+            return entry("·", "calm", ". ".join(f"{heading}: {phrase}" for heading, phrase in event.facts))
         case events.JobQueued():
             return entry("·", "calm", f"queued {event.title}")
         case events.JobStarted():
@@ -72,7 +74,7 @@ def _without_echoes(happenings: Sequence[events.Event]) -> Iterator[events.Event
 
 
 def _crowd(event: events.Event) -> object:
-    """Equal for events that may share an entry."""
+    """Return a key that is equal for events that may share an entry."""
     if isinstance(event, events.Reassigned):
         return event.reason
     return events.WorkerJoined if isinstance(event, events.WorkerJoined) else id(event)

@@ -10,6 +10,7 @@ from kmrt.tui.story import Tone, is_failure, outcome_sign, tell
 from kmrt.tui.view import Job
 
 QUIET_LIMIT_S = 3.0  # six missed statuses
+LEFT_OUT_COLUMNS = 40  # the timeline has the whole account
 ALERT_S = 8.0
 ROOMY_COLUMNS = 130
 
@@ -107,17 +108,16 @@ def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
 
 
 def _alert(frame: Frame) -> Text:
-    """The newest failure while it is news, or else the newest notice."""
+    """Return the newest failure while it is news, or else the newest notice, or else the columns left out."""
     news = [event for event in frame.view.happenings if frame.now - event.time < ALERT_S]
     began = frame.view.job.started.time if frame.view.job else 0.0
     notices = [event for event in news if isinstance(event, events.Notice) and event.time >= began]
     alerts = [*notices, *filter(is_failure, news)]
-    entry = tell(alerts[-1]) if alerts else None
-    return (
-        Text.assemble((f" {entry.sign} {entry.text} ", f"bold reverse {palette.TONES[entry.tone]}"))
-        if entry
-        else Text()
-    )
+    if entry := tell(alerts[-1]) if alerts else None:
+        return Text.assemble((f" {entry.sign} {entry.text} ", f"bold reverse {palette.TONES[entry.tone]}"))
+    left_out = Text(frame.view.left_out and f"left out {words.plain(frame.view.left_out)}", palette.AMBER)
+    left_out.truncate(LEFT_OUT_COLUMNS, overflow="ellipsis")
+    return left_out
 
 
 class Summary(Panel):

@@ -45,6 +45,7 @@ class View(Struct, frozen=True):
     job: Job | None = None  # the running job, or the last one
     preparing: str | None = None  # the phase of a command that has no job yet
     rows_handled: int = 0  # read or written by the command in this phase
+    left_out: str = ""  # the columns of the input that are not clustered, and why
     master: str | None = None
     master_lost: events.MasterLost | None = None
     status: events.Status | None = None
@@ -87,6 +88,8 @@ def _fold_cluster(view: View, event: Event) -> View:
             return replace(view, status=event, master=event.master, master_lost=None, workers=workers, lost=lost)
         case events.Phase():
             return replace(view, preparing=event.name if event.job is None else None, rows_handled=0)
+        case events.InputRead():
+            return replace(view, left_out="; ".join(phrase for heading, phrase in event.facts if heading == "Left out"))
         case events.Progress():
             return replace(view, rows_handled=event.rows)
         case events.MasterChanged():
@@ -153,7 +156,7 @@ def _fold_iteration(job: Job, event: Iteration) -> Job:
 
 
 def failures(view: View) -> list[tuple[int, Event]]:
-    """Each loss of a worker or master during the job's current run, with the iteration that it followed."""
+    """Return each loss of a worker or master during the job's current run, with the iteration that it followed."""
     job = view.job
     if not (job and job.curve):
         return []

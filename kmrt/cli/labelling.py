@@ -21,7 +21,7 @@ from kmrt.cli.reporting import run_reported
 from kmrt.cli.summary import describe_result
 from kmrt.clustering import describe_fit, describe_labelling, too_few_distinct
 from kmrt.data.inputs import open_inputs, read_start
-from kmrt.data.model import ModelInfo, load_model, read_info
+from kmrt.data.model import ModelInfo, info_fields, load_model, read_info
 from kmrt.data.results.folder import HISTORY_SO_FAR, MODEL
 from kmrt.data.results.writer import ResultWriter
 from kmrt.data.source import Columns
@@ -131,8 +131,7 @@ class LabellingRun:
                 threads=placement.reading_threads,
                 progress=progress,
             )
-            for note in table.notes:
-                publish(events.Notice(note))
+            publish(events.InputRead(table.account().facts()))
             program = plan(table)
             resumable = isinstance(program, Fit) and (placement.journalled or placement.masters)
             key = xxhash.xxh3_64_hexdigest(repr(_deciding_options(program)).encode())
@@ -164,6 +163,6 @@ class LabellingRun:
         info, elapsed_s = read_info(results.out), time.monotonic() - began_s
         if results.json:
             extra = {"out": str(results.out), "elapsed_s": round(elapsed_s, 3), "warnings": warnings}
-            print(json.dumps(msgspec.to_builtins(info) | extra))
+            print(json.dumps(info_fields(info) | extra))
         else:
             print(describe_result(info, results.out, fitted, elapsed_s, warnings))

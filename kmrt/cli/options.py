@@ -33,7 +33,7 @@ def count_option(panel: str, metavar: str, help: str, *names: str, least: int = 
 
 
 def spread(command: Callable[..., None]) -> Callable[..., None]:
-    """The command with each dataclass among its parameters replaced by that class's fields."""
+    """Return the command with each dataclass among its parameters replaced by that class's fields."""
     parameters = inspect.signature(command).parameters
     groups: dict[str, Any] = {
         name: each.annotation for name, each in parameters.items() if dataclasses.is_dataclass(each.annotation)
@@ -59,7 +59,7 @@ def spread(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def addresses(text: str) -> list[str]:
-    """The masters in "A,B", in rank order."""
+    """Return the masters in "A,B", in rank order."""
     return [address.strip() for address in text.split(",")]
 
 
@@ -95,6 +95,7 @@ class Reading:
     columns: Annotated[
         str | None, option(READING, "A,B", "Names, positions from 1, or ranges such as 1-3. Default: all numbers.")
     ] = None
+    exclude: Annotated[str | None, option(READING, "A,B", "Columns to leave out, given as for --columns.")] = None
     id_column: Annotated[str | None, option(READING, "COLUMN", "Carried to the results, not clustered.")] = None
     weights: Annotated[str | None, option(READING, "COLUMN|FILE", "A weight for each row.")] = None
     skip_invalid: Annotated[
@@ -110,7 +111,8 @@ class Reading:
     def read_options(self) -> "ReadOptions":
         from kmrt.data.source import ReadOptions
 
-        given = {**vars(self), "columns": () if self.columns is None else tuple(self.columns.split(","))}
+        given = vars(self).copy()
+        given |= {name: () if given[name] is None else tuple(given[name].split(",")) for name in ("columns", "exclude")}
         del given["skip_invalid"]  # the program's business: it finds the invalid rows
         return ReadOptions(**given)
 

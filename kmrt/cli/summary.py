@@ -27,6 +27,7 @@ def describe_result(info: "ModelInfo", folder: Path, fitted: bool, elapsed_s: fl
         ("Inertia", f"{info.inertia:.10g}" + (" (between rows of unit length)" if info.metric == "cosine" else "")),
         ("Sizes", f"{min(info.sizes):,} to {count(max(info.sizes), 'row')}, median {median_low(info.sizes):,}"),
         ("Skipped", info.n_skipped and f"{count(info.n_skipped, 'invalid row')}, labelled -1"),
+        *(info.input.facts() if info.input else []),
         ("Folder", str(folder)),
         ("Files", ", ".join([*info.files, "model.json"])),
     ]

@@ -1,29 +1,18 @@
-"""Choosing the columns to cluster, the id and the weights, and saying what was chosen."""
+"""Choosing the columns to cluster, the id and the weights."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from kmrt.data.account import NAMES_SHOWN, listed
+from kmrt.data.fields import Field
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError
 
-ROW_INDEX = re.compile(r"Unnamed: \d+|__index_level_\d+__")
-FIRST_INDEX = re.compile(r"|#|index|row ?names?", re.IGNORECASE)
-ID_NAME = re.compile(r"(?i:(.*[ _.-])?(id|uuid))|.*[a-z](Id|ID)")
 RESULT_COLUMNS = ["id", "label", "distance"]
-EMPTY = "it is empty"
-NAMES_SHOWN = 20
-
-
-class Field(NamedTuple):
-    """A column, as the file has it."""
-
-    name: str | None = None  # None in a file that names no columns
-    unusable: str | None = None  # why it holds no numbers
-    is_text: bool = False
-    is_vector: bool = False
+EXCLUDED = "it is in --exclude"
+LEVEL_MARK = " / "  # between the parts of a name that comes from several header lines
 
 
 @dataclass(frozen=True)
@@ -35,14 +24,19 @@ class Choice:
     id: int | None
     weights: int | None
     left_out: dict[int, str]  # with the reason
+    is_default: bool  # neither --columns nor a model named the columns, so no number may go unaccounted for
 
     @property
     def numbers(self) -> list[int]:
-        """Every field that is read as numbers."""
+        """Return every field that is read as numbers."""
         return self.used if self.weights is None else [*self.used, self.weights]
 
+    def key(self, position: int) -> str | int:
+        """Return a field's name, or else its position from 1."""
+        return self.fields[position].name or position + 1
+
     def label(self, position: int) -> str:
-        return _label(self.fields, position)
+        return repr(self.key(position))
 
     def columns(self, count: int) -> Columns:
         first = self.fields[self.used[0]]
@@ -57,31 +51,10 @@ class Choice:
             id_position=self.id,
         )
 
-    def notes(self) -> list[str]:
-        notes = [f"Columns used: {_listed(self.fields, self.used)}"]
-        if self.id is not None:
-            notes.append(f"Column {self.label(self.id)} is carried as the id, not clustered")
-        if self.weights is not None:
-            notes.append(f"Column {self.label(self.weights)} holds the weights")
-        for reason in list(dict.fromkeys(self.left_out.values()))[:NAMES_SHOWN]:
-            positions = [at for at, why in self.left_out.items() if why == reason]
-            notes.append(f"Left out {_listed(self.fields, positions)}: {reason}")
-        return notes
-
-
-def _label(fields: Sequence[Field], position: int) -> str:
-    return repr(fields[position].name) if fields[position].name else str(position + 1)
-
-
-def _listed(fields: Sequence[Field], positions: Sequence[int]) -> str:
-    labels = [_label(fields, at) for at in positions]
-    if len(labels) > NAMES_SHOWN:
-        return f"{', '.join(labels[:3])}, ..., {labels[-1]} ({len(labels):,} columns)"
-    return ", ".join(labels)
-
 
 def _plain(name: str) -> str:
-    return re.sub(r"^'|[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+    """A leading minus is kept, or `-income` would find `income`."""
+    return re.sub(r"[\s_]|(?<!^)-", "", unicodedata.normalize("NFKC", name).casefold().strip().removeprefix("'"))
 
 
 def shares_names(fields: Sequence[Field], columns: Columns) -> bool:
@@ -123,23 +96,33 @@ class _Finder:
             raise InputError(f"expected one column, not the range {word}")
         return found[0]
 
+    def listed(self, positions: Sequence[int]) -> str:
+        return listed([self.fields[at].name or at + 1 for at in positions])
+
     def missing(self, name: str) -> InputError:
-        has = f"its columns are {_listed(self.fields, range(len(self.fields)))}"
-        if not self._exact:
+        has = f"its columns are {self.listed(range(len(self.fields)))}"
+        if name.lstrip().startswith(("-", "!", "^", "~")):
+            has = "to leave a column out, name it in --exclude"
+        elif not self._exact:
             has = f"it names no columns, so give positions from 1 to {len(self.fields)}"
         return InputError(f"{self.file_name} has no column {name!r}: {has}")
 
 
 def _same_as(like: Columns, find: _Finder) -> tuple[list[int], int | None]:
-    """The fields that correspond to those of a model or an earlier shard (none if there is no telling), and its id."""
+    """Return the fields that match those of a model or an earlier shard (none if there is no telling), and its id."""
     fields = find.fields
-    has_names, same_width = fields[0].name is not None, len(fields) == like.input_width
-    if same_width and like.positions and like.names in (None, [fields[at].name for at in like.positions]):
-        by_position = like.names is not None or not has_names
-        if by_position and like.id_name == (None if like.id_position is None else fields[like.id_position].name):
+
+    def has(at: int, name: str | None) -> bool:
+        return name == fields[at].name or name in (fields[at].name or "").split(LEVEL_MARK)
+
+    if len(fields) == like.input_width and like.positions:
+        if fields[0].name is None:
             return like.positions, like.id_position
-    if not has_names:
-        return (like.positions, like.id_position) if same_width and like.positions else ([], None)
+        if like.names and all(map(has, like.positions, like.names)):
+            is_in_place = like.id_position is None or has(like.id_position, like.id_name)
+            return like.positions, like.id_position if is_in_place else find.named(like.id_name or "")
+    if fields[0].name is None:
+        return [], None
     carried = None if like.id_name is None else find.named(like.id_name)
     if like.vector is not None and (vector := find.named(like.vector)) is not None:
         return [vector], carried
@@ -151,61 +134,57 @@ def _same_as(like: Columns, find: _Finder) -> tuple[list[int], int | None]:
     return used, carried
 
 
-def _id_like(fields: Sequence[Field]) -> list[int]:
-    """The fields whose names say that they identify a row, likeliest first."""
-    found = [
-        at
-        for at, field in enumerate(fields)
-        if field.name is not None and not field.is_vector and field.unusable != EMPTY
-        if ID_NAME.fullmatch(field.name)
-        or ROW_INDEX.fullmatch(field.name)
-        or (at == 0 and FIRST_INDEX.fullmatch(field.name))
-    ]
-    return sorted(
-        found, key=lambda at: (_plain(fields[at].name or "") != "id", not ID_NAME.match(fields[at].name or ""))
-    )
-
-
-def _by_default(find: _Finder, free: list[int], id_like: list[int]) -> tuple[list[int], dict[int, str]]:
-    """Every column of numbers that is not an id; or the one list column."""
+def _by_default(find: _Finder, free: list[int], where: str) -> tuple[list[int], dict[int, str]]:
+    """Return the measurements or the one column of vectors, and the reasons for leaving out the rest."""
     fields = find.fields
-    reasons = dict.fromkeys(id_like, "it is named like an id")
+    vectors = [at for at in free if fields[at].is_vector and not fields[at].doubt]
+    if len(vectors) > 1:
+        raise InputError(f"{find.file_name} has the list columns {find.listed(vectors)}; choose with --columns")
+    reasons = {at: reason for at in free if (reason := fields[at].no_feature or fields[at].unusable)}
+    if vectors:
+        return vectors, dict.fromkeys(free, f"the vectors are in {find.listed(vectors)}") | reasons
+    for at in free:
+        if doubt := fields[at].doubt:
+            place = f"{find.file_name}{where}, column {find.listed([at])}"
+            raise InputError(f"{place}: {doubt}, or leave it out with --exclude")
     if [(field.name or "").rstrip("_") for field in fields[:3]] == RESULT_COLUMNS:
         reasons |= dict.fromkeys({1, 2}.intersection(free), "it is from an earlier kmrt result")
-    reasons |= {at: reason for at in free if (reason := fields[at].unusable)}
-    vectors = [at for at in free if fields[at].is_vector]
-    if len(vectors) > 1:
-        raise InputError(f"{find.file_name} has the list columns {_listed(fields, vectors)}; choose with --columns")
-    if vectors:
-        return vectors, dict.fromkeys(free, f"the vectors are in {_label(fields, vectors[0])}") | reasons
-    used = [at for at in free if at not in reasons]
-    if not used:
-        why = "; ".join(f"{_label(fields, at)}: {reason}" for at, reason in list(reasons.items())[:NAMES_SHOWN])
-        raise InputError(f"{find.file_name} has no column of numbers to cluster" + (f" ({why})" if why else ""))
+    if not (used := [at for at in free if at not in reasons]):
+        why = "; ".join(f"{find.listed([at])}: {reason}" for at, reason in list(reasons.items())[:NAMES_SHOWN])
+        advice = "; --columns overrules that" * any(not fields[at].unusable for at in reasons)
+        raise InputError(f"{find.file_name} has no column of numbers to cluster" + (why and f" ({why}){advice}"))
     return used, reasons
 
 
-def choose(fields: Sequence[Field], options: ReadOptions, like: Columns | None, file_name: str) -> Choice:
-    """The user's choice; else the columns of `like`; else every column of numbers that is not an id."""
+def choose(
+    fields: Sequence[Field], options: ReadOptions, like: Columns | None, file_name: str, where: str = ""
+) -> Choice:
+    """Take the user's choice; else the columns of `like`; else every measurement. `where` places the first row."""
     find = _Finder(fields, file_name)
     carried, weights = find.one(options.id_column), find.one(options.weights)
     used = [at for word in options.columns for at in find.many(word)]
+    excluded = {at for word in options.exclude for at in find.many(word)}
     reasons: dict[int, str] = {}
     otherwise = "not in --columns"
     if like is not None and not used:
         used, same_id = _same_as(like, find)
-        carried = same_id if carried is None else carried
+        carried = same_id if carried is None and same_id not in excluded else carried
         otherwise = "not among the columns of the model"
-    taken = {*used, weights}
-    id_like = [at for at in _id_like(fields) if at not in taken]
+    is_default, taken = not used, {*used, weights, *excluded}
     if carried is None:
-        carried = next(iter(id_like), 0 if fields[0].is_text and 0 not in taken else None)
-    if not used:
-        used, reasons = _by_default(find, [at for at in range(len(fields)) if at not in (carried, weights)], id_like)
+        ranks = ((field.id_rank, at) for at, field in enumerate(fields) if field.id_rank is not None)
+        carried = min((rank for rank in ranks if rank[1] not in taken), default=(0, None))[1]
+    if is_default:
+        used, reasons = _by_default(find, [at for at in range(len(fields)) if at != carried and at not in taken], where)
+    if not (used := [at for at in used if at not in excluded]):
+        raise InputError("--exclude leaves no column to cluster")
     if len(set(used)) < len(used):
         raise InputError("--columns names a column twice")
     if len(used) > 1 and any(fields[at].is_vector for at in used):
         raise InputError(f"{file_name}: a list column is clustered alone; choose it, or the others, with --columns")
-    taken = {*used, carried, weights}
+    for at in used:
+        if fields[at].unusable and fields[at].doubt:
+            raise InputError(f"{file_name}, column {find.listed([at])}: {fields[at].doubt}")
+    taken, reasons = {*used, carried, weights}, reasons | dict.fromkeys(excluded, EXCLUDED)
     left_out = {at: reasons.get(at, otherwise) for at in range(len(fields)) if at not in taken}
-    return Choice(fields, used, carried, weights, left_out)
+    return Choice(fields, used, carried, weights, left_out, is_default)

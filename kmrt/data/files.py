@@ -1,20 +1,18 @@
-"""Finding the input's files, here or behind a URL, and reading their bytes."""
+"""Reading the bytes of an input's files, here or behind a URL."""
 
-import glob
 import io
 import lzma
 import os
 import re
-import stat
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import numpy as np
 import xxhash
@@ -24,17 +22,8 @@ from kmrt.errors import ChangedInputError, InputError, OutageError, printable
 from kmrt.rows import Array
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
-VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
-BIN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
-KINDS = {
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".data"), "text"),
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "Parquet"),
-    **dict.fromkeys((".npy", *VECS_TYPES, *BIN_TYPES), "array"),
-}
-NOT_DATA = re.compile(r"[._]|(readme|licen[cs]e)(\.md|\.txt)?$", re.IGNORECASE)  # Spark leaves _SUCCESS
 STREAM_BUFFER_BYTES = 1 << 18
 READ_ERRORS = (OSError, ValueError, EOFError, NotImplementedError, lzma.LZMAError)
-RESULT_MARK = "centroids.npy"
 URL = re.compile(r"[a-z][a-z0-9+]+://")
 # Any other setting in a URL's query may be a secret: pyarrow hands unknown ones to Azure as a signature.
 PUBLIC_SETTINGS = frozenset(
@@ -89,7 +78,7 @@ def _file_system(scheme: str, authority: str, query: str) -> tuple[Any, str]:
     return system, path.removesuffix("...")
 
 
-def _remote(url: str) -> tuple[Any, str, str]:
+def remote(url: str) -> tuple[Any, str, str]:
     """Return the URL's file system, the prefix of its paths, and the URL's path there."""
     parts = urlsplit(url)
     system, prefix = _file_system(parts.scheme, parts.netloc, parts.query)
@@ -122,6 +111,7 @@ class InputFile:
     name: str  # for messages
     size: int
     modified_ns: int
+    marker: str | None = None  # if this is a folder that is one table, the path within it that shows so
     _seen: _Seen = field(default_factory=_Seen, compare=False, repr=False)
 
     @property
@@ -184,7 +174,7 @@ class InputFile:
 
     def _open_unchecked(self) -> Any:
         if URL.match(self.location):
-            system, _, path = _remote(self.location)
+            system, _, path = remote(self.location)
             file = system.open_input_file(path)
         else:
             file = Path(self.location).open("rb")  # noqa: SIM115
@@ -310,90 +300,3 @@ class _CheckedBytes(io.RawIOBase):
 def _suffix(name: str) -> str:
     path = PurePosixPath(name.lower())
     return PurePosixPath(path.stem).suffix if path.suffix in CODECS else path.suffix
-
-
-def _is_pattern(path: str) -> bool:
-    return re.search(r"[*?[]", path) is not None
-
-
-def _data_among(paths: list[str]) -> list[str]:
-    """Return those of a folder's files, given relative to it, that hold rows. Result folders are passed over."""
-    split = [PurePosixPath(path).parts for path in paths]
-    results = {parts[:-1] for parts in split if len(parts) > 1 and parts[-1] == RESULT_MARK}
-    visible = [
-        path
-        for path, parts in zip(paths, split, strict=True)
-        if not any(NOT_DATA.match(part) or parts[:at] in results for at, part in enumerate(parts))
-    ]
-    return [path for path in visible if _suffix(path) in KINDS] or visible
-
-
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Links are followed, unless they lead back up."""
-    if (real := folder.resolve()) not in above:
-        for path in folder.iterdir():
-            if not NOT_DATA.match(path.name):
-                yield from _walk(path, (*above, real)) if path.is_dir() else [path]
-
-
-def _local_files(path: str) -> list[InputFile]:
-    if not os.path.lexists(path) and _is_pattern(path):
-        matches = glob.glob(str(Path(path).expanduser()), recursive=True)  # noqa: PTH207
-        data = [match for match in matches if not NOT_DATA.match(Path(match).name)]
-        return [file for match in data for file in _local_files(match)]
-    with reading(path):
-        status = Path(path).stat()
-    if stat.S_ISDIR(status.st_mode):
-        inside = [file.relative_to(path).as_posix() for file in _walk(Path(path))]
-        return [file for name in _data_among(inside) for file in _local_files(str(Path(path, name)))]
-    if not stat.S_ISREG(status.st_mode):
-        raise InputError(f"{shown(path)} is a pipe or a device, which cannot be read twice; save it to a file first")
-    return [InputFile(str(Path(path).absolute()), shown(path), status.st_size, status.st_mtime_ns)]
-
-
-def _remote_files(url: str) -> list[InputFile]:
-    from fnmatch import fnmatchcase
-
-    from pyarrow.fs import FileSelector, FileType
-
-    system, prefix, path = _remote(url)
-    parts = urlsplit(url)
-    found = [system.get_file_info(path)]
-    if found[0].type == FileType.NotFound and not _is_pattern(path):
-        raise InputError(f"cannot read {shown(url)}: No such file or directory")
-    if not found[0].is_file:
-        is_folder = found[0].type == FileType.Directory
-        folder = path if is_folder else re.split(r"[*?[]", path)[0].rpartition("/")[0]
-        listing = system.get_file_info(FileSelector(folder, recursive=True))
-        inside = {entry.path[len(folder) + 1 :]: entry for entry in listing if entry.is_file}
-        if not is_folder:
-            inside = {
-                name: entry
-                for name, entry in inside.items()
-                if fnmatchcase(entry.path, path) and ("**" in path or entry.path.count("/") == path.count("/"))
-            }
-        found = [inside[name] for name in _data_among(list(inside))]
-    query = f"?{parts.query}" if parts.query else ""
-    urls = [f"{parts.scheme}://{parts.netloc}/{quote(entry.path.removeprefix(prefix))}{query}" for entry in found]
-    return [InputFile(url, shown(url), entry.size, entry.mtime_ns or 0) for url, entry in zip(urls, found, strict=True)]
-
-
-def _files_at(location: str) -> list[InputFile]:
-    with reading(location):
-        return list(dict.fromkeys(_remote_files(location) if URL.match(location) else _local_files(location)))
-
-
-def find_files(inputs: Sequence[str]) -> list[InputFile]:
-    """Return the files that paths, folders, globs and URLs name: inputs as given, each in natural order."""
-    files: list[InputFile] = []
-    for location in map(os.fspath, inputs):
-        if not (found := retrying(partial(_files_at, location))):
-            raise InputError(f"found no data files at {shown(location)}")
-        if len(found) > 1:
-            from natsort import natsorted
-
-            found = natsorted(sorted(found, key=lambda file: file.name), key=lambda file: file.name)
-        files += found
-    if not files:
-        raise InputError("no input was given")
-    return files

@@ -8,14 +8,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from kmrt.data.files import find_files, reading, shown
+from kmrt.data.account import Account
+from kmrt.data.files import reading, shown
 from kmrt.data.formats.binary import BinaryTable
+from kmrt.data.listing import find_files
 from kmrt.data.results.folder import MODEL, READY, ResultFolder
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError, printable
 from kmrt.rows import Array
 
-FORMAT = 1
+FORMAT = 2  # a model without `arrays` is saved as format 1, which earlier releases read too
 CENTROIDS = "centroids.npy"
 LABELS = "labels.npy"
 MAPPED_FROM_BYTES = 256 << 20  # a later result takes the name by renaming, which leaves a map whole
@@ -24,7 +26,7 @@ MAPPED_FROM_BYTES = 256 << 20  # a later result takes the name by renaming, whic
 class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     """The content of model.json."""
 
-    format: int = FORMAT
+    format: int = 1
     k: int
     n_rows: int
     n_iter: int
@@ -35,10 +37,31 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     metric: str = "euclidean"
     n_skipped: int = 0
     options: dict[str, Any] = {}
+    arrays: dict[str, Array] = {}  # whatever else, beside the centroids, it takes to label a row
     # The rest is filled in as the model is saved.
     layout: Columns = Columns(0)
+    input: Account | None = None  # None if the rows came from Python
     job: str | None = None  # a hash of the input's names, sizes and times, and of the options
     files: list[str] = []  # those beside model.json that belong to this result
+
+
+class _StoredArray(msgspec.Struct):
+    """An array in JSON. Its bytes are in base64, which keeps every bit."""
+
+    dtype: str
+    shape: list[int]
+    data: bytes
+
+
+def _restored(_: type, found: Any) -> Array:
+    stored = msgspec.convert(found, _StoredArray)
+    return np.frombuffer(stored.data, stored.dtype).reshape(stored.shape).copy()
+
+
+def _stored(value: Array | np.generic) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return _StoredArray(value.dtype.str, list(value.shape), value.tobytes())
 
 
 @dataclass(frozen=True)
@@ -48,7 +71,7 @@ class SavedModel:
     info: ModelInfo
 
     def labels(self) -> Array | None:
-        """None if they were not saved, or were not copied along with the model."""
+        """Return None if they were not saved, or were not copied along with the model."""
         if LABELS not in self.info.files or not (self.folder / LABELS).exists():
             return None
         return _load_array(self.folder / LABELS, (self.info.n_rows,), ("int32",))
@@ -76,7 +99,7 @@ def read_info(folder: Path) -> ModelInfo:
             raise InputError(f"{shown(path)} is not a kmrt model: it has no format number")
         if version > FORMAT:
             raise InputError(f"{shown(path)} has format {version}, and this kmrt reads up to {FORMAT}; upgrade kmrt")
-        info = msgspec.convert(found, ModelInfo)
+        info = msgspec.convert(found, ModelInfo, dec_hook=_restored)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{shown(path)} is damaged: {printable(str(error))}") from error
     layout = info.layout
@@ -90,9 +113,15 @@ def read_info(folder: Path) -> ModelInfo:
     return msgspec.structs.replace(info, layout=msgspec.structs.replace(layout, names=info.columns))
 
 
+def info_fields(info: ModelInfo) -> dict[str, Any]:
+    """Return the fields in the types of JSON."""
+    fields: dict[str, Any] = msgspec.to_builtins(info, enc_hook=_stored)
+    return fields | {"format": FORMAT if info.arrays else 1}
+
+
 def encode_info(info: ModelInfo) -> bytes:
-    """One line for each field, so that long lists leave the file readable."""
-    fields = msgspec.to_builtins(info, enc_hook=lambda value: value.tolist())
+    """Each field takes one line, so that long lists leave the file readable."""
+    fields = info_fields(info)
     del fields["layout"]["names"]  # they are `columns`
     lines = (b'  "%b": %b' % (name.encode(), msgspec.json.encode(value)) for name, value in fields.items())
     return b"{\n" + b",\n".join(lines) + b"\n}\n"

@@ -20,6 +20,7 @@ class ReadOptions(msgspec.Struct, frozen=True):
     delimiter: str | None = None
     decimal: str | None = None
     encoding: str | None = None
+    exclude: tuple[str, ...] = ()  # as `columns`
 
 
 class Columns(msgspec.Struct, frozen=True):
@@ -54,20 +55,20 @@ class Source(Protocol):
 
     @property
     def dtype(self) -> np.dtype:
-        """One of ROW_TYPES."""
+        """Return one of ROW_TYPES."""
 
     @property
     def weighted(self) -> bool: ...
 
     @property
     def resident(self) -> bool:
-        """Whether `read` returns views of memory that is held anyway, so that keeping them costs nothing."""
+        """Tell whether `read` returns views of memory that is held anyway, so that keeping them costs nothing."""
 
     def read(self, start: int, stop: int) -> Rows:
-        """Safe to call from several threads. It waits out an outage, and raises InputError if a file has changed."""
+        """Any thread may call this. It waits out an outage, and raises InputError if a file has changed."""
 
     def recipe(self) -> Recipe | None:
-        """None if the rows exist in this process alone."""
+        """Return None if the rows exist in this process alone."""
 
     def locate(self, row: int, column: int | None) -> str:
-        """A cell's place in the user's terms, such as "part_3.csv, line 1001, column 'age'"."""
+        """Describe a cell's place in the user's terms, such as "part_3.csv, line 1001, column 'age'"."""

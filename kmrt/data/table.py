@@ -3,15 +3,18 @@
 import os
 from abc import ABC, abstractmethod
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
+from kmrt.data.account import Account
 from kmrt.data.arrays import as_rows
-from kmrt.data.columns import Choice, Field, choose
+from kmrt.data.columns import Choice, choose
+from kmrt.data.fields import Field
 from kmrt.data.files import InputFile, may_hold_secret
 from kmrt.data.source import Columns, ReadOptions, Recipe
 from kmrt.errors import InputError
@@ -19,6 +22,7 @@ from kmrt.rows import Array, Rows
 
 SCAN_BYTES = 8 << 20
 MOST_PARSING_THREADS = 8
+REPEATS = "its values repeat, so it is no id; --id-column would carry it all the same"
 
 
 def overlaps(starts: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -39,6 +43,7 @@ class Shard:
 class Table(ABC):
     """A Source over files of one kind, in order. Each subclass adds the shards that have rows as it opens."""
 
+    format: ClassVar[str]
     result_suffix: ClassVar[str] = ".parquet"
     columns: Columns
     dtype: np.dtype
@@ -46,7 +51,10 @@ class Table(ABC):
     def __init__(self, files: list[InputFile], options: ReadOptions, like: Columns | None) -> None:
         self.files, self.options, self._like = files, options, like
         self.title = files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # these four are for the account
+        self.lines: Counter[str] = Counter()
+        self.passed_over: list[str] = []
+        self.partition_keys: list[str] = []
         self.weights_file: Table | None = None
         self.shards: list[Shard] = []
         self.wants_ids = True  # if not, a format may leave them unread
@@ -131,10 +139,35 @@ class Table(ABC):
         located = [(os.fsencode(file.location), file.size) for file in files]
         return Recipe(located, options, self._like, (self.n_rows, self.n_columns, self.dtype.name))
 
-    def _choose(self, file: InputFile, fields: Sequence[Field]) -> Choice:
+    def settle_id(self, memory_bytes: int) -> None:
+        """Give up an id that kmrt picked, if it repeats. This reads every id, so it is done once the rows are read."""
+        if (choice := self.shards[0].choice).id is not None and self.options.id_column is None:
+            from kmrt.data.ids import repeats
+
+            if repeats(self.ids, self.n_rows, memory_bytes):
+                self.shards[0].choice = replace(choice, id=None, left_out={choice.id: REPEATS} | choice.left_out)
+                self.columns = self.shards[0].choice.columns(self.n_columns)
+
+    def account(self) -> Account:
+        choice, with_rows = self.shards[0].choice, {shard.file for shard in self.shards}
+        in_files = {field.name for field in choice.fields}
+        keys = [(key, "it is only in the names of folders") for key in self.partition_keys if key not in in_files]
+        return Account(
+            format=self.format,
+            n_files=len(self.shards),
+            passed_over=self.passed_over + [file.name for file in self.files if file not in with_rows],
+            lines=dict(self.lines.most_common()),
+            used=list(map(choice.key, choice.used)),
+            id=None if choice.id is None else choice.key(choice.id),
+            weights=None if choice.weights is None else choice.key(choice.weights),
+            left_out=[*((choice.key(at), reason) for at, reason in choice.left_out.items()), *keys],
+            notes=self.notes,
+        )
+
+    def _choose(self, file: InputFile, fields: Sequence[Field], where: str = "") -> Choice:
         """The first shard settles the columns; the others must have the same ones."""
         if not self.shards:
-            return choose(fields, self.options, self._like, file.name)
+            return choose(fields, self.options, self._like, file.name, where)
         first = self.shards[0].choice
         has_names = fields[0].name is not None and first.fields[0].name is not None
         if not has_names and len(fields) != len(first.fields):
@@ -142,10 +175,20 @@ class Table(ABC):
         if fields == first.fields:
             return first
         if not has_names or [field.name for field in fields] == [field.name for field in first.fields]:
-            return Choice(fields, first.used, first.id, first.weights, first.left_out)
-        weights = None if first.weights is None else first.fields[first.weights].name
-        choice = choose(fields, ReadOptions(id_column=self.columns.id_name, weights=weights), self.columns, file.name)
-        return Choice(fields, choice.used, None if first.id is None else choice.id, choice.weights, choice.left_out)
+            choice = replace(first, fields=fields)
+            earlier = {at: first.fields[at] for at in first.left_out}
+        else:
+            weights = None if first.weights is None else first.fields[first.weights].name
+            options = ReadOptions(id_column=self.columns.id_name, weights=weights)
+            choice = choose(fields, options, self.columns, file.name)
+            choice = replace(choice, id=None if first.id is None else choice.id)
+            by_name = {field.name: field for field in first.fields}
+            earlier = {at: by_name.get(fields[at].name, Field(unusable="absent")) for at in choice.left_out}
+        for at, field in earlier.items() if first.is_default and self.columns.vector is None else ():
+            has_numbers = fields[at].doubt or not (fields[at].unusable or fields[at].no_feature)
+            if has_numbers and field.unusable and not field.no_feature and field.name not in self.options.exclude:
+                raise self._unlike(file, f"numbers in column {choice.label(at)}", "none there; choose with --columns")
+        return choice
 
     def _unlike(self, file: InputFile, has: str, first_has: str) -> InputError:
         return InputError(f"{file.name} has {has}, but {self.shards[0].file.name} has {first_has}")
@@ -153,7 +196,6 @@ class Table(ABC):
     def _add(self, shard: Shard, n_columns: int) -> None:
         if not self.shards:
             self.columns = shard.choice.columns(n_columns)
-            self.notes += shard.choice.notes()
         elif n_columns != self.n_columns:
             raise self._unlike(shard.file, f"{n_columns:,} numbers in a row", f"{self.n_columns:,}")
         self.shards.append(shard)
@@ -162,5 +204,3 @@ class Table(ABC):
     def _finish_opening(self) -> None:
         if not self.n_rows:
             raise InputError(f"there are no rows of numbers in {self.title}")
-        if len(self.files) > 1:
-            self.notes.insert(0, f"Read {len(self.files):,} files, from {self.files[0].name} to {self.files[-1].name}")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import kmrt as library
-from kmrt.data.formats import chunks
-from kmrt.data.formats.parse import Parser
+from kmrt.data.formats.text import chunks
+from kmrt.data.formats.text.parse import Parser
 from kmrt.nodes.deploy import resources
 from tests import oracle
 from tests.cli.traces import answer, contents, events, model

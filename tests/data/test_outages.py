@@ -223,7 +223,7 @@ def test_s3_objects_that_are_forbidden_damaged_or_replaced_are_no_outage(server,
     ],
 )
 def test_an_azure_url_gives_pyarrows_path(url):
-    assert files._remote(url)[2] == pa.fs.FileSystem.from_uri(url)[1] == "rows/in/a b.npy"  # nothing is asked of it
+    assert files.remote(url)[2] == pa.fs.FileSystem.from_uri(url)[1] == "rows/in/a b.npy"  # nothing is asked of it
 
 
 def test_azurites_form_is_read(server):

@@ -9,15 +9,17 @@ import numpy as np
 from numpy.lib import format as npy
 
 from kmrt.data.arrays import as_rows, row_type
-from kmrt.data.columns import Field
-from kmrt.data.files import BIN_TYPES, KINDS, VECS_TYPES, InputFile, fill
+from kmrt.data.fields import MOST_COLUMNS, Field
+from kmrt.data.files import InputFile, fill
+from kmrt.data.formats.format import Format
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.data.table import Shard, Table, overlaps
 from kmrt.errors import InputError, cell_place
 from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 
 LENGTH_BYTES = 4  # before each row of a vecs file
-MOST_COLUMNS = 1 << 20
+VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
+BIN_TYPES = {".fbin": "<f4", ".f16bin": "<f2", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
 
 
 class Layout(NamedTuple):
@@ -73,8 +75,6 @@ def _layout(file: InputFile, options: ReadOptions) -> Layout:
     is_raw = options.raw_type is not None or options.raw_width is not None
     if file.codec is not None:
         raise InputError(f"{file.name} is a compressed array, which cannot be read in parts; decompress it first")
-    if is_raw and KINDS.get(file.suffix) in ("array", "Parquet"):
-        raise InputError(f"{file.name} states its own type and width; leave out --raw-type and --raw-width")
     if is_raw:
         layout = _raw_layout(options)
     elif file.suffix in VECS_TYPES:
@@ -132,6 +132,7 @@ def _stored(file: InputFile, layout: Layout, start: int, stop: int) -> Array:
 class BinaryTable(Table):
     """Rows are read from the files each time they are asked for."""
 
+    format = "array"
     resident = False
 
     def __init__(self, files: list[InputFile], options: ReadOptions, like: Columns | None) -> None:
@@ -170,3 +171,11 @@ class BinaryTable(Table):
 
         for start, stop in self.blocks():
             yield to_arrow(self._stored(start, stop)[:, self._choice.id].astype(self._stored_type.name))
+
+
+FORMAT = Format(
+    BinaryTable.format,
+    lambda request: BinaryTable(request.files, request.options, request.like),
+    " ".join([".npy", *VECS_TYPES, *BIN_TYPES]),
+    rb"\x93NUMPY",
+)

@@ -1,13 +1,18 @@
 """The moving-points file: a line `N K T dT LIMIT QM`, then each point's position and velocity on a line."""
 
-from dataclasses import dataclass, replace
-from itertools import islice
-from math import isfinite
+from collections import Counter
+from dataclasses import dataclass
+from itertools import dropwhile, islice
 
-from kmrt.data.columns import Field
-from kmrt.data.files import find_files
-from kmrt.data.formats.dialect import ALIGNED, SAMPLE_LINES, Dialect, number
-from kmrt.data.formats.text import TextTable
+from kmrt.data.cells import is_number, number
+from kmrt.data.fields import SAMPLE_ROWS
+from kmrt.data.formats import text
+from kmrt.data.formats.catalog import list_inputs, recognise
+from kmrt.data.formats.format import Request
+from kmrt.data.formats.text.dialect import Dialect, split_table
+from kmrt.data.formats.text.header import Top
+from kmrt.data.formats.text.lines import BadLineError, split_lines
+from kmrt.data.formats.text.table import TextTable
 from kmrt.data.inputs import AS_FOUND, MEMORY_BYTES
 from kmrt.data.source import ReadOptions, Source
 from kmrt.errors import InputError
@@ -26,54 +31,51 @@ class MovingInput:
     header_place: str  # for messages
 
 
-def _header_values(cells: list[str], decimal: str, place: str) -> list[float]:
+def _header_values(cells: list[str], decimal: str, line: int) -> list[float]:
     if len(cells) != len(HEADER):
-        raise InputError(
-            f"{place}: expected the {len(HEADER)} numbers {' '.join(HEADER)}, but found {len(cells)} fields"
+        raise BadLineError(
+            line, f"expected the {len(HEADER)} numbers {' '.join(HEADER)}, but found {len(cells)} fields"
         )
     values = []
     for name, cell in zip(HEADER, cells, strict=True):
-        value = number(cell, decimal)
-        is_count = name in ("N", "K", "LIMIT")
-        if value is None or not isfinite(value) or (is_count and not value.is_integer()):
-            raise InputError(f"{place}: {name} must be a {'whole ' * is_count}number, not {cell[:40]!r}")
+        value, is_count = number(cell, decimal), name in ("N", "K", "LIMIT")
+        if value is None or (is_count and not value.is_integer()):
+            raise BadLineError(line, f"{name} must be a {'whole ' * is_count}number, not {cell[:40]!r}")
         values.append(value)
     return values
 
 
 def read_moving(path: str, memory_bytes: float = MEMORY_BYTES, threads: int = 1) -> MovingInput:
-    files = find_files([path])
+    files = list_inputs([path]).files
     if len(files) > 1:
         raise InputError(f"moving points are read from one file, and {len(files):,} were named")
+    if (found := recognise(files, AS_FOUND)) is not text.FORMAT:
+        raise InputError(f"{files[0].name} is {found.name}, but moving points are read from text")
     values: list[float] = []
     header_line = 0
 
-    def find(text: str, options: ReadOptions, name: str, earlier: Dialect | None) -> Dialect:
+    def find(head: str, options: ReadOptions, name: str, earlier: Dialect | None) -> Dialect:
+        """The delimiter is found as for any table. The first line of numbers is the header, and the rest are points."""
         nonlocal header_line
-        aligned = Dialect(ALIGNED, quoted=False)
-        header = next((line for line in aligned.lines(text) if not line.is_comment), None)
-        if header is None:
-            raise InputError(f"{name} is empty; its first line must be {' '.join(HEADER)}")
-        header_line, words = header.number, " ".join(header.cells)
-        delimiter = ALIGNED
-        if ";" in words or (words.count(",") >= len(HEADER) - 1 and (len(header.cells) == 1 or ", " in words)):
-            delimiter = ";" if ";" in words else ","
-        written = "".join(
-            cell for line in islice(aligned.lines(text), SAMPLE_LINES) if not line.is_comment for cell in line.cells
+        delimiter = split_table(head, options, name).delimiter
+        uncommented = (
+            line for line in split_lines(head, delimiter) if not line.is_comment(False, range(len(line.cells)))
         )
-        has_decimal_commas = delimiter != "," and "," in written and "." not in written
-        dialect = replace(aligned, delimiter=delimiter, decimal="," if has_decimal_commas else ".")
-        lines = (line for line in dialect.lines(text) if not line.is_comment)
-        cells = [cell for cell in next(lines, header).cells if cell.strip()]
-        values.extend(_header_values(cells, dialect.decimal, f"{name}, line {header_line}"))
-        if (first := next(lines, None)) is None:
-            raise InputError(f"{name}, line {header_line}: N is {values[0]:.0f}, but no points follow")
-        width = max(at + 1 for at, cell in enumerate(first.cells) if cell.strip())
+        lines = dropwhile(lambda line: not is_number(line.cells[0]), uncommented)  # a title, or the names N K T ...
+        if (header := next(lines, None)) is None:
+            raise InputError(f"{name} is empty, or has no line {' '.join(HEADER)}")
+        header_line, rows = header.number, [header, *islice(lines, SAMPLE_ROWS)]
+        written = "".join(cell for line in rows for cell in line.cells)
+        decimal = "," if "," in written and "." not in written else "."
+        values.extend(_header_values(list(filter(None, header.cells)), decimal, header_line))
+        if len(rows) < 2:
+            raise BadLineError(header_line, f"N is {values[0]:.0f}, but no points follow")
+        width = max(at + 1 for at, cell in enumerate(rows[1].cells) if cell or not at)
         if width % 2:
-            raise InputError(f"{name}, line {first.number}: {width} fields cannot be a position and a velocity")
-        return replace(dialect, skipped_lines=header.last, fields=[Field()] * width)
+            raise BadLineError(rows[1].number, f"{width} fields cannot be a position and a velocity")
+        return Dialect(delimiter, decimal, Top(header.last, Counter()), [["0"] * width])  # every column is used
 
-    points = TextTable(files, AS_FOUND, None, memory_bytes, threads, find=find)
+    points = TextTable(Request(files, AS_FOUND, None, memory_bytes, threads), find)
     points.require_finite()
     n, k, end, step, limit, quality = values
     header_place = f"{files[0].name}, line {header_line}"

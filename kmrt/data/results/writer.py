@@ -166,12 +166,14 @@ class ResultWriter:
     def commit(self, centroids: Array, info: ModelInfo, progress: Callable[[int], None] | None = None) -> None:
         """Write the rest and replace the earlier result. `progress` is told the rows written so far."""
         table, staging = self._table, self.staging
+        if self._tables:
+            table.settle_id(self._memory_bytes)
         # A model keeps its own names when it labels an input that has none, or other ones.
         layout = table.columns
         if info.layout.count and layout.names is None and layout.vector is None:
             layout = info.layout
         files = self._names + [HISTORY] * (staging / HISTORY).exists()
-        info = replace(info, columns=layout.names, layout=layout, job=self._job, files=files)
+        info = replace(info, columns=layout.names, layout=layout, input=table.account(), job=self._job, files=files)
         with self._lock, self._folder.writing():
             if self._written != [0, table.n_rows]:
                 raise KmrtError("the result is not whole: some rows were never labelled")

@@ -47,8 +47,8 @@ def test_a_list_column_stays_narrow(tmp_path, kind, dtype, memory_bytes):
 @pytest.mark.parametrize("memory_bytes", [1 << 20, 0])
 @pytest.mark.parametrize(("n_columns", "piece_bytes"), [(70, 1 << 20), (70, 500), (9, 1)])
 def test_a_wide_table_is_decoded_a_few_columns_at_a_time(tmp_path, monkeypatch, memory_bytes, n_columns, piece_bytes):
-    monkeypatch.setattr("kmrt.data.formats.parquet.TILE_BYTES", 1)
-    monkeypatch.setattr("kmrt.data.formats.parquet.PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr("kmrt.data.formats.parquet.table.TILE_BYTES", 1)
+    monkeypatch.setattr("kmrt.data.formats.parquet.table.PIECE_BYTES", piece_bytes)
     rows = np.random.default_rng(0).integers(1000, size=(60, n_columns)).astype(float)
     rows[37, 5] = np.nan
     columns = {f"x{at}": pa.array(column, from_pandas=True) for at, column in enumerate(rows.T)}
@@ -69,7 +69,7 @@ def test_columns_of_mixed_types(tmp_path):
     table = opened(written(tmp_path / "a.parquet", **columns))
     assert np.array_equal(values(table), [[1, 0.5, 1], [2, np.nan, 0]], equal_nan=True) and ids(table) == [7, 8]
     assert table.locate(1, 1).endswith("a.parquet, row 1 (counting from 0), column 'b'")
-    with pytest.raises(InputError, match="column 'note': it holds string"):
+    with pytest.raises(InputError, match="column 'note': it holds text"):
         opened(tmp_path / "a.parquet", columns=("note",))
 
 
@@ -139,7 +139,7 @@ def test_s3(tmp_path, s3_query):
         table = opened(f"s3://test:hush@rows/{name}{s3_query}")
         assert np.array_equal(values(table, 30), ROWS)
     write_result(tmp_path / "out", table)
-    assert table.recipe() is None and "hush" not in repr((table.notes, table.title, contents(tmp_path / "out")))
+    assert table.recipe() is None and "hush" not in repr((table.account(), table.title, contents(tmp_path / "out")))
     with pytest.raises(InputError, match=r"^cannot read s3://rows/gone\.csv: No such file"):
         opened(f"s3://test:hush@rows/gone.csv{s3_query}")
 

@@ -15,9 +15,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from kmrt.data.formats import chunks
 from kmrt.data.formats.moving import read_moving
-from kmrt.data.formats.parse import Parser
+from kmrt.data.formats.text import chunks
+from kmrt.data.formats.text.parse import Parser
+from kmrt.data.source import Columns
 from kmrt.errors import InputError, KmrtError
 from tests.data.helpers import ids, opened, saved, values
 
@@ -56,6 +57,15 @@ WITH_NAMES = {
     "totals": "n,größe,y\na,1.5,2\nb,-3,4000.25\nc,5,6\nTotal,3.5,4008.25\n",
     "pandas": ",größe,y\n0,1.5,2\n1,-3,4000.25\n2,5,6\n",
     "r": '"größe" "y"\n"1" 1.5 2\n"2" -3 4000.25\n"3" 5 6\n',
+    "units": CLEAN.replace("y\n", "y\ncm,cm\n"),
+    "groups": "size,\n" + CLEAN,
+    "markdown": "| größe | y |\n|---|---|\n| 1.5 | 2 |\n| -3 | 4000.25 |\n| 5 | 6 |\n",
+    "export details": "Device,A\nRate,100,Hz\n\n" + CLEAN,
+    "joined files": CLEAN.replace("5,6", "größe,y\n5,6"),
+    "money": 'größe,y\n$1.50,2 %\n($3.00),"4,000.25 %"\n$5,6 %\n',
+    "euros": "größe;y\n1,50 €;2\n3,00- €;4.000,25\n5 €;6\n",
+    "hashes": "n,größe,y\n#1,1.5,2\n# a note, with, commas\n#b,-3,4000.25\n# 3,5,6\n",
+    "unclosed quote": 'n,größe,y\n"a,1.5,2\nb,-3,4000.25\nc,5,6\n',
     "text between": 'größe,note,y\n1.5,"a, b\nc",2\n-3,5" disk,4000.25\n5,x,6\n',
 }
 WITHOUT_NAMES = {
@@ -63,7 +73,10 @@ WITHOUT_NAMES = {
     "title": "Three points, of the plane, by hand\n" + BARE,
     "decimal commas": EUROPEAN.partition("\n")[2],
     "aligned decimal commas": "1,5 2,0\n-3,0 4000,25\n5,0 6,0\n",
-    "commas in a text column": "1.5\t1,2,3,4\t2\n-3\t5,6,7,8\t4000.25\n5\t1,2,3,4\t6\n",
+    "commas in a text column": "1.5\ta,b,c,d\t2\n-3\te,f,g,h\t4000.25\n5\ta,b,c,d\t6\n",
+    "doubled tabs": "1.5\t\t2\n-3\t4000.25\n5\t6\n",
+    "counts": "3 2\na 1.5 2\nb -3 4000.25\nc 5 6\n",
+    "a count": "3\n" + BARE,
     "unpaired quotation marks": '" 1.5 2\n"the -3 4000.25\n# 5 6\n',
 }
 
@@ -92,6 +105,14 @@ def test_a_table_without_a_header_keeps_its_first_row(tmp_path, form):
         ("a;b\n1,234;5\n", {"decimal": "."}, [[1234, 5]]),
         ("a;b;c\n1,5;2;1.2\n", {"decimal": ","}, [[1.5, 2, np.nan]]),
         ("a;b\n" + "1;2\n" * 300 + "1,234;5\n", {"decimal": ","}, [[1, 2]] * 300 + [[1.234, 5]]),
+        ("a;b\n1.200;5\n950;6\n", {"decimal": ","}, [[1200, 5], [950, 6]]),
+        ("a\tb\n1.200\t5\n950\t6\n", {"decimal": ","}, [[1200, 5], [950, 6]]),
+        ("a;b\n" + "1;2\n" * 300 + "1.200;5\n", {"decimal": "."}, [[1, 2]] * 300 + [[1.2, 5]]),
+        ("400,410,430\n" + "0.5,0.25,1\n" * 3, {"header": True}, [[0.5, 0.25, 1]] * 3),
+        ("gene,0,15\n" + "g1,9,3\n" * 3, {"header": True}, [[9, 3]] * 3),
+        ("land,2020\n" + "x,0.5\n" * 3, {"header": True}, [[0.5]] * 3),
+        ("12 2\n" + "5 7\n9 1\n" * 6, {"header": True}, [[5, 7], [9, 1]] * 6),
+        (b"n,x\n" + b"a,1\n" * 300_000 + b"\xe9,1\n", {"encoding": "cp1252"}, [[1]] * 300_001),
         ("x\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
         ("age,10\n1,2\n", {"header": True}, [[1, 2]]),
         ("age,10\n1,2\n", {"header": False}, [[np.nan, 10], [1, 2]]),
@@ -99,6 +120,7 @@ def test_a_table_without_a_header_keeps_its_first_row(tmp_path, form):
         ("0,1\n" + "0.6,0.8\n" * 3, {"header": False}, [[0, 1]] + [[0.6, 0.8]] * 3),
         ("高さ,幅\n1,2\n".encode("cp932"), {"encoding": "cp932"}, [[1, 2]]),
     ],
+    ids=lambda value: repr(value)[:24],
 )
 def test_two_readings_get_an_error_that_names_the_option(tmp_path, text, options, expected):
     path = saved(tmp_path / "a.csv", text)
@@ -127,6 +149,10 @@ def test_compressed_text(tmp_path, suffix):
         ("1,n/a", "line 5003, column 'y' ('n/a')"),
         ("1,about 3", "line 5003, column 'y' ('about 3')"),
         ("1,", "line 5003, column 'y' (empty)"),
+        ("1,#####", "line 5003, column 'y' ('#####')"),
+        ("#####,#####", "line 5003, column 'y' ('#####')"),
+        ("1,26%", "line 5003, column 'y' ('26%')"),
+        ("1,true", "line 5003, column 'y' ('true')"),
         ("1", "line 5003 (it has 1 fields, not 2)"),
         ("1,2,3", "line 5003 (it has 3 fields, not 2)"),
     ],
@@ -143,20 +169,68 @@ def test_stray_text_is_an_invalid_cell_with_a_place(tmp_path, small_chunks, line
         ("", "no rows"),
         ("x,y\n", "no rows"),
         ("x,y\na,b\n", "no table of numbers"),
-        ("x,y,n\n" + "1,2,a\n" * 3000 + '1,2,"a\n' + "1,2,a\n" * 9, "line 3002: a quotation mark"),
-        ("x,y\n" + "1,\n" * 3000 + "1,2\n", "line 3002: column 'y' has a number here"),
+        ("x,y,n\n" + "1,2,a\n" * 3000 + '1,2,"a\n' + "1,2,a\n" * 9 + '1,2,b"\n', "line 3002: a quotation mark"),
+        ("x,y\n" + "1,\n" * 3000 + "1,2\n", "line 3002: column 'y' has numbers"),
+        ("x,y\n" + "1,pending\n" * 3000 + "1,2\n", "line 3002: column 'y' has numbers"),
+        (
+            "x,y\n" + "".join(f"1,w{at}\n" for at in range(300)) + "".join(f"1,{at}\n" for at in range(300)),
+            "has numbers",
+        ),
+        ("".join(f"{at % 250},1.5,2\n" for at in range(900)), "column 1 stops counting"),
+        ("4 2\na 1.5 2\nb 3 4\n", "line 1: it announces 4 rows, but 2 follow"),
+        ("id,x,y\n1,2,5,3,5\n2,4,5,6,5\n", "line 1: it has 3 names, but the rows have 5"),
+        ("n,x\nTotal,20\n" + "a,2\n" * 10, "line 2: it holds the totals"),
+        ("n,x\n" + "a,2\n" * 10 + "Total,33\n", "line 12: it is labelled like a line of totals"),
+        (("1," * (1 << 20) + "1\n") * 3, "line 1 has over 1,048,576 columns"),
     ],
-    ids=range(5),
+    ids=lambda value: value[:24],
 )
 def test_text_that_is_no_table_is_refused(tmp_path, small_chunks, text, cause):
     with pytest.raises(InputError, match=cause):
         opened(saved(tmp_path / "a.csv", text))
 
 
-@pytest.mark.parametrize("cell", ["$5", "2 kg", "(2.5)", "2.5-", "<0.01", "1 234.5", "[0.1, 2]", "[[1", "3]", "7:0.5"])
+@pytest.mark.parametrize(
+    "cell",
+    ["2 kg", "1.2M", "<0.01", "[0.1, 2]", "{1,2}", "1 2 3", "51.5,-0.1", "[[1", "3]", "7:0.5", "'12", "POINT (1.5 2)"],
+)
 def test_what_is_meant_as_a_number_is_not_quietly_left_out(tmp_path, cell):
-    table = opened(saved(tmp_path / "a.csv", "x;y;day;hour\n" + f"1;{cell};2024-01-31;12:30\n" * 2))
-    assert table.columns.names == ["x", "y"] and np.isnan(values(table)[:, 1]).all()
+    path = saved(tmp_path / "a.csv", "x;y;day;hour\n" + f"1;{cell};2024-01-31;12:30\n" * 2)
+    for options in ({}, {"columns": ("x", "y")}):
+        with pytest.raises(InputError, match="column 'y': it holds"):
+            opened(path, **options)
+    assert opened(path, exclude=("y",)).columns.names == ["x"]
+
+
+@pytest.mark.parametrize("first", ["a,pending", "a,1,2,3", "#a,1,2"])
+def test_a_damaged_first_row_is_no_header_or_title(tmp_path, first):
+    table = opened(saved(tmp_path / "a.csv", f"n,x\n{first}\nb,1\nc,2\n"))
+    assert np.array_equal(values(table), [[np.nan], [1], [2]], equal_nan=True)
+
+
+def test_header_levels_are_joined_where_names_repeat(tmp_path):
+    table = opened(saved(tmp_path / "a.csv", ",a,a,b,b\n,mean,max,mean,max\nregion,,,,\n7,1,2,3,4\n9,5,6,7,8\n"))
+    assert table.columns.names == ["a / mean", "a / max", "b / mean", "b / max"] and ids(table) == ["7", "9"]
+    earlier = Columns(4, ["a", "a", "b", "b"], None, [1, 2, 3, 4], 5, "", 0)  # as release 809ae9c named them
+    assert values(opened(tmp_path / "a.csv", like=earlier)).tolist() == [[1, 2, 3, 4], [5, 6, 7, 8]]
+
+
+def test_every_line_is_accounted_for(tmp_path, small_chunks):
+    rows = "".join(f"n{at},{at % 7}.5,2\n" for at in range(70))
+    text = f'Report\n\n# made today\nn,x,y\n{rows}North Total,245,140\n\n# later\n"a\nb",1,oops\nc,3,4\nTotal,249,144\n'
+    table = opened(saved(tmp_path / "a.csv", text + "Average,3.46,2.03\n"))
+    kinds = {"row": 72, "total": 3, "blank": 2, "comment": 2, "title": 1, "header": 1, "continued": 1}
+    assert table.account().lines == kinds and ids(table)[-3:] == ["n69", "a\nb", "c"]
+    assert table.locate(70, 1).endswith("line 78, column 'y' ('oops')")
+
+
+def test_a_last_line_of_exact_sums_needs_no_label(tmp_path):
+    assert opened(saved(tmp_path / "a.csv", "x,y\n" + "1.5,2\n" * 20 + "30,40\n")).n_rows == 20
+    assert opened(saved(tmp_path / "a.csv", "x,y\n" + "1.5,2\n" * 20 + "30,41\n")).n_rows == 21
+
+
+def test_a_very_wide_table_is_read(tmp_path):
+    assert values(opened(saved(tmp_path / "a.csv", ("1," * 20_000 + "2\n") * 3))).sum() == 3 * 20_002
 
 
 def test_a_clusters_file_can_be_clustered_again(tmp_path):
@@ -178,25 +252,32 @@ def test_both_parsers_agree_with_what_was_written(tmp_path, small_chunks, monkey
     )
     path = saved(tmp_path / "a.csv", text.getvalue())
     for _ in range(2):
-        table = opened(path)
+        table = opened(path, id_column="id")
         assert values(table).tolist() == rows and ids(table) == names
         monkeypatch.setattr(Parser, "_parse_clean", lambda self, chunk: None)
 
 
 def test_the_run_says_what_it_did_with_each_column(tmp_path):
-    path = saved(tmp_path / "a.csv", ",id,x,shopId,town\x1b,paid,w,\n0,7,1,5,Oslo,2,3,\n")
+    path = saved(tmp_path / "a.csv", ",id,x,shopId,town\u202e,paid,w,\n0,7,1,5,Oslo,2,3,\n")
     table = opened(path, weights="w")
-    assert table.notes == [
-        "Columns used: 'x', 'paid'",
-        "Column 'id' is carried as the id, not clustered",
-        "Column 'w' holds the weights",
-        "Left out 1, 'shopId': it is named like an id",
-        "Left out 'town\\x1b': it holds text, such as 'Oslo'",
-        "Left out 8: it is empty",
+    assert table.account().facts() == [
+        ("Lines", "header 1, row 1"),
+        ("Columns", "'x', 'paid'"),
+        ("Id", "'id'"),
+        ("Weights", "'w'"),
+        ("Left out", "1: it is the table's index"),
+        ("Left out", "'shopId': it is named like an id"),
+        ("Left out", "'town\\u202e': it holds text, such as 'Oslo'"),
+        ("Left out", "8: it is empty"),
     ]
     assert ids(table) == ["7"] and table.read(0, 1).weights.tolist() == [3]
     assert values(opened(path, columns=("PAID", "2-3"))).tolist() == [[2, 7, 1]]
-    for columns, cause in (("z",), "its columns are"), (("0",), "from 1 to 8"), (("x", "3"), "twice"):
+    for columns, cause in (
+        (("z",), "its columns are"),
+        (("0",), "from 1 to 8"),
+        (("x", "3"), "twice"),
+        (("-x",), "--exclude"),
+    ):
         with pytest.raises(InputError, match=cause):
             opened(path, columns=columns)
 
@@ -218,6 +299,13 @@ def test_text_shards_are_matched_by_name(tmp_path):
     table = opened(*(saved(tmp_path / f"{at}.csv", text) for at, text in enumerate(texts)))
     assert values(table)[:3].tolist() == [[1, 2], [3, 4], [5, 6]] and ids(table) == list("abcd")
     assert table.locate(3, 1).endswith("4.csv, line 2, column 3 ('oops')")
+
+
+def test_the_first_rows_judge_the_columns_whatever_the_shards(tmp_path):
+    table = opened(saved(tmp_path / "1.csv", "x,y\n1,\n"), saved(tmp_path / "2.csv", "x,y\n3,4\n5,6\n"))
+    assert np.array_equal(values(table), [[1, np.nan], [3, 4], [5, 6]], equal_nan=True)
+    with pytest.raises(InputError, match=r"3\.csv has numbers in column 'z'"):
+        opened(tmp_path / "2.csv", saved(tmp_path / "3.csv", "x,z,y\n3,4,5\n"))
 
 
 def test_text_beyond_the_budget_is_parsed_once_into_a_nameless_spool(tmp_path, monkeypatch):
@@ -248,11 +336,11 @@ def test_only_the_libraries_that_an_input_needs_are_imported(tmp_path):
         from tests.data.helpers import opened, write_result
         folder = Path(sys.argv[1])
         table = opened(folder / "a.npy")
-        assert not {"pyarrow", "charset_normalizer"} & set(sys.modules)
+        assert not {"pyarrow", "chardet"} & set(sys.modules)
         write_result(folder / "1", table, by_cluster=True)
         write_result(folder / "2", opened(folder / "a.csv"), by_cluster=True)
         write_result(folder / "3", opened(folder / "1" / "clusters"))
-        assert not {"pandas", "charset_normalizer"} & set(sys.modules)
+        assert "pandas" not in sys.modules
     """
     saved(tmp_path / "a.npy", np.ones((3, 2)))
     saved(tmp_path / "a.csv", "id,x\n=a b,1\nc,oops\n")
@@ -272,8 +360,9 @@ MOVING = "3 2 0.3 0.1 200.000000 7.5\n0 0 1 1\n1 2 3 4\n-5.5 6 7 8\n"
         MOVING.replace(".", ","),
         MOVING.replace(" ", ";").replace(".", ","),
         MOVING.encode("utf-16"),
+        "# three points\nN, K, T, dT, LIMIT, QM\n" + MOVING.replace(" ", ", "),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_moving_points(tmp_path, text):
     found = read_moving(str(saved(tmp_path / "input.txt", text)))

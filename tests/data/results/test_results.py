@@ -187,7 +187,7 @@ def test_a_kill_at_any_step_leaves_one_whole_result(tmp_path, table, out):
     [
         ("model.json", lambda text: text[:40], "damaged"),
         ("model.json", lambda text: b"[" * 100_000, "damaged"),
-        ("model.json", lambda text: text.replace(b'"format": 1', b'"format": 2'), "upgrade kmrt"),
+        ("model.json", lambda text: text.replace(b'"format": 1', b'"format": 3'), "upgrade kmrt"),
         ("model.json", lambda text: text.replace(b'"k": 2', b'"k": "2"'), "damaged"),
         ("model.json", lambda text: text.replace(b'"k": 2', b'"k": 3'), "damaged"),
         ("centroids.npy", lambda data: data[:-1], "truncated"),

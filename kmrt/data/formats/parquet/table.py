@@ -12,14 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kmrt.data import cells
 from kmrt.data.arrays import row_type
-from kmrt.data.arrow import FEW_COLUMNS, to_matrix, to_vector
-from kmrt.data.columns import Choice, Field
+from kmrt.data.arrow import FEW_COLUMNS, to_arrow, to_matrix, to_vector
+from kmrt.data.columns import Choice
 from kmrt.data.files import InputFile
-from kmrt.data.source import Columns, ReadOptions
+from kmrt.data.formats.format import Request
+from kmrt.data.formats.parquet.schema import element, is_spark_vector, is_string, is_vector, number_type, read_fields
 from kmrt.data.store import ParsedIds, ParsedMatrix
 from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table, overlaps
-from kmrt.errors import InputError, printable
+from kmrt.errors import InputError
 from kmrt.executor import DaemonExecutor
 from kmrt.rows import Array, Rows
 
@@ -28,35 +30,10 @@ BUFFER_BYTES = 1 << 16  # for each column, so that a row group of any size is re
 REMOTE_BUFFER_BYTES = 1 << 20
 MOST_PANEL_COLUMNS = 32  # decoded together: each takes a few MiB for its page and its dictionary
 PIECE_BYTES = 96 << 10  # less than this at a time is not worth a call
+MOST_SPARSE_WIDTH = 1 << 14  # Spark's sparse vectors are made dense
 GROUPS_AHEAD = 8
 ID_BATCH_ROWS = 1 << 16
 TEXT_ID_BATCH_ROWS = 1 << 12  # the sizes in a footer say little of text that is in a dictionary
-
-
-def _is_list(kind: Any) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def _number_type(kind: Any) -> np.dtype | None:
-    if pa.types.is_dictionary(kind):
-        return _number_type(kind.value_type)
-    if pa.types.is_floating(kind):
-        return np.dtype(f"f{kind.byte_width}")
-    if pa.types.is_integer(kind):
-        return np.dtype(str(kind))
-    return np.dtype(np.float64) if pa.types.is_decimal(kind) or pa.types.is_boolean(kind) else None
-
-
-def _element(kind: Any) -> Any:
-    kind = getattr(kind, "storage_type", kind)  # an extension type, such as a tensor
-    return kind.value_type if _is_list(kind) else kind
-
-
-def _field(field: Any) -> Field:
-    if _number_type(_element(field.type)) is None:
-        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        return Field(field.name, f"it holds {printable(str(kind))}, not numbers", is_text=str(kind).endswith("string"))
-    return Field(field.name, is_vector=_element(field.type) != field.type)
 
 
 class _Opener:
@@ -93,6 +70,9 @@ def _names(choice: Choice, positions: list[int]) -> list[str]:
 
 
 def _lengths(lists: Any) -> Array:
+    if is_spark_vector(lists.type):  # only a sparse one has a size
+        _, sizes, _, values = lists.flatten()
+        return np.maximum(np.nan_to_num(to_vector(sizes)).astype(np.int64), _lengths(values))
     return np.nan_to_num(to_vector(getattr(lists, "storage", lists).value_lengths())).astype(np.int64)
 
 
@@ -143,10 +123,10 @@ def _tiles(
             wanted = pa.schema([(name, kind) for name in names])
             for at, batch in enumerate(_batches(parquet, group, names, step, use_threads)):
                 if batch.schema != wanted:
-                    if _field(batch.field(0)).is_vector:
+                    if is_vector(batch.field(0).type):
                         yield _vectors(batch[0], width, dtype, group.file_name, group.first_row + at * step)
                         continue
-                    batch = pa.record_batch([_as(batch[name], kind) for name in names], names)
+                    batch = pa.record_batch([_numbers(batch[name], kind) for name in names], names)
                 yield to_vector(batch[0])[:, None] if len(names) == 1 else to_matrix(batch)
 
 
@@ -158,12 +138,35 @@ def _vectors(lists: Any, width: int, dtype: np.dtype, file_name: str, first_row:
         row = int(is_wrong.argmax())
         place = f"{file_name}, row {first_row + row} (counting from 0)"
         raise InputError(f"{place}: a list of {lengths[row]:,} numbers, where the first has {width:,}")
+    if is_spark_vector(lists.type):
+        return _spark_vectors(lists, is_whole, width, dtype, file_name)
     whole = to_vector(_as(getattr(lists, "storage", lists).flatten(), pa.from_numpy_dtype(dtype))).reshape(-1, width)
     if is_whole.all():
         return whole
     values = np.full((len(lists), width), np.nan, dtype)
     values[is_whole] = whole
     return values
+
+
+def _spark_vectors(vectors: Any, is_whole: Array, width: int, dtype: np.dtype, file_name: str) -> Array:
+    _, _, indices, values = vectors.flatten()
+    counts, is_sparse = _lengths(values), _lengths(indices) > 0
+    if width > MOST_SPARSE_WIDTH and is_sparse.any():
+        raise InputError(f"{file_name} has sparse vectors of {width:,}; up to {MOST_SPARSE_WIDTH:,} can be read")
+    rows = np.repeat(np.arange(len(vectors)), counts)
+    columns = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
+    columns[is_sparse[rows]] = to_vector(indices.flatten())
+    if ((columns < 0) | (columns >= width)).any():
+        raise InputError(f"{file_name} is damaged: a sparse vector has an index beyond its size")
+    matrix = np.zeros((len(vectors), width), dtype)
+    matrix[rows, columns], matrix[~is_whole] = to_vector(values.flatten()), np.nan
+    return matrix
+
+
+def _numbers(column: Any, kind: Any) -> Any:
+    if is_string(column.type):
+        column = to_arrow(np.array([cells.number(cell or "", ".") for cell in column.to_pylist()], np.float64))
+    return _as(column, kind)
 
 
 def _id_messages(stream: Any, group: _Group, name: str, kind: Any) -> Iterator[Any]:
@@ -179,16 +182,16 @@ def _id_messages(stream: Any, group: _Group, name: str, kind: Any) -> Iterator[A
 
 
 class ParquetTable(Table):
-    def __init__(
-        self, files: list[InputFile], options: ReadOptions, like: Columns | None, memory_bytes: float, threads: int
-    ) -> None:
+    format = "Parquet"
+
+    def __init__(self, request: Request) -> None:
+        files, options, like, memory_bytes, self._threads, _ = request
         super().__init__(files, options, like)
-        self._threads = threads
         self._groups: list[_Group] = []
         self._decoded: set[int] = set()
         self._id_type, self._ids = pa.null(), ParsedIds()
         types: set[np.dtype] = set()
-        opener = _Opener()
+        opener, self._first_schema = _Opener(), None
         for file in files:
             with file.open() as stream:
                 parquet = pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
@@ -207,7 +210,11 @@ class ParquetTable(Table):
     def _add_file(self, file: InputFile, parquet: Any) -> set[np.dtype]:
         """Return the types of its clustered columns."""
         schema = parquet.schema_arrow
-        choice = self._choose(file, [_field(field) for field in schema])
+        if len(set(schema.names)) < len(schema):
+            raise InputError(f"{file.name} has two columns of the same name")
+        is_like_first = self.shards and schema == self._first_schema
+        choice = self.shards[0].choice if is_like_first else self._choose(file, read_fields(parquet))
+        self._first_schema = self._first_schema or schema
         for at in choice.numbers:
             if choice.fields[at].unusable or (at == choice.weights and choice.fields[at].is_vector):
                 reason = choice.fields[at].unusable or "a weight is one number, not a list"
@@ -215,13 +222,11 @@ class ParquetTable(Table):
         if choice.id is not None:
             self._widen_id_type(schema.field(choice.id).type, f"{file.name}, column {choice.label(choice.id)}")
         names = _names(choice, choice.used)
-        if len(set(schema.names)) < len(schema):
-            raise InputError(f"{file.name} has two columns of the same name")
         width = _vector_length(parquet, names[0]) if choice.fields[choice.used[0]].is_vector else len(names)
         if not width and not self.shards:
             raise InputError(f"{file.name}, column {names[0]!r}: every list is empty")
         self._add(Shard(file, choice, parquet.metadata.num_rows), width or self.n_columns)
-        types = {np.dtype(_number_type(_element(schema.field(at).type))) for at in choice.used}
+        types = {np.dtype(number_type(element(schema.field(at).type))) for at in choice.used}
         if np.result_type(*types).itemsize == 1 and _may_have_nulls(parquet.metadata, set(names)):
             types.add(np.dtype(np.float64))  # to hold NaN
         return types

@@ -1,0 +1,58 @@
+"""What one cell of text means: a number in one of its spellings, a gap, or text."""
+
+import re
+from functools import lru_cache
+from math import isfinite
+
+GAP = re.compile(r"|n/?a|<na>|\\N|[+-]?(nan|inf|infinity)|null|none|[?.]|--?|##+|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
+BOOLEAN = "true or false"  # as a unit
+TRUTH = {"true": "1", "false": "0"}
+UNIT = r"(?:US|[ACR])?[$€£¥₹₩₽₺]|%|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr|zł|Kč"
+WITH_UNIT = re.compile(rf"([-+(]?)\s?({UNIT})\s*(.+)|(.*[\d)-])\s?({UNIT})(\)?)")
+NEGATIVE = re.compile(r"\((\d[^()]*)\)|(\d.*)-")  # as accountants write it
+GROUP_MARKS = " '\u2019\u00a0\u202f"
+NUMERAL = {
+    point: re.compile(
+        rf"[+-]?((\d+|[1-9]\d{{0,2}}(?P<mark>[{group}{GROUP_MARKS}])\d{{3}}((?P=mark)\d{{3}})*)([{point}]\d+)?"
+        rf"|[{point}]\d+)([eE][+-]?\d+|D[+-]\d+)?"  # Fortran writes 1.5D+03
+    )
+    for point, group in (".,", ",.")
+}
+TO_PLAIN = {point: str.maketrans(point + "D", ".e", group + GROUP_MARKS) for point, group in (".,", ",.")}
+TO_ASCII = str.maketrans("\u2212\uff0d\uff0e", "--.")  # `float` itself reads full-width digits
+
+
+def split_unit(cell: str) -> tuple[str, str]:
+    """Return the cell without its currency or percent sign, and that sign. True and false become 1 and 0."""
+    if found := WITH_UNIT.fullmatch(cell := cell.strip().translate(TO_ASCII)):
+        return (found[1] + found[3], found[2]) if found[2] else (found[4] + found[6], found[5])
+    return (TRUTH[cell.lower()], BOOLEAN) if cell.lower() in TRUTH else (cell, "")
+
+
+def number(cell: str, decimal: str, unit: str = "") -> float | None:
+    """Return the cell's value, if it is a number in the unit of its column."""
+    if decimal == "." and unit != "%" and "_" not in cell:
+        try:
+            return value if isfinite(value := float(cell)) else None
+        except ValueError:
+            pass
+    cell, own_unit = split_unit(cell)
+    if negative := NEGATIVE.fullmatch(cell):
+        cell = "-" + (negative[1] or negative[2])
+    if not NUMERAL[decimal].fullmatch(cell):
+        return None
+    value = float(cell.translate(TO_PLAIN[decimal]))
+    return value if own_unit == unit or (not own_unit and (unit != "%" or not value)) else None  # 0.26 may be 26%
+
+
+@lru_cache(1 << 14)
+def is_number(cell: str) -> bool:
+    """Tell whether the cell is a number with either decimal mark and in any unit."""
+    if number(cell, ".") is not None:
+        return True
+    unit = split_unit(cell)[1]
+    return any(number(cell, decimal, unit) is not None for decimal in ".,")
+
+
+def is_text(cell: str) -> bool:
+    return not is_number(cell) and not GAP.fullmatch(cell)

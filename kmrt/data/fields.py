@@ -1,0 +1,204 @@
+"""What a column is, by its name and its first values: a measurement, an id, a code, a date, or text.
+
+A column that holds numbers is clustered, or has a stated reason not to be, or is in doubt and stops the run.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from itertools import pairwise
+from math import isfinite
+from typing import NamedTuple
+
+from kmrt.data.cells import is_number, is_text, split_unit
+
+MOST_COLUMNS = 1 << 20
+SAMPLE_ROWS = 200
+TELLING_ROWS = 20  # fewer values than this may differ, or count up, by chance
+EMPTY = "it is empty"
+INDEX = "it is the table's index"
+COUNTS_ROWS = "it counts the rows"
+NAMED_ID = "it is named like an id"
+DATES = "it holds dates"
+
+# These match a name's words, in lower case and with single spaces between them.
+ENTITY = (
+    "(account|acct|article|badge|card|case|client|contract|cust|customer|device|doc|document|emp|employee|flight|image"
+    "|invoice|item|loan|member|movie|order|participant|passenger|patient|person|policy|product|record|ref|reference"
+    "|respondent|row|sample|serial|session|shop|store|student|subject|ticket|tracking|transaction|user|vendor|kunden)"
+)
+INDEX_NAME = re.compile(r"#|index|idx|level \d|row( ?names?)?|unnamed \d+( \d+)?|index level \d+|null dask index")
+ID_NAME = re.compile(
+    rf"(.* )?([gu]?uid|id|identifier|pk|{ENTITY} ?(id|key|index|idx|no|nr|nbr|num|number|nummer|#))( \d+)?"
+    r"|id .*|(.+ )(no|nr|#)|(s|sl|sr)no"
+)
+CODE_NAME = re.compile(
+    r"(.* )?((zip|post|postal|pin|bar|area|country|stock)?code(?<!of code)|zip ?\d?|postal|plz|cep|fips|sku|isbn ?\d*"
+    r"|ean|upc|gtin|ssn|imei|msisdn|ticket|(tele|cell)?phone|tel|fax)( ?(no|nr|num|number|\d))?|mobile ?(no|num|number)"
+)
+ID_IF_DISTINCT = re.compile(rf"{ENTITY}|key|no|nr|num|mobile|(.* )?number")
+ENDS_LIKE_ID = re.compile(r"(?!(.* )?(b|k|l|m|a|ar|gr|madr|dav)id$).*id")
+WORD_IN_ID = re.compile(r".*(ac|lip|hum|pa|ca|val|sol|qu|flu|rap|hybr|cov|rig|rb|pyram|[chilmnprsv]o)id")
+DATE_NAME = re.compile(r"(.* )?((birth|order|start|end)?date(?<!to date)|datetime|timestamp|datum|dob)|date (of|key).*")
+TIME_NAME = re.compile(r"(.* )?(.*time|ts|dt|at|on|utc|epoch|date|timestamp|created|updated|modified)( \w{1,3})?")
+AXIS_NAME = re.compile(
+    r"[a-z]{1,4} ?\d+|\d+|[a-z]|(.* )?(time|year|month|week|day|hour|minute|second|age|step)s?( .*)?"
+)
+
+WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
+PADDED = re.compile(r"0\d+")
+COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
+UNIX_TIME = re.compile(r"([3-9]|[12]\d)\d{8}(\d{3}){0,3}(\.\d*)?")
+WRITTEN_DATE = re.compile(
+    r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T].*)?|\d\d?[ -](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*", re.IGNORECASE
+)
+_N = r"[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?"
+VECTOR = re.compile(
+    rf"\w*\s?[\[({{]+\s*{_N}([\s,;\[\]]++{_N})++[\s,.]*+([\])}}].*)?|{_N}([\s,;|]++{_N}){{2,}}+|(?=.*\.){_N}[\s,;|]++{_N}",
+    re.DOTALL,
+)
+NEAR_NUMBER = re.compile(
+    rf"""[<>~≤≥]=?\s?{_N} | {_N}\s?(±|\+/-|\().*\d\)? | {_N}\*+  # a bound, a margin, or stars
+    | [-+]?\d[\d.,]*+(\s[^\d\s]{{1,7}} | [kcm]?[gml] | lbs? | m?s | [KMGT]B | °[CF]?)
+    | \d+\.\d+[^\d\s.]{{1,7}}  # a unit
+    | [$€£]\d[\d.,]*+[kKMB] | =?['"]{_N}['"]?  # rounded money, or a number marked as text
+    | \w*[\[({{]+{_N}[\])}}]*,? | {_N}([\])}}]+[,;]? | [,;])  # one end of a list
+    | (?!\d\d?:\d\d$)\w+[:=]{_N} | .*["']:\s?\[?-?\d+\.\d.*  # a key and its value
+    | \S*[,;|]-?\d+(\.\d+)?  # cells that another delimiter would part""",
+    re.VERBOSE,
+)
+
+
+class Field(NamedTuple):
+    """A column, as the file has it."""
+
+    name: str | None = None  # None in a file that names no columns
+    unusable: str | None = None  # why it gives no numbers
+    no_feature: str | None = None  # why it is clustered only on request
+    doubt: str | None = None  # why it stops the run, unless the user says whether to cluster it
+    id_rank: int | None = None  # among the columns that could be the id, the lowest is
+    is_vector: bool = False
+    unit: str = ""  # a currency, a percent sign or BOOLEAN, where its numbers are written with one
+
+
+def looks_numeric(cell: str) -> bool:
+    """Tell whether the cell is meant as one number or as several, even if it cannot be read as such."""
+    if is_number(cell):
+        return True
+    return bool(VECTOR.fullmatch(cell) or NEAR_NUMBER.fullmatch(cell[:200])) and not WRITTEN_DATE.fullmatch(cell)
+
+
+def _are_plain(cells: Sequence[str]) -> bool:
+    with suppress(ValueError):
+        return isfinite(sum(map(float, cells))) and "_" not in "".join(cells)
+    return False
+
+
+def holds_numbers(cells: Sequence[str]) -> bool:
+    """Tell whether a quarter of the values are numbers, or the rest are a few words that stand in for numbers."""
+    if _are_plain(cells):
+        return bool(cells)
+    numbers, texts = list(filter(is_number, cells)), list(filter(is_text, cells))
+    return bool(numbers) and (3 * len(numbers) >= len(texts) or len(set(numbers)) >= len(set(texts)))
+
+
+def _words(name: str) -> str:
+    return " ".join(re.findall(r"[^\W\d_]+|\d+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def may_be_no_feature(name: str) -> bool:
+    """Tell whether a name leaves it to the values to show that a column is a measurement."""
+    patterns = INDEX_NAME, ID_NAME, CODE_NAME, ID_IF_DISTINCT, ENDS_LIKE_ID, DATE_NAME, TIME_NAME
+    words = _words(name)
+    return any(pattern.fullmatch(words) for pattern in patterns)
+
+
+def _of_text(name: str | None, words: str, cells: Sequence[str]) -> Field:
+    if not (texts := list(filter(is_text, cells))):
+        return Field(name, EMPTY)
+    unusable = f"it holds text, such as {texts[0][:30]!r}"
+    if ID_NAME.fullmatch(words) or CODE_NAME.fullmatch(words) or INDEX_NAME.fullmatch(words):
+        return Field(name, unusable, NAMED_ID)
+    near = list(filter(looks_numeric, texts))
+    if 2 * len(near) < len(texts):
+        return Field(name, DATES if WRITTEN_DATE.fullmatch(texts[0]) else unusable)
+    if VECTOR.fullmatch(near[0]):
+        advice = "give each number a column of its own, or save them as a column of lists in Parquet"
+        return Field(name, unusable, doubt=f"it holds vectors as text, such as {near[0][:30]!r}; {advice}")
+    return Field(name, unusable, doubt=f"it holds numbers within text, such as {near[0][:30]!r}; write them plainly")
+
+
+def _of_numbers(name: str | None, words: str, cells: Sequence[str]) -> Field:
+    numbers, unit = cells, ""
+    if not _are_plain(cells):
+        numbers = list(filter(is_number, cells))
+        units = Counter(unit for numeral, unit in map(split_unit, numbers) if unit or numeral.strip("0.,"))
+        unit = max(units, key=units.__getitem__, default="")
+    field = Field(name, unit=unit)
+    is_time = TIME_NAME.fullmatch(words)
+    if (
+        (DATE_NAME.fullmatch(words) and not unit)
+        or (is_time and all(map(UNIX_TIME.fullmatch, numbers)))
+        or ((is_time or len(numbers) >= TELLING_ROWS) and all(map(COMPACT_DATE.fullmatch, numbers)))
+    ):
+        return field._replace(no_feature=DATES)
+    if not all(map(WHOLE.fullmatch, numbers)):
+        return field
+    is_distinct = len(set(numbers)) == len(numbers) >= TELLING_ROWS
+    ends_like_id = ENDS_LIKE_ID.fullmatch(words) and not WORD_IN_ID.fullmatch(words)
+    if INDEX_NAME.fullmatch(words):
+        return field._replace(no_feature=INDEX)
+    if ID_NAME.fullmatch(words) or (is_distinct and (ends_like_id or ID_IF_DISTINCT.fullmatch(words))):
+        return field._replace(no_feature=NAMED_ID)
+    if CODE_NAME.fullmatch(words):
+        return field._replace(no_feature="it is named like a code")
+    if padded := next(filter(PADDED.fullmatch, numbers), None):
+        return field._replace(no_feature=f"it holds codes with leading zeros, such as {padded[:30]!r}")
+    return field._replace(doubt="its whole numbers may be ids; name it in --columns") if ends_like_id else field
+
+
+def _counts_rows(field: Field, cells: Sequence[str]) -> bool:
+    """Tell whether the values go up by one, and are no years, times or coordinates."""
+    if len(cells) < TELLING_ROWS or not all(cell.isdecimal() and len(cell) < 19 for cell in cells):
+        return False
+    is_axis = field.name not in (None, "X") and AXIS_NAME.fullmatch(_words(field.name or ""))  # R names row names X
+    return not (is_axis or 1000 < int(cells[0]) < 2100) and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+
+
+def _id_rank(field: Field, cells: Sequence[str], at: int) -> int | None:
+    if not (field.unusable or field.no_feature) or field.unusable == EMPTY or field.doubt:
+        return None
+    if len(set(cells)) < len(cells):
+        return None
+    words = _words(field.name or "")
+    if field.no_feature == NAMED_ID:
+        return (words != "id") + bool(CODE_NAME.fullmatch(words))
+    if field.no_feature in (INDEX, COUNTS_ROWS):
+        return 3
+    return 4 if at == 0 else None
+
+
+def describe(
+    names: Sequence[str | None], samples: Sequence[Sequence[str] | Field], index: Collection[int] = ()
+) -> list[Field]:
+    """Return a table's fields. Each column gives its first cells, or its Field if its type alone settles that.
+
+    `index` has the positions of the columns that the file itself calls its index.
+    """
+    fields = []
+    for at, (name, cells) in enumerate(zip(names, samples, strict=True)):
+        if isinstance(cells, Field):
+            field = cells
+        else:
+            field = (_of_numbers if holds_numbers(cells) else _of_text)(name, _words(name or ""), cells)
+        fields.append(field._replace(no_feature=INDEX, doubt=None) if at in index else field)
+    free = [at for at, field in enumerate(fields) if not (field.unusable or field.no_feature)]
+    for at in {free[0], free[-1]} if len(free) > 2 else ():
+        is_at_edge = at == 0 or names[at] is None
+        if is_at_edge and not isinstance(cells := samples[at], Field) and _counts_rows(fields[at], cells):
+            fields[at] = fields[at]._replace(no_feature=COUNTS_ROWS)
+    return [
+        field if isinstance(cells, Field) else field._replace(id_rank=_id_rank(field, cells, at))
+        for at, (field, cells) in enumerate(zip(fields, samples, strict=True))
+    ]

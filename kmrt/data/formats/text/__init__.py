@@ -1,0 +1,17 @@
+"""CSV, TSV and aligned text. Start at `table`.
+
+`dialect` and `header` find the table in a file's first lines. `chunks` cuts the rest in pieces, which `parse` turns
+into numbers. `lines` and `totals` tell what else a line may be.
+"""
+
+from kmrt.data.formats.format import Format, Request
+from kmrt.data.table import Table
+
+
+def _open(request: Request) -> Table:
+    from kmrt.data.formats.text.table import TextTable
+
+    return TextTable(request)
+
+
+FORMAT = Format("text", _open, ".csv .tsv .tab .txt .dat .data")

@@ -1,0 +1,91 @@
+"""A text file as pieces of UTF-8 that end where a line ends, so that each can be parsed by itself."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+
+import numpy as np
+from chardet import detect
+
+from kmrt.data.files import InputFile
+from kmrt.data.formats.text.lines import ALIGNED, MOST_LINE_BYTES, BadLineError
+from kmrt.errors import InputError
+
+CHUNK_BYTES = 1 << 20
+# A table has too few words to tell code pages apart, so only what spreadsheets write is considered.
+ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+NOT_TEXT_ADVICE = "for a bare array give --raw-type and --raw-width, and for unusual text --encoding"
+HEAD_LINES = 12
+LINE_END = re.compile(rb"\r\n?|\n")
+
+
+def count_lines(text: bytes) -> int:
+    codes = np.frombuffer(text, np.uint8)
+    n_returns = np.count_nonzero((codes[:-1] == 13) & (codes[1:] != 10)) if b"\r" in text else 0
+    return int(np.count_nonzero(codes == 10) + n_returns) + (text[-1:] not in b"\n")
+
+
+def after_last_line(text: bytes, stop: int | None = None) -> int:
+    """Return where the last whole line ends. A final CR may be half of a CRLF, so it does not count."""
+    stop = len(text) if stop is None else stop
+    return text.rfind(b"\n", 0, stop) + 1 or text.rfind(b"\r", 0, min(stop, len(text) - 1)) + 1
+
+
+class TextFile:
+    def __init__(self, file: InputFile, encoding: str | None) -> None:
+        self.file, self.encoding = file, encoding
+        # A small file too is cut in several, to be parsed on several threads.
+        self._block_bytes = CHUNK_BYTES if file.size > 4 * CHUNK_BYTES or file.codec else CHUNK_BYTES // 4
+
+    def _blocks(self) -> Iterator[bytes]:
+        with self.file.stream() as stream:
+            start = stream.read(CHUNK_BYTES)
+            self.encoding = (
+                self.encoding or detect(start, max_bytes=CHUNK_BYTES, include_encodings=ENCODINGS)["encoding"]
+            )
+            if self.encoding is None:
+                raise InputError(f"{self.file.name} is in no format that kmrt recognises; {NOT_TEXT_ADVICE}")
+            pieces = (start[at : at + self._block_bytes] for at in range(0, len(start), self._block_bytes))
+            try:
+                blocks = chain(pieces, iter(lambda: stream.read(self._block_bytes), b""))
+                yield from (text.removeprefix("\ufeff").encode() for text in codecs.iterdecode(blocks, self.encoding))
+            except (UnicodeError, LookupError, TypeError, AttributeError) as error:
+                problem = f"{self.file.name} cannot be read as {self.encoding}"
+                raise InputError(f"{problem}; name its encoding, as in --encoding cp1252") from error
+
+    def head(self) -> str:
+        """Return whole lines from the start: at least a few, however long."""
+        text, n_lines = bytearray(), 0
+        for block in self._blocks():
+            if n_lines > HEAD_LINES or len(text) > MOST_LINE_BYTES:
+                return text[: after_last_line(bytes(text)) or None].decode()
+            text += block
+            n_lines += count_lines(block) - 1
+        return text.decode()
+
+    def chunks(self, n_lines_above: int, delimiter: str, width: int) -> Iterator[bytes]:
+        """Yield the lines below the header."""
+        edge = re.escape(delimiter).encode() + rb"\r\n "
+        # Matches up to the quotation mark that opens an unclosed field. One inside a field, as in 5" disk, opens none.
+        closed = re.compile(rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"]++|"")*+")*+' % edge)
+        least_bytes = min(width << 12, 16 * CHUNK_BYTES)  # parsing has a cost for each column and chunk
+        pending, to_skip = b"", n_lines_above
+        for block in self._blocks():
+            pending += block
+            if to_skip:
+                ends = list(islice(LINE_END.finditer(pending, 0, after_last_line(pending)), to_skip))
+                pending, to_skip = pending[ends[-1].end() if ends else 0 :], to_skip - len(ends)
+            if to_skip or len(pending) < least_bytes:
+                continue
+            cut = after_last_line(pending)
+            if delimiter != ALIGNED and b'"' in pending and pending.count(b'"', 0, cut) % 2:
+                while (match := closed.match(pending, 0, cut)) and match.end() < cut:
+                    cut = after_last_line(pending, match.end())
+            if cut:
+                yield pending[:cut]
+                pending = pending[cut:]
+            elif len(pending) > MOST_LINE_BYTES:
+                raise BadLineError(1, f"a line or a quoted field goes on for over {MOST_LINE_BYTES >> 20} MiB")
+        if pending := b"".join(pending.splitlines(keepends=True)[to_skip:]) if to_skip else pending:
+            yield pending

@@ -1,0 +1,141 @@
+"""Finding the table in a text: the lines that hold a number and have the most usual count of fields."""
+
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from kmrt.data.cells import GAP, is_number, number, split_unit
+from kmrt.data.fields import MOST_COLUMNS, SAMPLE_ROWS, VECTOR, holds_numbers, looks_numeric
+from kmrt.data.formats.text.chunks import NOT_TEXT_ADVICE
+from kmrt.data.formats.text.header import Top, find_top
+from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, split_lines
+from kmrt.data.source import ReadOptions
+from kmrt.errors import InputError
+
+SAMPLE_CELLS = 10_000  # fewer lines of a wide table are looked at
+FEWEST_SAMPLE_LINES = 10
+NO_DELIMITER = "\x1f"  # for a table of one column
+DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED}
+DECIMAL_ADVICE = "say which is the decimal mark with --decimal . or --decimal ,"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    decimal: str | None  # None if the first lines held no number that tells
+    top: Top
+    sample: list[list[str]]  # the cells of the first rows
+    header_text: str = ""  # the lines above the first row, if they name the columns
+
+
+class _Reading(NamedTuple):
+    """The start of a text, split in one way."""
+
+    merit: tuple[int, int, int]
+    delimiter: str
+    lines: list[Line]
+    body: list[Line]
+
+
+def _read_as(delimiter: str, text: str) -> _Reading:
+    """Merit is a header that fits and a delimiter that is rare in prose; then many numbers; then few cells."""
+    lines, n_lines, n_cells = [], 0, 0
+    for line in split_lines(text, delimiter):
+        lines.append(line)
+        n_lines, n_cells = n_lines + (not line.is_marked), n_cells + len(line.cells) * (not line.is_marked)
+        if n_lines >= (SAMPLE_ROWS if n_cells < SAMPLE_CELLS else FEWEST_SAMPLE_LINES):
+            break
+    numeric = [line for line in lines if any(map(looks_numeric, line.cells))]
+    numeric = numeric or [line for line in lines if all(map(GAP.fullmatch, line.cells))]
+    widths = Counter(len(line.cells) for line in [line for line in numeric if not line.is_marked] or numeric)
+    width = max(widths, key=lambda width: (widths[width], width), default=0)
+    body = [line for line in numeric if len(line.cells) == width]
+    is_regular = width > 1 and 3 * len(body) > 2 * widths.total() and 2 * len(body) >= n_lines
+    above = [line for line in lines[: lines.index(body[0])] if not line.is_marked][-1:] if is_regular else []
+    is_named = any(len(line.cells) == width and line.last + 1 == body[0].number for line in above)
+    cells = [cell for line in body for cell in line.cells if cell]
+    n_numbers = sum(map(is_number, cells))
+    is_rare = is_regular and n_numbers > 0 and delimiter in "\t;|"
+    if width > 1 and n_numbers < len(cells):  # a vector in a cell shows numbers too
+        n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ;|]+", cell))) > 1)
+    return _Reading((is_named + is_rare, n_numbers, -len(cells)), delimiter, lines, body)
+
+
+def split_table(text: str, options: ReadOptions, name: str) -> _Reading:
+    candidates = [each for each in "\t;|," + ALIGNED if each in text]
+    if options.decimal == "," and '"' not in text:
+        candidates = [each for each in candidates if each != ","]
+    if options.delimiter is not None:
+        candidates = [delimiter := DELIMITER_NAMES.get(options.delimiter, options.delimiter)]
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+            raise InputError(f"--delimiter takes one character, 'tab' or 'space', not {delimiter!r}")
+    for at, line in enumerate(text.splitlines() if len(text) > MOST_COLUMNS else (), 1):
+        if max((len(line.split(each.strip(" ") or None)) for each in candidates), default=0) > MOST_COLUMNS:
+            raise InputError(f"{name}, line {at} has over {MOST_COLUMNS:,} columns, the most that can be read")
+    one_column = [] if options.delimiter else [_read_as(NO_DELIMITER, text)]
+    best = max(one_column + [_read_as(each, text) for each in candidates], key=lambda reading: reading.merit)
+    if best.delimiter == "," and one_column and 0 < len(best.body) <= len(one_column[0].body):
+        first = best.body[0]
+        above = [line for line in best.lines if line.number < first.number and not line.is_marked]
+        if above and len(above[-1].cells) == 1 < len(first.cells) and is_number(cell := ",".join(first.cells)):
+            doubt = f"{name}, line {first.number}: {cell!r} may be one number or several"
+            raise InputError(f"{doubt}; say which with --decimal , or --delimiter ,")
+    return best
+
+
+def _decimal_mark(rows: list[Line], numeric: list[int], delimiter: str, known: str | None) -> str | None:
+    """Return None if the rows read the same with either mark."""
+    telling: dict[str, str] = {}
+    doubts, is_alone = [], delimiter == "," and not any("," in cell for line in rows for cell in line.cells)
+    for line, at in ((line, at) for line in rows for at in numeric):
+        if ("," in (cell := line.cells[at]) or ("." in cell and "." not in telling)) and is_number(cell):
+            unit = split_unit(cell)[1]
+            if len(marks := [mark for mark in ".," if number(cell, mark, unit) is not None]) == 1 or is_alone:
+                telling.setdefault(marks[0], f"{cell!r} on line {line.number}")
+            elif (
+                "," in cell
+                or delimiter == ";"
+                or (cell.endswith("0") and any(other.cells[at].isdigit() for other in rows))
+            ):
+                doubts.append((line.number, cell, unit))
+    if len(telling) > 1:
+        raise BadLineError(rows[0].number, f"the table has {' but '.join(telling.values())}; {DECIMAL_ADVICE}")
+    if telling or known or not doubts:
+        return next(iter(telling), known)
+    if all(unit in ("$", "£") for _, _, unit in doubts):
+        return "."
+    raise two_readings(*doubts[0])
+
+
+def two_readings(line: int, cell: str, unit: str) -> BadLineError:
+    return BadLineError(
+        line, f"{cell!r} may be {number(cell, '.', unit)} or {number(cell, ',', unit)}; {DECIMAL_ADVICE}"
+    )
+
+
+def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | None = None) -> Dialect | None:
+    """Look at the start of a file, and return None if it has no rows. An `earlier` shard settles what is in doubt."""
+    if options.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal takes . or , and not {options.decimal!r}")
+    _, delimiter, lines, body = split_table(text, options, name)
+    if not body:
+        if (
+            len(lines := [line for line in lines if not line.is_marked]) > 1
+            or not re.sub(r"\s", "", text[:999]).isprintable()
+        ):
+            last = "".join(f": line {line.number} begins {delimiter.join(line.cells)[:60]!r}" for line in lines[-1:])
+            raise InputError(f"found no table of numbers in {name}{last}; {NOT_TEXT_ADVICE}")
+        return None
+    numeric = [at for at, cells in enumerate(zip(*(line.cells for line in body), strict=True)) if holds_numbers(cells)]
+    is_like_earlier = earlier and earlier.header_text and text.startswith(earlier.header_text)
+    top = earlier.top if earlier and is_like_earlier else find_top(lines, body, numeric, delimiter, options.header)
+    above = "".join(islice(io.StringIO(text, newline=""), top.n_lines))
+    list(split_lines(above, delimiter, width := len(body[0].cells)))  # no title may swallow rows
+    rows = [line for line in lines if line.number > top.n_lines and len(line.cells) == width]
+    if not (rows := [line for line in rows if not line.is_comment(False, numeric)]):
+        return None
+    decimal = options.decimal or _decimal_mark(rows, numeric, delimiter, earlier.decimal if earlier else None)
+    return Dialect(delimiter, decimal, top, [line.cells for line in rows], above * bool(top.names))

@@ -1,0 +1,70 @@
+"""Splitting lines into cells, and telling a comment from a row."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from kmrt.data.cells import GAP, is_number, is_text
+
+ALIGNED = " "  # as a delimiter: any run of spaces and tabs
+MOST_LINE_BYTES = 64 << 20
+COMMENT_MARKS = ("#", "%", "//", "```")
+SWALLOWS_ROWS = "a quotation mark opens a field here that takes in the rows below it; remove the mark, or close it"
+
+
+class BadLineError(Exception):
+    """Raised with the line's number within the text in hand, and the reason."""
+
+
+class Line(NamedTuple):
+    number: int  # from 1; a quoted line break makes a line span several
+    last: int
+    cells: list[str]
+
+    @property
+    def is_marked(self) -> bool:
+        return self.cells[0].startswith(COMMENT_MARKS)
+
+    def is_comment(self, is_ragged: bool, numeric: Sequence[int]) -> bool:
+        """Tell whether the line begins like a comment and lacks a row's shape, which `#7,1.5` and `####,2` have."""
+        if not self.is_marked:
+            return False
+        is_spaced = (first := self.cells[0])[1:2] in ("", " ")
+        if is_ragged or GAP.fullmatch(first):
+            return is_ragged and (is_spaced or not any(map(is_number, self.cells[1:])))
+        others = [self.cells[at] for at in numeric if 0 < at < len(self.cells)]
+        if any(map(is_number, [first[1:], *others])):
+            return is_spaced and any(map(is_text, others))
+        return is_spaced or 0 in numeric
+
+
+def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
+    """Yield the lines that are not blank. A quotation mark that is not properly closed is a plain character."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_BYTES))
+    is_aligned, lines, at = delimiter == ALIGNED, io.StringIO(text, newline="").readlines(), 0
+    if is_aligned:
+        lines = [line.replace("\t", " ").strip(" \r\n") for line in lines]
+
+    def unquoted(line: str) -> list[str]:
+        return [cell for cell in line.split(" ") if cell] if is_aligned else line.split(delimiter)
+
+    while at < len(lines):
+        cells, span = unquoted(lines[at]), 1
+        if '"' in lines[at]:
+            source = map(lines.__getitem__, range(at, at + 1 if is_aligned else len(lines)))
+            reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+            with suppress(csv.Error):
+                cells, span = next(reader), reader.line_num
+        if span > 1 and width:
+            widths = Counter(len(row) for row in map(unquoted, lines[at : at + span]) if any(map(is_number, row)))
+            if widths[width] > 1:
+                raise BadLineError(at + 1, SWALLOWS_ROWS)
+        cells = [cell.strip(" \t\r\n") for cell in cells]
+        if delimiter == "\t" and len(cells) > width == len(cells) - cells.count(""):  # tabs doubled for alignment
+            cells = list(filter(None, cells))
+        if any(cells) or lines[at].strip() == '""':  # pandas writes a lone column's gap so
+            yield Line(at + 1, at + span, cells)
+        at += span

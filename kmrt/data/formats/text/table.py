@@ -1,0 +1,211 @@
+"""Text files as one table, parsed once as they are opened."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from kmrt.data.arrow import to_arrow
+from kmrt.data.cells import number
+from kmrt.data.fields import SAMPLE_ROWS, describe
+from kmrt.data.formats.format import Request
+from kmrt.data.formats.text.chunks import TextFile
+from kmrt.data.formats.text.dialect import SAMPLE_CELLS, Dialect, find_dialect
+from kmrt.data.formats.text.header import QUESTION
+from kmrt.data.formats.text.lines import BadLineError, Line
+from kmrt.data.formats.text.parse import Parsed, Parser
+from kmrt.data.formats.text.totals import LABEL, TAIL_ROWS, Totals
+from kmrt.data.outages import without_waiting
+from kmrt.data.source import ReadOptions
+from kmrt.data.store import ParsedIds, ParsedMatrix
+from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table
+from kmrt.errors import InputError, KmrtError
+from kmrt.executor import DaemonExecutor
+from kmrt.rows import Rows
+
+FindDialect = Callable[[str, ReadOptions, str, Dialect | None], Dialect | None]
+
+
+@contextmanager
+def _naming_line(file: TextFile, n_lines_above: int = 0) -> Iterator[None]:
+    try:
+        yield
+    except BadLineError as error:
+        raise InputError(f"{file.file.name}, line {n_lines_above + error.args[0]}: {error.args[1]}") from None
+
+
+@dataclass
+class _Text:
+    """What it takes to find a row's line again. Line numbers are not kept, as only an error needs one."""
+
+    file: TextFile
+    parser: Parser
+    width: int
+    chunks: list[tuple[int, int, list[int]]] = field(default_factory=list)  # the rows kept, the lines, and the totals
+
+    def _chunks(self) -> Iterator[bytes]:
+        return self.file.chunks(self.parser.dialect.top.n_lines, self.parser.dialect.delimiter, self.width)
+
+    def line(self, row: int) -> Line | None:
+        above = self.parser.dialect.top.n_lines
+        for chunk, (n_rows, n_lines, totals) in zip(self._chunks(), self.chunks, strict=False):
+            if row < n_rows:
+                rows = (line for at, line in enumerate(self.parser.rows(chunk)) if at not in totals)
+                line = next(islice(rows, row, None), None)
+                return line and line._replace(number=above + line.number)
+            row, above = row - n_rows, above + n_lines
+        return None
+
+    def parsed(self, pool: Executor, most_under_way: int) -> Iterator[tuple[bytes, Parsed]]:
+        """Yield each chunk in order."""
+        under_way: deque[tuple[bytes, Future[Parsed]]] = deque()
+        chunks, above, too_long = self._chunks(), self.parser.dialect.top.n_lines, None
+        while True:
+            try:
+                for chunk in islice(chunks, most_under_way - len(under_way)):
+                    under_way.append((chunk, pool.submit(self.parser.parse, chunk)))
+            except BadLineError as error:  # its line is known once the chunks above it are counted
+                too_long = error
+            with _naming_line(self.file, above):
+                if not under_way and too_long:
+                    raise too_long
+                if not under_way:
+                    return
+                chunk, future = under_way.popleft()
+                parsed = future.result()
+            above += parsed.lines.total()
+            yield chunk, parsed
+
+
+class TextTable(Table):
+    format = "text"
+    result_suffix = ".csv"
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, request: Request, find: FindDialect = find_dialect) -> None:
+        super().__init__(request.files, request.options, request.like)
+        self._request, self._threads = request, min(request.threads, MOST_PARSING_THREADS)
+        self._texts: list[_Text] = []
+        self._ids = ParsedIds()
+        # The first rows judge the columns, even if they are spread over several shards.
+        found, ahead = self._dialects(find), []
+        self._sample: list[list[str]] = []
+        for file, dialect in found:
+            ahead.append((file, dialect))
+            self._sample += dialect.sample * self._are_alike(dialect, ahead[0][1])
+            if len(self._sample) >= min(SAMPLE_ROWS // 2, SAMPLE_CELLS // len(self._sample[0])):
+                break
+        with DaemonExecutor(self._threads) as pool:
+            for file, dialect in chain(ahead, found):
+                self._parse(file, dialect, self._are_alike(dialect, ahead[0][1]), pool)
+        self._finish_opening()
+
+    @staticmethod
+    def _are_alike(one: Dialect, other: Dialect) -> bool:
+        return (one.top.names, len(one.sample[0])) == (other.top.names, len(other.sample[0]))
+
+    def _dialects(self, find: FindDialect) -> Iterator[tuple[TextFile, Dialect]]:
+        first = None
+        for file in self.files:
+            text = TextFile(file, self.options.encoding)
+            with _naming_line(text):
+                dialect = find(text.head(), self.options, file.name, first)
+            if dialect is not None:
+                first = first or dialect
+                yield text, dialect
+
+    def _parse(self, file: TextFile, dialect: Dialect, is_like_first: bool, pool: Executor) -> None:
+        sample = list(zip(*(self._sample if is_like_first else dialect.sample), strict=True))
+        if is_like_first and self.shards:
+            choice = self.shards[0].choice
+        else:
+            names: list[str | None] = [*(dialect.top.names or [None for _ in sample])]
+            fields = describe(names, sample, range(dialect.top.n_index))
+            choice = self._choose(file.file, fields, f", from line {dialect.top.n_lines + 1}")
+        width, start = len(choice.used), self.n_rows
+        if not self.shards:
+            share = self._request.memory_bytes / len(choice.numbers)
+            self._values = ParsedMatrix(width, self.dtype, share * width)
+            self._weights = None if choice.weights is None else ParsedMatrix(1, self.dtype, share)
+            self.notes += ["The comma is the decimal mark"] * (dialect.decimal == ",")
+            if not self.options.encoding and not str(file.encoding).lower().startswith("utf"):
+                self.notes.append(f"The text is read as {file.encoding}; if names or ids look wrong, give --encoding")
+        text, stop = _Text(file, Parser(dialect, choice, sample), len(sample)), start
+        totals = Totals(self._values, start, width)
+        self.lines += dialect.top.kinds
+        for chunk, (numbers, ids, lines) in text.parsed(pool, 2 * self._threads):
+            if sums := totals.find(chunk, numbers[:, :width], stop, text.parser.rows) if len(numbers) else []:
+                kept = np.delete(np.arange(len(numbers)), sums)
+                numbers, ids = numbers[kept], ids and ids.take(to_arrow(kept))
+            text.chunks.append((len(numbers), lines.total(), sums))
+            self.lines += lines - Counter(row=len(sums)) + Counter(total=len(sums))
+            if len(numbers):
+                self._keep(stop, Parsed(numbers, ids, lines), width)
+                stop += len(numbers)
+        if stop > start:
+            self._add(Shard(file.file, choice, stop - start), width)
+            self._texts.append(text)
+            with _naming_line(file):
+                self._check_top(dialect, start, stop)
+            if (row := totals.first_mismatch) is not None and row >= max(stop - TAIL_ROWS, start + TAIL_ROWS):
+                problem = "it is labelled like a line of totals, but does not match the rows above it"
+                raise InputError(f"{self.locate(row, None)}: {problem}; delete it, or give it another label")
+
+    def _check_top(self, dialect: Dialect, start: int, stop: int) -> None:
+        """Some things about the first lines show only once all the rows are known."""
+        top, first = dialect.top, dialect.sample[0]
+        if top.stated_rows and number(count := top.stated_rows.cells[0], ".") != stop - start:
+            raise BadLineError(top.stated_rows.number, f"it announces {count} rows, but {stop - start} follow")
+        may_count = top.names is None and self.options.header is None and stop - start > 9
+        if may_count and first == [str(stop - start - 1), "2"]:
+            raise BadLineError(top.n_lines + 1, QUESTION)
+        if stop - start > 9 and any(map(LABEL.fullmatch, first)):
+            with np.errstate(all="ignore"):
+                sums = np.sum([np.nansum(values, axis=0) for _, values in self.scan(start + 1, stop)], axis=0)
+            if np.allclose(self._values.get(start, start + 1)[0], sums, rtol=2e-3, atol=0):
+                raise BadLineError(top.n_lines + 1, "it holds the totals of the rows below it; delete it")
+
+    def _keep(self, start: int, parsed: Parsed, width: int) -> None:
+        self._values.put(start, parsed.numbers[:, :width])
+        if self._weights is not None:
+            self._weights.put(start, parsed.numbers[:, width:])
+        if parsed.ids is not None:
+            self._ids.put(start, pa.record_batch([parsed.ids], ["id"]).serialize())
+        if self._request.progress is not None:
+            self._request.progress(start + len(parsed.numbers))
+
+    @property
+    def resident(self) -> bool:
+        return self._values.resident
+
+    def _read(self, start: int, stop: int) -> Rows:
+        weights = None if self._weights is None else self._weights.get(start, stop)[:, 0]
+        return Rows(self._values.get(start, stop), weights)
+
+    def recipe(self) -> None:
+        """Sending the parsed rows costs less than parsing them again in every process."""
+
+    def _place(self, shard: int, row: int, column: int | None) -> str:
+        text, choice, line = self._texts[shard], self.shards[shard].choice, None
+        with suppress(KmrtError, BadLineError), without_waiting():  # the file may have changed or gone since
+            line = text.line(row)
+        place = f"row {row + 1} of its table" if line is None else f"line {line.number}"
+        if line is not None and text.parser.is_ragged(line):
+            return f"{place} (it has {len(line.cells)} fields, not {len(choice.fields)})"
+        if column is None:
+            return place
+        at = choice.used[column]
+        place += f", column {choice.label(at)}"
+        if line is None:
+            return place
+        cell = "".join(line.cells[at : at + 1])
+        return f"{place} ({repr(cell[:40]) if cell else 'empty'})"
+
+    def ids(self) -> Iterator[Any]:
+        return self._ids.pieces(pa.string(), self.n_rows)

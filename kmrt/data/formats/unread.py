@@ -1,0 +1,103 @@
+"""Formats that kmrt knows and does not read. Each is refused by name, with a way to convert it."""
+
+from typing import NoReturn
+
+from kmrt.data.formats.format import Format, Request
+from kmrt.errors import InputError
+
+TO_PARQUET = ".to_parquet('rows.parquet')"
+SAVE_ARRAY = "load the array, and save it as (rows, columns) with numpy.save"
+
+
+def _unread(name: str, advice: str, suffixes: str, signature: bytes | None = None, marker: str | None = None) -> Format:
+    def refuse(request: Request) -> NoReturn:
+        raise InputError(f"{request.files[0].name} is {name}, which kmrt does not read; {advice}")
+
+    return Format(name, refuse, suffixes, signature, marker)
+
+
+def _python(code: str) -> str:
+    return f"convert it in Python: {code}"
+
+
+FORMATS = [
+    _unread(
+        "JSON",
+        _python(f"pandas.read_json(FILE, lines=True){TO_PARQUET}, without lines=True if it is one document"),
+        ".json .jsonl .ndjson .geojson",
+        rb'\s*(\{\s*["}]|\[\s*[\[{"]|\[\s*-?\d[-+.\deE]*\s*,)',
+    ),
+    _unread(
+        "a Matrix Market file",
+        _python("numpy.save('rows.npy', scipy.sparse.coo_array(scipy.io.mmread(FILE)).toarray())"),
+        ".mtx",
+        rb"(?i)%%?MatrixMarket",
+    ),
+    _unread(
+        "a libsvm file",
+        _python("numpy.save('rows.npy', sklearn.datasets.load_svmlight_file(FILE)[0].toarray())"),
+        ".libsvm .svm .svmlight",
+        rb"(#.*\n)*+(?!.* \d\d:\d\d\s*\n.* \d\d:\d\d\s*\n)[-+.,\d]*([ \t]+(qid|\d+):[-+.\deE]+)++[ \t]*(#.*)?\r?\n",
+    ),
+    _unread(
+        "an ARFF file",
+        _python(f"pandas.DataFrame(scipy.io.arff.loadarff(FILE)[0]){TO_PARQUET}"),
+        ".arff",
+        rb"(?i)(\s*+%.*+)*+\s*+@relation",
+    ),
+    _unread(
+        "a Delta table",
+        _python(f"deltalake.DeltaTable(FOLDER).to_pandas(){TO_PARQUET}"),
+        "",
+        marker=r"(^|/)_delta_log(/|$)",
+    ),
+    _unread(
+        "an Iceberg table",
+        "export its current snapshot as Parquet, with Spark or PyIceberg",
+        "",
+        marker=r"(^|/)metadata/[^/]+\.metadata\.json(\.gz)?$",
+    ),
+    _unread("a Hudi table", "export its current snapshot as Parquet, with Spark", "", marker=r"(^|/)\.hoodie(/|$)"),
+    _unread("a Zarr store", SAVE_ARRAY, "", marker=r"(^|/)(\.zarray|\.zgroup|zarr\.json)$"),
+    _unread(
+        "an image",
+        _python("numpy.save('pixels.npy', numpy.asarray(PIL.Image.open(FILE).convert('RGB')).reshape(-1, 3))"),
+        ".png .jpg .jpeg .tif .tiff .gif .bmp .webp .pgm .ppm",
+        rb"(?s)\x89PNG|\xff\xd8\xff|II[*+]\0|MM\0[*+]|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|P[1-6]\r?\n(#|\d+ \d+\s)",
+    ),
+    _unread(
+        "a workbook",
+        "save it as CSV, one sheet to a file",
+        ".xlsx .xlsm .xlsb .ods .numbers",  # many a file named .xls is text
+        rb"(?s)\xd0\xcf\x11\xe0|PK\x03\x04.*(xl/workbook|opendocument\.spreadsheet)",
+    ),
+    _unread("a NumPy archive", _python("numpy.save('rows.npy', numpy.load(FILE)[NAME])"), ".npz"),
+    _unread("a pickle or a PyTorch file", SAVE_ARRAY, ".pkl .pickle .joblib .pt .pth", rb"\x80[\x02-\x05]"),
+    _unread("an archive", "unpack it first", ".zip .tar .tgz .7z .rar", rb"(?s)PK\x03\x04|.{257}ustar[\0 ]"),
+    _unread(
+        "compressed under a name that does not say so",
+        "add .gz, .bz2, .xz or .zst to its name",
+        "",
+        rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
+    ),
+    _unread(
+        "an Arrow file",
+        _python(f"pandas.read_feather(FILE){TO_PARQUET}, or datasets.load_from_disk(FOLDER){TO_PARQUET}"),
+        ".arrow .feather .ipc",
+        rb"ARROW1\0|FEA1\0|\xff{4}",
+    ),
+    _unread("a safetensors file", SAVE_ARRAY, ".safetensors", rb'(?s)....\0{4}\{"'),
+    _unread("an HDF5 or NetCDF file", SAVE_ARRAY, ".h5 .hdf5 .h5ad .nc", rb"\x89HDF|CDF[\x01\x02\x05]"),
+    _unread(
+        "a MATLAB file", _python("numpy.save('rows.npy', scipy.io.loadmat(FILE)[NAME])"), "", rb"MATLAB \d\.\d MAT"
+    ),
+    _unread("an ESRI grid", SAVE_ARRAY, "", rb"(?i)\s*ncols\s+\d+\s+nrows\s"),
+    _unread("a PLY mesh", SAVE_ARRAY, ".ply", rb"ply\r?\nformat "),
+    _unread("XML or HTML", "save its table as CSV", ".xml .html .htm", rb"(?i)\s*<(\?xml|!doctype|html|table)"),
+    _unread("a PDF", "save its table as CSV", ".pdf", rb"%PDF-"),
+    _unread(
+        "a database", "export a table as CSV or Parquet", ".sqlite .duckdb .sql", rb"(?s)SQLite format 3|.{8}DUCK.\0"
+    ),
+    _unread("an ORC or Avro file", "export it as Parquet", ".orc .avro", rb"ORC[\0-\x08\n\x11]|Obj\x01"),
+    _unread("a file of R, SAS, SPSS or Stata", "export it as CSV", ".rds .rda .rdata .sas7bdat .xpt .sav .dta"),
+]

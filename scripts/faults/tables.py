@@ -1,0 +1,181 @@
+"""Write random tables in random dialects, and check that each is read as that table or refused by its line."""
+
+import argparse
+import random
+import re
+import resource
+import signal
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kmrt.data.formats.text import chunks
+from kmrt.data.inputs import open_inputs
+from kmrt.data.table import Table
+from kmrt.errors import InputError
+
+MEMORY_CAP_BYTES = 3 << 30  # of address space
+CASE_LIMIT_S = 30
+NAMES = ["height", "width", "lipid", "humid", "year", "größe", "mass (kg)", "Na", "uv_index", "x1", "paid", "a, b"]
+TITLES = ["Report", "Survey of the northern plots", "Exported on 2024-01-31", "Table 3: all of the sites, by size"]
+COMMENTS = ["# checked by hand", "# new day, new meter", "#", "# see page 12 of the log book for more"]
+NOTES = ["fine", "red, green", 'say "so"', '5" disk', "two\nlines", "a;b|c", "#tag", "", "café", "Total eclipse"]
+STRAY_CELLS = ["", "n/a", "#####", "#DIV/0!", "pending", "about 3", "1.2.3.4", "?", "inf"]
+
+
+@dataclass
+class Case:
+    content: bytes
+    rows: np.ndarray  # a spoiled row is all NaN
+    row_lines: list[int]
+    n_lines: int
+    ids: list[str] | None
+    is_spoiled: bool
+
+
+def _column(chance: random.Random, n_rows: int, decimal: str, is_aligned: bool) -> tuple[list[float], list[str]]:
+    style = chance.choice(["plain", "plain", "plain", "whole", "exponent", "grouped", "money", "percent", "truth"])
+    scale = 10 ** chance.randint(0, 5)
+    values = [round(chance.gauss(0, scale), 2) for _ in range(n_rows)]
+    if style == "whole":
+        values = [float(round(value)) for value in values]
+    if style == "truth":
+        values = [float(value > 0) for value in values]
+    spellings: dict[str, Callable[[float], str]] = {
+        "plain": str,
+        "whole": lambda value: f"{value:.0f}",
+        "exponent": lambda value: f"{value:.12e}",
+        "grouped": lambda value: f"{value:,.2f}",
+        "money": lambda value: f"${value:,.2f}" if value >= 0 else f"(${-value:,.2f})",
+        "percent": lambda value: f"{value}%" if is_aligned else f"{value} %",
+        "truth": lambda value: str(bool(value)),
+    }
+    marks = str.maketrans(".,", ",.") if decimal == "," else {}
+    return values, [spellings[style](value).translate(marks) for value in values]
+
+
+def random_case(chance: random.Random) -> Case:
+    delimiter = chance.choice(",,;\t| ")
+    is_aligned, decimal = delimiter == " ", chance.choice(".,") if delimiter in ";\t" else "."
+    n_rows, n_columns = chance.choice([4, 12, 40, 40, 260]), chance.randint(1 + (decimal == ","), 6)
+    has_header, quotes_all = chance.random() < 0.7, chance.random() < 0.15
+    values, columns = map(list, zip(*(_column(chance, n_rows, decimal, is_aligned) for _ in range(n_columns))))  # noqa: B905
+    names, numeric, ids = chance.sample(NAMES, n_columns), list(range(n_columns)), None
+    if chance.random() < 0.3 and not is_aligned:
+        at = chance.randint(1, n_columns)
+        names.insert(at, "note")
+        columns.insert(at, [chance.choice(NOTES[:2] if row < 2 else NOTES) for row in range(n_rows)])
+        numeric = [place + (place >= at) for place in numeric]
+    if chance.random() < 0.5:
+        name, form = chance.choice([("name", "n{}"), ("name", "#{}"), ("Customer No", "9{}"), ("", "{}")])
+        form = form if has_header else "n{}"
+        ids = [form.format(row) for row in chance.sample(range(5000), n_rows)]
+        names, columns, numeric = [name, *names], [ids, *columns], [place + 1 for place in numeric]
+    separator = delimiter + " " * (delimiter in ",; " and chance.random() < 0.2)
+    end = delimiter * (chance.random() < 0.1)
+
+    def joined(cells: list[str]) -> str:
+        def quoted(cell: str) -> str:
+            needs = quotes_all or re.search(f'["\n{delimiter}]', cell) or (not cell and (is_aligned or len(cells) == 1))
+            return '"' + cell.replace('"', '""') + '"' if needs else cell
+
+        return separator.join(map(quoted, cells)) + end
+
+    lines: list[str] = []
+    if chance.random() < 0.3:
+        lines += [chance.choice(TITLES), ""]
+    if chance.random() < 0.2:
+        lines.append(chance.choice(COMMENTS))
+    if has_header:
+        lines.append(joined(names))
+        if chance.random() < 0.15:
+            lines.append(joined(["cm" if at in numeric else "" for at in range(len(names))]))
+    rows, row_lines, is_spoiled = np.array(values).T, [], False
+    spoiled = set(chance.sample(range(not has_header, n_rows), chance.choice([0, 0, 1, 2]) * (n_rows > 4)))
+    for row, cells in enumerate(map(list, zip(*columns, strict=True))):
+        if chance.random() < 0.02:
+            lines.append(chance.choice(["", "  ", delimiter * (len(cells) - 1), *COMMENTS]))
+        if row in spoiled:
+            is_spoiled, rows[row] = True, np.nan
+            if chance.random() < 0.2 and len(cells) > 1 and all(cells) and not end:
+                cells.insert(numeric[-1], cells[numeric[-1]])
+            else:
+                cells[chance.choice(numeric)] = chance.choice(STRAY_CELLS[len(cells) - bool(ids) < 3 :])
+        row_lines.append(len(lines) + 1)
+        lines += joined(cells).split("\n")
+    if ids and ids[0][0] == "n" and not is_spoiled and chance.random() < 0.2:
+        sums = iter(f"{total:.2f}".replace(".", decimal) for total in rows.sum(axis=0))
+        if not any(re.search("%", column[0]) for column in columns):
+            lines.append(joined(["Total", *(next(sums) if at in numeric else "" for at in range(1, len(names)))]))
+    line_end = chance.choice(["\n", "\n", "\r\n", "\r"])
+    text = line_end.join(lines) + line_end * (chance.random() < 0.8)
+    content = text.encode(chance.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    return Case(content, rows, row_lines, len(lines), ids, is_spoiled)
+
+
+def read(path: Path, content: bytes, chunk_bytes: int) -> Table:
+    path.write_bytes(content)
+    usual, chunks.CHUNK_BYTES = chunks.CHUNK_BYTES, chunk_bytes
+    try:
+        table = open_inputs([str(path)])
+        table.settle_id(1 << 20)
+        return table
+    finally:
+        chunks.CHUNK_BYTES = usual
+
+
+def check_table(seed: int, folder: Path) -> str:
+    """Return the outcome, or raise AssertionError."""
+    chance = random.Random(seed)
+    case = random_case(chance)
+    try:
+        table = read(folder / "table.csv", case.content, chance.choice([1 << 11, 1 << 20]))
+    except InputError as error:
+        assert re.search(r"line \d", str(error)), error
+        return "spoiled and refused" if case.is_spoiled else "refused"
+    found = table.read(0, table.n_rows).values
+    assert found.shape == case.rows.shape, f"read as {found.shape}, not {case.rows.shape}: {table.account()}"
+    is_valid = np.isfinite(found).all(axis=1)
+    assert np.array_equal(np.where(is_valid[:, None], found, np.nan), case.rows, equal_nan=True), "other values"
+    assert table.lines.total() == case.n_lines and table.lines["row"] == len(found), table.lines
+    for row in np.flatnonzero(~is_valid).tolist():
+        assert re.search(rf"line {case.row_lines[row]}\b", table.locate(row, None)), table.locate(row, None)
+    if case.ids and not case.is_spoiled:
+        assert [each for part in table.ids() for each in part.to_pylist()] == case.ids, "other ids"
+    return "read"
+
+
+def campaign(description: str | None, checks: dict[str, Callable[[int, Path], str]]) -> None:
+    """Run the checks on seed after seed under a memory cap, and exit 1 if any fails or hangs."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", type=int, default=0, help="the first")
+    parser.add_argument("--only", choices=list(checks))
+    options = parser.parse_args()
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
+    signal.signal(signal.SIGALRM, signal.default_int_handler)  # a hang ends the run, with its traceback
+    outcomes: Counter[str] = Counter()
+    seed, deadline = options.seed, time.monotonic() + options.seconds
+    with tempfile.TemporaryDirectory() as folder:
+        while time.monotonic() < deadline:
+            for name in [options.only] if options.only else checks:
+                signal.alarm(CASE_LIMIT_S)
+                try:
+                    outcomes[f"{name}: {checks[name](seed, Path(folder))}"] += 1
+                except BaseException as error:
+                    outcomes["FAILED"] += 1
+                    print(f"{name}, seed {seed}: {error!r}"[:400], flush=True)
+                    if not isinstance(error, Exception):
+                        raise
+            seed += 1
+    print(f"Seeds {options.seed} to {seed - 1}:", dict(sorted(outcomes.items())))
+    raise SystemExit(bool(outcomes["FAILED"]))
+
+
+if __name__ == "__main__":
+    campaign(__doc__, {"tables": check_table})
