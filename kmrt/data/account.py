@@ -34,7 +34,7 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
             ("Passed over", listed(self.passed_over)),
             ("Lines", ", ".join(f"{kind} {count:,}" for kind, count in self.lines.items())),
             ("Columns", listed(self.used)),
-            ("Id", "" if self.id is None else repr(self.id)),
+            ("Row id", "" if self.id is None else repr(self.id)),
             ("Weights", "" if self.weights is None else repr(self.weights)),
             *(("Left out", phrase) for phrase in left_out),
             *(("Note", note) for note in self.notes),

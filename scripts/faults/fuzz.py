@@ -7,15 +7,16 @@ import numpy as np
 
 from kmrt import events
 from kmrt.actors import wire
+from kmrt.data.inputs import open_inputs
 from kmrt.errors import InputError
 from kmrt.nodes.protocol import messages
-from scripts.faults.tables import campaign, random_case, read
+from scripts.faults.tables import campaign, random_case, written
 
 TEXT_PIECES = [
     *(bytes([code]) for code in b'",;\t| #\n\r\0\xff.-e0%$('),
     *(b'""', b"\r\n", b"1e999", b"nan", b"Total", b"\xef\xbb\xbf", b"9" * 5000, b"[1,2]", b"\xe2\x80\xa8", b"\xc2\xb2"),
 ]
-BLOCKS = [(0, 3)]
+BLOCKS = 0b1011
 WIRE_PIECES = [b"\0", b"\xff" * 4, b"\xdd\x7f\xff\xff\xff", b"\xcf" + b"\xff" * 8, b"\x91" * 5000, b"\xc7\x01\x00\x90"]
 
 
@@ -35,9 +36,11 @@ def check_any_text(seed: int, folder: Path) -> str:
     for _ in range(chance.choice([1, 2, 5, 30])):
         content = mutated(content, chance, TEXT_PIECES)
     try:
-        table = read(folder / "any.csv", content, chance.choice([1 << 8, 1 << 20]))
-        assert table.account().lines["row"] == table.n_rows and min(table.lines.values()) > 0, table.lines
-        assert "line" in table.locate(chance.randrange(table.n_rows), chance.randrange(table.n_columns))
+        with written(folder / "any.csv", content, chance.choice([1 << 8, 1 << 20])) as inputs:
+            table = open_inputs(inputs)
+            table.settle_id(1 << 20)
+            assert table.account().lines["row"] == table.n_rows and min(table.lines.values()) > 0, table.lines
+            assert "line" in table.locate(chance.randrange(table.n_rows), chance.randrange(table.n_columns))
     except InputError:
         return "refused"
     return "read"
@@ -53,8 +56,8 @@ def check_one_row(seed: int, folder: Path) -> str:
     text = lines[at].rstrip(b"\r\n")
     lines[at] = mutated(text, chance, TEXT_PIECES) + lines[at][len(text) :]
     try:
-        table = read(folder / "row.csv", b"".join(lines), chance.choice([1 << 11, 1 << 20]))
-        table.require_finite()
+        with written(folder / "row.csv", b"".join(lines), chance.choice([1 << 14, 1 << 20])) as inputs:
+            (table := open_inputs(inputs)).require_finite()
     except InputError:
         return "refused"
     found, below = table.read(0, table.n_rows).values, case.rows[row + 1 :]

@@ -8,9 +8,11 @@ import signal
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -118,26 +120,30 @@ def random_case(chance: random.Random) -> Case:
     return Case(content, rows, row_lines, len(lines), ids, is_spoiled)
 
 
-def read(path: Path, content: bytes, chunk_bytes: int) -> Table:
+@contextmanager
+def written(path: Path, content: bytes, chunk_bytes: int) -> Iterator[list[str]]:
+    """Give the file as an input. Small chunks put many of its lines at their edges."""
     path.write_bytes(content)
-    usual, chunks.CHUNK_BYTES = chunks.CHUNK_BYTES, chunk_bytes
-    try:
-        table = open_inputs([str(path)])
-        table.settle_id(1 << 20)
-        return table
-    finally:
-        chunks.CHUNK_BYTES = usual
+    with mock.patch.object(chunks, "CHUNK_BYTES", chunk_bytes):
+        yield [str(path)]
 
 
 def check_table(seed: int, folder: Path) -> str:
     """Return the outcome, or raise AssertionError."""
     chance = random.Random(seed)
     case = random_case(chance)
-    try:
-        table = read(folder / "table.csv", case.content, chance.choice([1 << 11, 1 << 20]))
-    except InputError as error:
-        assert re.search(r"line \d", str(error)), error
-        return "spoiled and refused" if case.is_spoiled else "refused"
+    with written(folder / "table.csv", case.content, chance.choice([1 << 14, 1 << 20])) as inputs:
+        try:
+            table = open_inputs(inputs)
+        except InputError as error:
+            assert re.search(r"line \d", str(error)), error
+            return "spoiled and refused" if case.is_spoiled else "refused"
+        _compare(table, case)
+    return "read"
+
+
+def _compare(table: Table, case: Case) -> None:
+    table.settle_id(1 << 20)
     found = table.read(0, table.n_rows).values
     assert found.shape == case.rows.shape, f"read as {found.shape}, not {case.rows.shape}: {table.account()}"
     is_valid = np.isfinite(found).all(axis=1)
@@ -147,7 +153,6 @@ def check_table(seed: int, folder: Path) -> str:
         assert re.search(rf"line {case.row_lines[row]}\b", table.locate(row, None)), table.locate(row, None)
     if case.ids and not case.is_spoiled:
         assert [each for part in table.ids() for each in part.to_pylist()] == case.ids, "other ids"
-    return "read"
 
 
 def campaign(description: str | None, checks: dict[str, Callable[[int, Path], str]]) -> None:

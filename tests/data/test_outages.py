@@ -49,7 +49,7 @@ def test_a_read_waits_for_what_has_gone_and_says_so(tmp_path, caplog, suffix, go
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
 @pytest.mark.parametrize("code", [errno.ESTALE, errno.EIO, errno.EACCES])
 def test_text_goes_on_from_where_its_file_system_failed(tmp_path, monkeypatch, name, code):
-    rows = np.random.default_rng(0).random((20_000, 2))
+    rows = np.random.default_rng(0).random((30_000, 2))
     text = "".join(f"{a},{b}\n" for a, b in rows).encode()
     path = saved(tmp_path / name, gzip.compress(text) if name.endswith(".gz") else text)
     fill, failed = files.fill, set()

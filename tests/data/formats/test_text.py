@@ -263,7 +263,7 @@ def test_the_run_says_what_it_did_with_each_column(tmp_path):
     assert table.account().facts() == [
         ("Lines", "header 1, row 1"),
         ("Columns", "'x', 'paid'"),
-        ("Id", "'id'"),
+        ("Row id", "'id'"),
         ("Weights", "'w'"),
         ("Left out", "1: it is the table's index"),
         ("Left out", "'shopId': it is named like an id"),

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -15,7 +16,8 @@ from kmrt.errors import InputError
 CHUNK_BYTES = 1 << 20
 # A table has too few words to tell code pages apart, so only what spreadsheets write is considered.
 ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-NOT_TEXT_ADVICE = "for a bare array give --raw-type and --raw-width, and for unusual text --encoding"
+NOT_TEXT_ADVICE = "for other text give --encoding, such as cp1252, and for a bare array --raw-type and --raw-width"
+_detect = partial(detect, max_bytes=CHUNK_BYTES, include_encodings=ENCODINGS)
 HEAD_LINES = 12
 LINE_END = re.compile(rb"\r\n?|\n")
 
@@ -41,18 +43,13 @@ class TextFile:
     def _blocks(self) -> Iterator[bytes]:
         with self.file.stream() as stream:
             start = stream.read(CHUNK_BYTES)
-            self.encoding = (
-                self.encoding or detect(start, max_bytes=CHUNK_BYTES, include_encodings=ENCODINGS)["encoding"]
-            )
-            if self.encoding is None:
-                raise InputError(f"{self.file.name} is in no format that kmrt recognises; {NOT_TEXT_ADVICE}")
+            self.encoding = self.encoding or _detect(start)["encoding"] or "utf-8"
             pieces = (start[at : at + self._block_bytes] for at in range(0, len(start), self._block_bytes))
             try:
                 blocks = chain(pieces, iter(lambda: stream.read(self._block_bytes), b""))
                 yield from (text.removeprefix("\ufeff").encode() for text in codecs.iterdecode(blocks, self.encoding))
             except (UnicodeError, LookupError, TypeError, AttributeError) as error:
-                problem = f"{self.file.name} cannot be read as {self.encoding}"
-                raise InputError(f"{problem}; name its encoding, as in --encoding cp1252") from error
+                raise InputError(f"{self.file.name} cannot be read as {self.encoding}; {NOT_TEXT_ADVICE}") from error
 
     def head(self) -> str:
         """Return whole lines from the start: at least a few, however long."""

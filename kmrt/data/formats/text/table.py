@@ -125,8 +125,8 @@ class TextTable(Table):
         if is_like_first and self.shards:
             choice = self.shards[0].choice
         else:
-            names: list[str | None] = [*(dialect.top.names or [None for _ in sample])]
-            fields = describe(names, sample, range(dialect.top.n_index))
+            unnamed: list[str | None] = [None] * len(sample)
+            fields = describe(dialect.top.names or unnamed, sample, range(dialect.top.n_index))
             choice = self._choose(file.file, fields, f", from line {dialect.top.n_lines + 1}")
         width, start = len(choice.used), self.n_rows
         if not self.shards:
