@@ -1,4 +1,4 @@
-"""Asking a standing cluster what it does, and ending its jobs."""
+"""These functions ask a standing cluster what it does, and end its jobs."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from kmrt.actors.host import Host
 from kmrt.actors.system import Cell, Guardian
 from kmrt.errors import InputError, KmrtError
 from kmrt.nodes.client.observer import Delivery, Watcher
-from kmrt.nodes.client.request import Reply, Request
+from kmrt.nodes.client.request import MasterRequest, Reply
 from kmrt.nodes.deploy import wiring
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters
@@ -22,7 +22,7 @@ from kmrt.nodes.protocol.keys import read_secret
 
 
 def status(masters: Sequence[str], key_file: Path | None = None) -> events.Status:
-    """That of a master that has workers, or else of the highest that answers."""
+    """Return the status of a master that has workers, or else of the highest that answers."""
     replies = _ask(masters, key_file, m.Subscribe(0, job=""), enough=lambda reply: reply.active)
     found = [reply.message for reply in replies.values() if isinstance(reply.message, events.Status)]
     return next((one for one in found if one.workers), found[0])
@@ -46,7 +46,7 @@ def cancel(masters: Sequence[str], job: str, key_file: Path | None = None) -> No
 
 
 async def watch(masters: Sequence[str], key_file: Path | None = None) -> AsyncIterator[events.Event]:
-    """The active master's recent events, then its new ones, through any failover and without end."""
+    """Yield the active master's recent events, then its new ones, through any failover and without end."""
     check_masters(masters)
     secret, loop = read_secret(key_file), asyncio.get_running_loop()
     inbox: asyncio.Queue[Delivery | BaseException | None] = asyncio.Queue()
@@ -82,7 +82,7 @@ def _ask(
     question: m.ToMaster,
     enough: Callable[[Reply], bool] = lambda reply: False,
 ) -> dict[str, Reply]:
-    """The replies of the masters that answer, in rank order."""
+    """Return the replies of the masters that answer, in rank order."""
     check_masters(masters)
     secret = read_secret(key_file)
     inbox: SimpleQueue[tuple[str, Reply | KmrtError] | BaseException | None] = SimpleQueue()
@@ -90,7 +90,7 @@ def _ask(
     def populate(guardian: Guardian) -> None:
         world = wiring.networked_world(guardian, secret)
         for address in set(masters):
-            guardian.spawn(functools.partial(Request, world, address, question, inbox.put))
+            guardian.spawn(functools.partial(MasterRequest, world, address, question, inbox.put))
 
     host = Host(populate, inbox.put)
     outcomes: dict[str, Reply | KmrtError] = {}

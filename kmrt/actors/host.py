@@ -1,4 +1,4 @@
-"""A system on a thread of its own, for callers that block or that already run a loop."""
+"""A host runs a system on a thread of its own, for callers that block or that already run a loop."""
 
 import asyncio
 import threading
@@ -10,7 +10,7 @@ from kmrt.actors.threads import start_thread
 
 
 class Host:
-    """It runs a family of actors until one of them ends. `on_end` then gets its error, on the host's thread."""
+    """The family of actors runs until one of them ends. `on_end` then gets its error, on the host's thread."""
 
     def __init__(
         self,

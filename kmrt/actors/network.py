@@ -1,4 +1,4 @@
-"""What actors know of a network. kmrt.actors.sockets is the real one."""
+"""Actors know a network only by this interface. kmrt.actors.sockets is the real one."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -20,11 +20,11 @@ class TurnedAway:
 
 class Network(Protocol):
     def dial(self, actor: Actor[Any], address: str, accepts: Any) -> Ref[Any]:
-        """One attempt at one connection. Its messages, of the type `accepts`, go to the actor."""
+        """Make one attempt at one connection. Its messages, of the type `accepts`, go to the actor."""
 
 
 class InMemory:
-    """A network of one actor, in this system."""
+    """Every address leads to one actor of this system."""
 
     listener: Ref[Any]
 

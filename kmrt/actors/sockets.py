@@ -1,4 +1,4 @@
-"""Links over ZeroMQ. A link is one connection, never mended: when it breaks, its reference is terminated.
+"""Links run over ZeroMQ. A link is one connection, never mended: when it breaks, its reference is terminated.
 
 Every TCP socket is encrypted and authenticated with CURVE. Both key pairs come from one secret.
 """
@@ -117,13 +117,13 @@ def _is_copied(frame: Frame) -> bool:
 
 
 def _keep_freed_buffers() -> None:
-    """glibc hands freed memory back to the system, and each pass then faults its buffers in again, until it has seen
+    """glibc returns freed memory to the system, and each pass then faults its buffers in again, until it has seen
     a block this large freed."""
     bytes(24 << 20)
 
 
 class _Pump:
-    """It reads a socket on the loop.
+    """A pump reads a socket on the loop.
 
     ZeroMQ's descriptor only signals a change, and any call on the socket may swallow the signal. So each read goes on
     until nothing is left, and each send is followed by a read.
@@ -156,7 +156,7 @@ class _Pump:
 
 
 class _Endpoint:
-    """It pairs a socket with the monitor that tells of its connections."""
+    """An endpoint pairs a socket with the monitor that tells of its connections."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Actors: mailboxes, supervision, death watch and timers.
+"""Actors have mailboxes, supervision, death watch and timers.
 
 An actor handles one message at a time, and never blocks. Time, timers and threads reach it through its system alone,
 so the same actor runs on asyncio and in a simulation.
@@ -28,7 +28,7 @@ class Timer(Protocol):
 
 
 class Loop(Protocol):
-    """What actors need of an asyncio loop."""
+    """Actors need this much of an asyncio loop."""
 
     def time(self) -> float: ...
 
@@ -40,11 +40,11 @@ class Loop(Protocol):
 
 
 class MailboxFullError(Exception):
-    """Raised in the sender, which has outrun its flow control."""
+    """This is raised in the sender, which has outrun its flow control."""
 
 
 class Budget(NamedTuple):
-    """How often a failed actor is started afresh. A KmrtError is a verdict, not a fault, and is never retried."""
+    """A failed actor is started afresh this often. A KmrtError is no fault of the actor's, and is never retried."""
 
     restarts: int = 0
     within_s: float = 60.0
@@ -54,7 +54,7 @@ NO_RESTARTS = Budget()
 
 
 class Ref(Generic[Accepted]):
-    """An actor's address, here or across a link. Messages arrive in order, until the reference is terminated."""
+    """A reference addresses an actor, here or across a link. Messages arrive in order, until it is terminated."""
 
     remote: ClassVar[bool] = False
     told = False  # a link sets it with each message, so that whoever clears it can leave out a needless heartbeat
@@ -136,7 +136,7 @@ class Actor(Generic[Message]):
         self.ref.set_timer(period_s, ring)
 
     def executor(self) -> Callable[[Callable[[], Message | None]], None]:
-        """A function that runs slow work off the loop, in order. What the work returns arrives as a message."""
+        """Return a function that runs slow work off the loop, in order. What the work returns arrives as a message."""
         cell, life, executor = self.ref, self.ref.life, self.ref.system.make_executor()
         self.on_stop(executor.close)
         back = cell.system.call_from_thread if executor.threaded else lambda callback: callback()
@@ -158,7 +158,7 @@ Owned = TypeVar("Owned", bound=Ref[Any])
 
 
 class Cell(Ref[Accepted]):
-    """A local actor's mailbox and life. The reference outlives restarts; the actor and all that it owned do not."""
+    """A cell holds a local actor and its mailbox. It outlives restarts; the actor and all that it owned do not."""
 
     def __init__(self, system: "System", make: Callable[[], Actor[Any]], budget: Budget = NO_RESTARTS) -> None:
         super().__init__()
@@ -188,12 +188,12 @@ class Cell(Ref[Accepted]):
         self.system.wake(self)
 
     def post(self, message: Accepted) -> None:
-        """`tell`, from any thread."""
+        """Do what `tell` does, from any thread."""
         self.system.call_from_thread(lambda: self.tell(message))
 
     @property
     def crowded(self) -> bool:
-        """Whether senders that can wait, such as sockets, should."""
+        """Return whether senders that can wait, such as sockets, should."""
         return len(self.mailbox) >= MAILBOX_MESSAGES // 2
 
     def set_timer(self, delay_s: float, callback: Callable[[], None]) -> None:
@@ -242,9 +242,9 @@ class Cell(Ref[Accepted]):
 
 
 class System:
-    """The actors of one loop.
+    """A system runs the actors of one loop.
 
-    With `inline`, lanes run their work on the loop itself. That saves two changes of thread for each piece of work,
+    With `inline`, executors run their work on the loop itself. That saves two changes of thread for each piece of work,
     and suits a system that owes nobody a heartbeat or a progress report.
     """
 
@@ -295,7 +295,7 @@ class _RootWatcher(Ref[Terminated]):
 
 
 class Guardian(Actor[object]):
-    """Starts a family of actors, and ends, with all of them, as soon as one has."""
+    """A guardian starts a family of actors, and ends, with all of them, as soon as one has."""
 
     def __init__(self, populate: Callable[["Guardian"], object]) -> None:
         self._populate = populate

@@ -1,4 +1,4 @@
-"""Threads for the work that would block the loop.
+"""These threads do the work that would block the loop.
 
 They are daemons, unlike an executor's, so that Ctrl-C never waits for a long kernel or a compile.
 """
@@ -28,7 +28,7 @@ def start_thread(work: Work, name: str) -> threading.Thread:
 
 
 class SerialExecutor(Protocol):
-    """It runs work in the order given."""
+    """A serial executor runs work in the order given."""
 
     threaded: bool
 

@@ -1,4 +1,4 @@
-"""Records as msgpack, with their arrays in frames of their own.
+"""Records travel as msgpack, with their arrays in frames of their own.
 
 On a link, a message is a header frame followed by its arrays' bytes, in chunks. The first chunks ride in the header's
 frame if they are small. Headers are numbered, so a link delivers every message once and in order, or breaks.
@@ -40,7 +40,7 @@ PROBE = b""
 
 
 class LinkError(Exception):
-    """Why a link ended."""
+    """A link has ended, for this reason."""
 
 
 class RefusedError(LinkError):
@@ -52,7 +52,7 @@ class UnsendableError(KmrtError):
 
 
 class Broadcast(msgspec.Struct, frozen=True, dict=True):
-    """A record that many peers get, in a message's field `broadcast`.
+    """Many peers get this record, in a message's field `broadcast`.
 
     It is packed once for all links. A link leaves out the arrays that came with its last broadcast, and the other end
     delivers the same objects again.
@@ -64,12 +64,12 @@ class Broadcast(msgspec.Struct, frozen=True, dict=True):
 
 
 def plain(value: object) -> Any:
-    """A deep copy in dicts and lists, which shares only the arrays. `msgspec.convert` turns it back."""
+    """Return a deep copy in dicts and lists, which shares only the arrays. `msgspec.convert` turns it back."""
     return msgspec.to_builtins(value, builtin_types=_PASSED_THROUGH, enc_hook=_plain_scalar)
 
 
 def array_bytes(value: object) -> int:
-    """The size of the arrays in a value."""
+    """Return the size of the arrays in a value."""
     if isinstance(value, np.ndarray):
         return value.nbytes
     if isinstance(value, msgspec.Struct):
@@ -80,7 +80,7 @@ def array_bytes(value: object) -> int:
 
 
 def split(value: object) -> tuple[bytes, list[Array]]:
-    """A value's msgpack, and the arrays that it stands for."""
+    """Return a value's msgpack, and the arrays that it stands for."""
     arrays: list[Array] = []
 
     def extend(item: Array | int) -> Any:
@@ -93,7 +93,7 @@ def split(value: object) -> tuple[bytes, list[Array]]:
 
 
 def to_frames(value: object) -> list[Frame]:
-    """For storage. The frames share the arrays' memory."""
+    """Return a value's frames for storage. They share the arrays' memory."""
     body, arrays = split(value)
     return [body, *map(bytes_of, arrays)]
 
@@ -114,7 +114,7 @@ def bytes_of(array: Array) -> memoryview:
 
 
 class Encoder:
-    """The sending half of a link.
+    """An encoder is the sending half of a link.
 
     Both ends number a message's arrays, after those that they have kept. The envelope gives each array's number, which
     is an earlier one if the array is not sent again.
@@ -152,7 +152,7 @@ class Encoder:
 
 
 class Decoder:
-    """The receiving half of a link. After a LinkError it is of no more use."""
+    """A decoder is the receiving half of a link. After a LinkError it is of no more use."""
 
     def __init__(self, accepts: Any) -> None:
         self._holder = _holder_of(accepts)
@@ -162,7 +162,7 @@ class Decoder:
         self._unfilled: deque[memoryview] = deque()
 
     def feed(self, frame: Frame) -> Any:
-        """The message that this frame completes, if any."""
+        """Return the message that this frame completes, if any."""
         if not frame:
             return None
         contents = memoryview(frame) if self._unfilled else self._begin(memoryview(frame))
@@ -176,7 +176,7 @@ class Decoder:
         return message
 
     def _begin(self, frame: memoryview) -> memoryview:
-        """Returns the chunks that ride in the frame."""
+        """Read a header, and return the chunks that ride in the frame."""
         if len(frame) < _GREETING.size or frame[:4] != _MAGIC:
             raise LinkError("malformed message: not kmrt's")
         if (version := _GREETING.unpack_from(frame)[1]) != VERSION:

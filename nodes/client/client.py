@@ -1,4 +1,4 @@
-"""The client: it submits a job to each master that it meets, serves its rows, and receives its output."""
+"""The client submits a job to each master that it meets, serves its rows, and receives its output."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class _GiveUp:
 
 
 class Client(Observer):
-    """Ends when the job has, with an error unless it was concluded here."""
+    """A client ends when its job has, with an error unless it was concluded here."""
 
     def __init__(
         self,

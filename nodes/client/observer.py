@@ -1,4 +1,4 @@
-"""Nodes that read a master's events."""
+"""Observers read a master's events."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ UNANSWERED_NOTICE_S = 3.0
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """For the user's own thread, which posts the receipt back when it has dealt with the content."""
+    """A delivery goes to the user's own thread, which posts the receipt back when it has dealt with the content."""
 
     content: list[events.Event] | m.Output | m.Result
     receipt: object = None
@@ -25,7 +25,7 @@ class _Consumed:
 
 
 class Observer(MasterConnection):
-    """Follows the active master, and delivers the events of one job or of all."""
+    """An observer follows the active master, and delivers the events of one job or of all."""
 
     def __init__(
         self,

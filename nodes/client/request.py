@@ -1,4 +1,4 @@
-"""One question to one master."""
+"""A request puts one question to one master."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,8 +20,8 @@ class _TimeUp:
     pass
 
 
-class Request(MasterConnection):
-    """Reports one outcome: the first Status or Ended that comes back, or why none did."""
+class MasterRequest(MasterConnection):
+    """It reports one outcome: the first Status or Ended that comes back, or why none did."""
 
     def __init__(
         self,

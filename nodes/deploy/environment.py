@@ -1,4 +1,4 @@
-"""What a real worker has to work with: threads, a device, memory and the input's files."""
+"""A real worker's environment is its threads, a device, memory and the input's files."""
 
 import functools
 import os

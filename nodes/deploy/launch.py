@@ -1,4 +1,4 @@
-"""One job on the ranks of mpirun or srun. Rank 0 runs the command and its master, and every rank is a worker.
+"""One job runs on the ranks of mpirun or srun. Rank 0 runs the command and its master, and every rank is a worker.
 
 Rank 0 leaves an invitation in a file. Each other rank answers it, and holds that link for as long as it lives: it
 hears there where the master is, once there is one, and how the command ended, even if there never was.
@@ -80,7 +80,7 @@ def write_invitation(path: Path, invitation: Invitation) -> None:
 
 
 def read_invitation(path: Path) -> Invitation | None:
-    """Another user's file is not one: it would lend this rank, and all that it can read, to that user's master."""
+    """Ignore another user's file, which would lend this rank, and all that it can read, to that user's master."""
     with contextlib.suppress(OSError, msgspec.DecodeError):
         os.scandir(path.parent).close()  # makes NFS forget that the file was missing
         with path.open("rb") as file:
@@ -90,7 +90,7 @@ def read_invitation(path: Path) -> Invitation | None:
 
 
 class Leader:
-    """Rank 0's side, and the job's WorkerGroup."""
+    """The leader is rank 0's side of a launch, and the job's WorkerGroup."""
 
     def __init__(self, rank: Rank, path: Path, interface: str | None) -> None:
         self.size, self._path = rank.size, path
@@ -141,7 +141,7 @@ class Leader:
 
 
 class _RendezvousServer(Actor[object]):
-    """Ends once every rank has been told the exit status."""
+    """The server ends once every rank has been told the exit status."""
 
     def __init__(self, size: int, path: Path, listen: Callable[[Actor[Any]], Invitation]) -> None:
         self._path, self._listen = path, listen
@@ -205,7 +205,7 @@ def follow(rank: Rank, path: Path, threads: int | None, device: str, memory_byte
 
 
 class _RendezvousClient(Actor[object]):
-    """Knocks until it is admitted. The file is read each time, as it may be one that a killed launch has left."""
+    """A rank dials until it is registered. It reads the file each time, as a killed launch may have left an old one."""
 
     def __init__(
         self, rank: int, path: Path, environment: WorkerEnvironment, on_status: Callable[[int], object]

@@ -1,4 +1,4 @@
-"""Where and how a job runs, and what it asks of an engine that places workers for it."""
+"""A placement says where and how a job runs, and what it asks of an engine that places workers for it."""
 
 import math
 import typing
@@ -22,7 +22,7 @@ MAX_WORKERS = 1024
 
 @dataclass(frozen=True)
 class WorkerConfig:
-    """This is what a worker needs in order to join one job's master."""
+    """A worker needs this in order to join one job's master."""
 
     address: str
     secret: bytes = field(repr=False)
@@ -45,7 +45,7 @@ class WorkerGroup(Protocol):
 
 @dataclass(frozen=True)
 class Placement:
-    """It says where and how a job runs. Nothing here changes its result."""
+    """Nothing in a placement changes the job's result."""
 
     threads: int | None = None  # for each worker; by default the allowed CPUs are divided among them
     workers: int = 0  # processes to start

@@ -1,4 +1,4 @@
-"""Worker processes that serve one job on this machine. Run as a module, this is such a process."""
+"""A pool's worker processes serve one job on this machine. Run as a module, this is such a process."""
 
 import importlib
 import os
@@ -21,7 +21,7 @@ MAX_SOCKET_PATH_BYTES = 100
 
 
 class ProcessConfig(msgspec.Struct, frozen=True):
-    """It is given on standard input, where other users cannot read the secret."""
+    """A worker process reads this from standard input, where other users cannot read the secret."""
 
     address: str
     secret: bytes
@@ -61,7 +61,7 @@ def private_address(owner: Actor[Any]) -> tuple[str, str]:
 
 
 class WorkerProcess(Actor[object]):
-    """It fails when its process exits, so that its supervisor starts another."""
+    """The actor fails when its process exits, so that its supervisor starts another."""
 
     def __init__(self, config: ProcessConfig) -> None:
         self._config = config

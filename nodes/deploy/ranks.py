@@ -1,4 +1,4 @@
-"""What mpirun or srun has told this process about its place among the others."""
+"""mpirun and srun tell this process its place among the others."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""What this process may use of its machine, and what it does use."""
+"""These functions find what this process may use of its machine, and what it does use."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Running a master or a worker until it is stopped."""
+"""A standing master or worker runs until it is stopped."""
 
 import gc
 import importlib

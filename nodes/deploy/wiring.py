@@ -1,4 +1,4 @@
-"""Where nodes meet the real machine: its clock, its sockets and its disk.
+"""Here nodes meet the real machine: its clock, its sockets and its disk.
 
 Sockets and the journal are imported where they are used, since most jobs need neither.
 """
@@ -38,7 +38,7 @@ def open_sockets(owner: Actor[Any], secret: bytes) -> "Sockets":
 
 
 def networked_world(owner: Actor[Any], secret: bytes) -> World:
-    """With sockets that close when `owner` stops."""
+    """Return a world whose sockets close when `owner` stops."""
     return real_world(open_sockets(owner, secret))
 
 

@@ -1,4 +1,4 @@
-"""Bounds the answers and outputs that are on their way through the master."""
+"""Backpressure bounds the answers and outputs that are on their way through the master."""
 
 from collections.abc import Callable
 from typing import Any

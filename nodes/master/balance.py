@@ -1,4 +1,4 @@
-"""How fast each worker is, and so what share of the blocks it should have."""
+"""Each worker's measured speed decides its share of the blocks."""
 
 import heapq
 from collections.abc import Collection
@@ -16,7 +16,7 @@ WORTH_MOVING_S = 0.0005
 
 @dataclass(slots=True, eq=False)
 class WorkerState:
-    """A worker, as the schedule sees it."""
+    """The schedule keeps this of each worker."""
 
     name: str
     threads: int
@@ -26,7 +26,7 @@ class WorkerState:
     task: TaskId | None = None
     since_s: float = 0.0
     asked_after_s: float = 0.0  # how old the task was when the worker was last asked to trim it
-    accountable: bool = False  # its death would be a strike against the task
+    accountable: bool = False  # its death would count against the task
     answered: bool = False  # the answer waits to be collected
     done: int = 0  # blocks and time in this pass
     busy_s: float = 0.0
@@ -41,7 +41,7 @@ class WorkerState:
 
 
 def shares(workers: Collection[WorkerState], n_blocks: int) -> dict[WorkerState, int]:
-    """The number of blocks for each worker that ends them soonest."""
+    """Return the number of blocks for each worker that ends them soonest."""
     fit = [state for state in workers if state.backoff_until_s is None] or list(workers)
     total_speed = sum(state.speed for state in fit)
     counts = [int(n_blocks * state.speed / total_speed) for state in fit]

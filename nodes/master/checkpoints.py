@@ -1,4 +1,4 @@
-"""Which of a run's snapshots have yet to reach the journal, and how long the run has waited for them."""
+"""A run tracks which of its snapshots have yet to reach the journal, and how long it has waited for them."""
 
 from dataclasses import dataclass
 

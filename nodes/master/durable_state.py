@@ -1,4 +1,4 @@
-"""What a master must not forget: its queue, how jobs ended, and their snapshots, also those of earlier releases."""
+"""A master must not forget its queue, how jobs ended, or their snapshots, even across releases."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

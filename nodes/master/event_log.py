@@ -1,4 +1,4 @@
-"""A master's events: a bounded history, from which each subscriber takes the next batch when it is ready for one."""
+"""A master's events form a bounded history, from which each subscriber takes a batch when it is ready for one."""
 
 import itertools
 from collections import defaultdict, deque
@@ -36,7 +36,7 @@ class EventLog:
         self._last = 0
 
     def publish(self, event: events.Event) -> bool:
-        """False if the event is dropped as a repeat."""
+        """Return False if the event is dropped as a repeat."""
         kind = self._history[type(event)]
         if isinstance(event, events.Notice) and self._is_repeat(event):
             return False

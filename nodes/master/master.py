@@ -1,4 +1,4 @@
-"""The master: it keeps the workers, the queue and the event feed, and supervises the run of one job at a time."""
+"""The master keeps the workers, the queue and the event log, and supervises the run of one job at a time."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -33,7 +33,7 @@ QUORUM_WAIT_S = 3.0  # the same, when a known number of workers is on its way
 
 @dataclass(frozen=True, slots=True)
 class MasterConfig:
-    """What kind of master this is."""
+    """A master serves one job or stands for many, as this says."""
 
     listen: Callable[[Actor[Any]], str]  # returns its address
     open_journal: Callable[["Master"], Storage] | None = None
@@ -69,7 +69,7 @@ class _Silence(LinkError):
 
 
 class Master(Actor[object]):
-    """It is active exactly when it has workers. Two active masters waste work, and do no other harm."""
+    """A master is active exactly when it has workers. Two active masters waste work, and do no other harm."""
 
     def __init__(self, world: World, config: MasterConfig) -> None:
         self._world, self._config = world, config

@@ -1,4 +1,4 @@
-"""How large a run's tasks are, and how often it looks for late ones."""
+"""Pacing sets how large a run's tasks are, and how often it looks for late ones."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The clients of a master's jobs, and so which job may run."""
+"""Which of a master's jobs may run depends on their clients."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,7 @@ from kmrt.nodes.protocol.messages import Job
 
 
 class JobQueue:
-    """By the jobs' ids. None of it outlives the master, since clients submit again to each new one."""
+    """Jobs go by their ids. None of this outlives the master, since clients submit again to each new one."""
 
     def __init__(self) -> None:
         self.clients: dict[str, Ref[Any]] = {}
@@ -44,7 +44,7 @@ class JobQueue:
         return None
 
     def forget(self, job: str) -> Ref[Any] | None:
-        """Returns its client."""
+        """Forget a job, and return its client."""
         self._parked.discard(job)
         self._delivered.discard(job)
         return self.clients.pop(job, None)

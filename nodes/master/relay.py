@@ -1,4 +1,4 @@
-"""Rows on their way from the client, through the master, to workers that cannot see the input."""
+"""The relay carries rows from the client, through the master, to workers that cannot see the input."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +10,7 @@ BLOCKS_UNDER_WAY = 8  # from being asked of the client until their worker has th
 
 
 class Relay:
-    """A need does not name its worker: one that repeats another's task has the same ticket, and so the same needs."""
+    """A need does not name its worker: one that repeats another's task has the same task id, and so the same needs."""
 
     def __init__(self) -> None:
         self.waiting: dict[tuple[Ref[Any], m.NeedRows], None] = {}  # oldest first
@@ -21,7 +21,7 @@ class Relay:
         self.waiting[worker, need] = None
 
     def to_ask(self, holds: Callable[[Ref[Any], m.TaskId], bool]) -> Iterator[m.NeedRows]:
-        """What the client should be asked for now."""
+        """Yield what the client should be asked for now."""
         while self.waiting and len(self._at_client) + len(self._forwarded) < BLOCKS_UNDER_WAY:
             worker, need = oldest = next(iter(self.waiting))
             del self.waiting[oldest]

@@ -1,4 +1,4 @@
-"""The master's child that runs one job: it turns the program's passes into tasks, and answers into totals."""
+"""A run is the master's child for one job. It turns the program's passes into tasks, and answers into totals."""
 
 import functools
 from collections import Counter
@@ -85,7 +85,7 @@ class _Refuse(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class RunConfig:
-    """This is what the master offers a job."""
+    """The master offers its job this much."""
 
     durable: bool  # it has a journal
     shared: bool  # other masters may take the job over
@@ -93,7 +93,7 @@ class RunConfig:
 
 
 class Run(Actor[object]):
-    """It tells the master its events, Savepoints and result, and ends with an error if the job fails."""
+    """A run tells the master its events, Savepoints and result, and ends with an error if the job fails."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Which worker does which blocks. Events and the time go in, commands come out; no clock or socket is touched."""
+"""The schedule decides which worker does which blocks. Events and the time go in, and commands come out."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -47,7 +47,7 @@ class Moved:
 
 
 class Schedule(Generic[Worker]):
-    """One run of one job. Blocks stick to their owner from pass to pass, since its caches are warm."""
+    """It serves one run of one job. Blocks stick to their owner from pass to pass, since its caches are warm."""
 
     def __init__(self, job: str, run: str, n_blocks: int) -> None:
         self._job, self._run, self._n_blocks = job, run, n_blocks
@@ -68,7 +68,7 @@ class Schedule(Generic[Worker]):
         self._commands: list[Give[Worker] | Tell[Worker] | Moved] = []
 
     def add(self, worker: Worker, name: str, threads: int, warm: Blocks = 0, home: Blocks = 0) -> None:
-        """It takes blocks that have no owner now, and its full share from the next pass."""
+        """Add a worker. It takes blocks that have no owner now, and its full share from the next pass."""
         others = self.workers.values()
         per_thread = sum(state.speed for state in others) / sum(state.threads for state in others) if others else 1.0
         state = WorkerState(name, threads, threads * per_thread, owned=warm & self._unowned())
@@ -104,17 +104,17 @@ class Schedule(Generic[Worker]):
             self._rebalance(now_s)
 
     def holds(self, worker: Worker, task_id: TaskId) -> bool:
-        """The fence. A worker's task is withdrawn as soon as any of its blocks is counted, or its step is over."""
+        """Fence off stale messages. A task is withdrawn once any of its blocks is counted, or its step is over."""
         return worker in self.workers and self.workers[worker].task == task_id
 
     def starting(self, worker: Worker, task_id: TaskId) -> None:
         """A retry counts only once it is known to have begun. Else workers that had already gone, and whose loss is
-        learnt one by one, would each be a strike against the same blocks."""
+        learnt one by one, would each count against the same blocks."""
         if self.holds(worker, task_id):
             self.workers[worker].accountable = True
 
     def fed(self, worker: Worker, now_s: float) -> None:
-        """It has received rows from the client."""
+        """Note that a worker has received rows from the client."""
         if worker in self.workers:
             self._fed_s[worker] = now_s
 
@@ -127,7 +127,7 @@ class Schedule(Generic[Worker]):
             state.busy_s += now_s - state.since_s
 
     def accept(self, worker: Worker, task_id: TaskId, now_s: float) -> bool:
-        """Whether the answer counts. It counts whole or not at all."""
+        """Return whether the answer counts. It counts whole or not at all."""
         if not self.holds(worker, task_id):
             return False
         self.finished(worker, now_s)
@@ -187,7 +187,7 @@ class Schedule(Generic[Worker]):
                 self._commands.append(Tell(worker, Trim(task, factor * block_s, helpers_block_s)))
 
     def commands(self, now_s: float, *, may_start: bool = True) -> list[Give[Worker] | Tell[Worker] | Moved]:
-        """What must be done, after all that has happened since the last call."""
+        """Return what must be done, after all that has happened since the last call."""
         if may_start and (free := self.pending & ~self._covered):
             for worker, state in self.workers.items():
                 if state.task is None and state.owned & free:
@@ -301,7 +301,7 @@ class Schedule(Generic[Worker]):
 def _deal(
     free: Blocks, room: dict[WorkerState, int], *choices: Callable[[WorkerState], Blocks]
 ) -> dict[WorkerState, Blocks]:
-    """Up to `room` of the free blocks for each worker. All have their first choice before any has its second."""
+    """Give each worker up to `room` of the free blocks. All have their first choice before any has its second."""
     dealt = dict.fromkeys(room, 0)
     for choice in choices:
         for state, count in room.items():

@@ -1,4 +1,4 @@
-"""Each job's newest snapshot. No failure deletes one: only success, `overwrite` or MAX_IDLE_SNAPSHOTS does."""
+"""A master keeps each job's newest snapshot. No failure deletes one: only success, `overwrite` or the cap does."""
 
 from collections.abc import Collection
 from typing import Any

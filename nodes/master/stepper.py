@@ -1,4 +1,4 @@
-"""A program on the master, a step at a time. Its methods may take long, and run in order on a lane."""
+"""A stepper runs a program on the master, a step at a time. Its methods may take long, and run off the loop."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

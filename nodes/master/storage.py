@@ -1,4 +1,4 @@
-"""A master's view of its journal: typed records, which it reads back in the order that they were written."""
+"""A master keeps typed records in its journal, and reads them back in the order that they were written."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar
@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 class Storage(Protocol):
-    """This is what a master needs of kmrt.journal.Journal."""
+    """A master needs this much of kmrt.journal.Journal."""
 
     def save(self, job: str, step: int, frames: Sequence[wire.Frame], *, hurry: bool = False) -> None: ...
 

@@ -1,4 +1,4 @@
-"""What a master knows of its workers, and which of them it asks for what they carry."""
+"""A master keeps a table of its workers, and asks them for the jobs and snapshots that it lacks."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -60,7 +60,7 @@ class WorkerTable(dict[Ref[Any], WorkerInfo]):
             info.heartbeat.tick(ref, period_ticks, functools.partial(ref.tell, beat))
 
     def fetch(self, is_lacking: Callable[[m.Offer], bool]) -> None:
-        """Ask for the latest snapshot, or unknown job, that a worker offers. One at a time, since they may be large."""
+        """Ask for the latest snapshot or unknown job that a worker offers, one at a time, since they may be large."""
         if self.fetching:
             return
         offers = [(one.offer, one) for one in self.values() if one.offer and not one.fetched]
@@ -73,6 +73,6 @@ class WorkerTable(dict[Ref[Any], WorkerInfo]):
         return [one.status(run.shares.get(ref, _NO_SHARE), now_s - heard_s[ref]) for ref, one in self.items()]
 
     def rows_done(self, run: RunStatus) -> int:
-        """In this pass, with those of the tasks under way."""
+        """Count the rows done in this pass, with those of the tasks under way."""
         busy = (self[ref] for ref, share in run.shares.items() if share.busy and ref in self)
         return run.rows_done + sum(info.beat.rows_done for info in busy)

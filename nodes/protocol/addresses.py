@@ -1,4 +1,4 @@
-"""The addresses of masters, as users write them."""
+"""Users write a master's address as tcp://HOST:PORT."""
 
 import re
 from collections.abc import Sequence

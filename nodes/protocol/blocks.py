@@ -1,4 +1,4 @@
-"""Sets of blocks, as the bits of an int."""
+"""A set of blocks is the bits of an int."""
 
 import bisect
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The half that workers, clients and watchers share: finding a master, beating, and moving on when it is lost."""
+"""Workers, clients and watchers all find a master, send it heartbeats, and move on when it is lost."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from kmrt.nodes.protocol.liveness import BEAT_S, Failover, Liveness
 
 @dataclass(frozen=True, slots=True)
 class World:
-    """All that a node takes from outside but for the loop's time, so that a simulation can stand in."""
+    """A node takes nothing from outside but this and the loop's time, so that a simulation can stand in."""
 
     network: Network
     unix_time: Callable[[], float]
@@ -135,7 +135,7 @@ class MasterConnection(Actor[object]):
 
 
 class LeaderMonitor(MasterConnection):
-    """A master's child. It listens to a master of higher rank, and says whenever that one is heard to be active."""
+    """This child of a master listens to one of higher rank, and says whenever that one is heard to be active."""
 
     def __init__(self, world: World, superior: str, master: Ref[Any]) -> None:
         super().__init__(world, [superior])

@@ -1,4 +1,4 @@
-"""The most recent ends of submissions. Masters and workers pass them on, so that no returning node revives one."""
+"""Masters and workers pass on the most recent ends of submissions, so that no returning node revives one."""
 
 import copy
 

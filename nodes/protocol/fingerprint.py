@@ -1,4 +1,4 @@
-"""What makes two jobs the same job: the rows, the options that affect the result, and the algorithm's version."""
+"""Two jobs are the same if they have the same rows, program version and options that affect the result."""
 
 import functools
 import time
@@ -151,7 +151,7 @@ def _digest(value: object) -> str:
 
 
 class Digester:
-    """It hashes a series of values, without reading again an array that the one before held too."""
+    """A digester hashes a series of values, without reading again an array that the one before held too."""
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[bytes, Array]] = {}

@@ -1,4 +1,4 @@
-"""When to send a heartbeat. Any message shows that a node lives, so a busy link needs few."""
+"""Any message shows that a node lives, so a busy link needs few heartbeats."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,7 @@ def ticks_per_beat(n_workers: int) -> int:
 
 
 class Heartbeat:
-    """Of one link. Call `tick` every BEAT_S."""
+    """Each link has one. Call `tick` every BEAT_S."""
 
     def __init__(self, *, carries_status: bool = False) -> None:
         self._carries_status = carries_status

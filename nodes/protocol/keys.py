@@ -1,4 +1,4 @@
-"""The cluster's secret, and the file that holds it."""
+"""One secret, kept in a key file, admits all of a cluster's nodes."""
 
 import os
 import re

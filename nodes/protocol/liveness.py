@@ -1,4 +1,4 @@
-"""Who is alive, and which master to try next. Time is an argument: nothing here reads a clock or a socket."""
+"""The failure detector drops silent peers, and failover picks the next master. Neither reads a clock or a socket."""
 
 from collections.abc import Hashable, Sequence
 from typing import Generic, TypeVar
@@ -12,7 +12,7 @@ Peer = TypeVar("Peer", bound=Hashable)
 
 
 class Liveness(Generic[Peer]):
-    """Suspects a peer after SILENCE_S. Call `suspects` every BEAT_S."""
+    """A peer is suspected after SILENCE_S. Call `suspects` every BEAT_S."""
 
     def __init__(self, now_s: float) -> None:
         self.heard_s: dict[Peer, float] = {}
@@ -34,7 +34,7 @@ class Liveness(Generic[Peer]):
 
 
 class Failover:
-    """Stays with one master until it is lost, then goes to the next in rank, round and round."""
+    """A node stays with one master until it is lost, then goes to the next in rank, round and round."""
 
     def __init__(self, masters: Sequence[str]) -> None:
         self.masters = list(masters)
@@ -52,7 +52,7 @@ class Failover:
         self._tries = self._refusals[self.address] = 0
 
     def refused(self) -> bool:
-        """Count a refusal. True when there have been too many in a row for an accident."""
+        """Count a refusal, and return True when there have been too many in a row for an accident."""
         self._refusals[self.address] += 1
         return self._refusals[self.address] == REFUSALS
 

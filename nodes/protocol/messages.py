@@ -1,4 +1,4 @@
-"""What nodes say to each other.
+"""Nodes send each other these messages.
 
 A field of type Any holds a record whose class depends on the program. In memory it is the record itself; off the wire
 it is plain data, which its reader validates with `programs.rebuild`.
@@ -71,7 +71,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Savepoint(msgspec.Struct, frozen=True):
-    """A snapshot of a program's state. Those of one fingerprint form a single chain, so the later step wins."""
+    """This snapshots a program's state. Those of one fingerprint form a single chain, so the later step wins."""
 
     step: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
     iteration: int
@@ -117,7 +117,7 @@ class Failure(msgspec.Struct, frozen=True, dict=True):
 
 
 class Ending(msgspec.Struct, frozen=True):
-    """The end of a submission. It beats any snapshot."""
+    """The end of a submission beats any snapshot."""
 
     job: Name
     outcome: Outcome
@@ -130,7 +130,7 @@ class Ending(msgspec.Struct, frozen=True):
 
 
 class TaskId(msgspec.Struct, frozen=True):
-    """A task's identity. `run` is random, because another master, or a resume, may ask a step in another form."""
+    """`run` is random, because another master, or a resume, may ask a step in another form."""
 
     job: str
     run: str
@@ -151,7 +151,7 @@ class Identity(msgspec.Struct, frozen=True):
 
 
 class Offer(msgspec.Struct, frozen=True):
-    """What a joining worker carries. The master fetches it from one, rather than take the same arrays from all."""
+    """A joining worker says what it carries. The master fetches it from one, rather than the same arrays from all."""
 
     job: Name
     step: int  # of its snapshot; 0 for none
@@ -190,7 +190,7 @@ class Ended(Message, frozen=True):
 
 
 class Join(Message, frozen=True):
-    """Sent once the master has answered, so that a worker counts only if the link works both ways."""
+    """This is sent once the master has answered, so that a worker counts only if the link works both ways."""
 
     identity: Identity
     endings: list[Ending]
@@ -210,7 +210,7 @@ class Answer(Message, frozen=True):
 
 
 class Ready(Message, frozen=True):
-    """An answer that is too large to send unasked."""
+    """The task's answer is too large to send unasked."""
 
     task_id: TaskId
     size_bytes: int
@@ -223,7 +223,7 @@ class Starting(Message, frozen=True):
 
 
 class Trimmed(Message, frozen=True):
-    """The task goes on under a ticket without these blocks."""
+    """The task goes on under an id without these blocks."""
 
     task_id: TaskId
     given_up: Blocks
@@ -243,7 +243,7 @@ class Decline(Message, frozen=True):
 
 
 class NeedRows(Message, frozen=True):
-    """From a worker to the master, and from there to the client."""
+    """This goes from a worker to the master, and from there to the client."""
 
     task_id: TaskId
     block: Annotated[int, msgspec.Meta(ge=0, lt=MAX_BLOCKS)]
@@ -265,7 +265,7 @@ class LoadJob(Message, frozen=True):
 
 
 class PassBroadcast(Broadcast, frozen=True):
-    """What all the tasks of a pass share."""
+    """All the tasks of a pass share this."""
 
     pass_name: str
     work: Any
@@ -274,7 +274,7 @@ class PassBroadcast(Broadcast, frozen=True):
 
 
 class Task(Message, frozen=True):
-    """Replaces any task that the worker has."""
+    """A task replaces any other that the worker has."""
 
     task_id: TaskId
     broadcast: PassBroadcast
@@ -301,7 +301,7 @@ class Collect(Message, frozen=True):
 
 
 class RequestSnapshot(Message, frozen=True):
-    """Asks for the SnapshotTransfer that was offered."""
+    """The master asks for the SnapshotTransfer that was offered."""
 
 
 class Release(Message, frozen=True):
@@ -317,7 +317,7 @@ class Submit(Message, frozen=True):
 
 
 class RowsFor(Message, frozen=True):
-    """From the client to the master, and from there to the worker."""
+    """This goes from the client to the master, and from there to the worker."""
 
     need: NeedRows
     values: Array

@@ -1,4 +1,4 @@
-"""Rebuilding programs, passes and states from plain data. Code never travels, so a node checks that it has the same."""
+"""Programs, passes and states travel as plain data and their code never does, so a node checks that it has the same."""
 
 from typing import Any, TypeVar
 

@@ -1,4 +1,4 @@
-"""What a worker keeps of one job between passes: rows and caches, within a budget. Losing any of it costs time only."""
+"""Between passes a worker keeps a job's rows and caches, within a budget. Losing any of them costs time only."""
 
 import contextlib
 import ctypes

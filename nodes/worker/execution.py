@@ -1,4 +1,4 @@
-"""One task on a worker's threads."""
+"""An execution runs one task on a worker's threads."""
 
 import contextlib
 import logging

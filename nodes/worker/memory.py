@@ -1,4 +1,4 @@
-"""How a worker's memory is divided among its process, its threads' blocks, the program and the block cache."""
+"""A worker's memory is divided among its process, its threads' blocks, the program and the block cache."""
 
 import bisect
 from typing import Any, Literal

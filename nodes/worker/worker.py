@@ -1,4 +1,4 @@
-"""The worker: it does one task at a time, and carries the job and its newest snapshot from master to master."""
+"""The worker does one task at a time, and carries the job and its newest snapshot from master to master."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A seeded stand-in for clocks, threads, networks and disks, on which the real actors run."""
+"""The real actors run on these seeded stand-ins for clocks, threads, networks and disks."""
 
 import heapq
 import itertools
@@ -26,7 +26,7 @@ class Timer:
 
 @dataclass
 class NetworkFaults:
-    """What the network does to a message, as chances."""
+    """These are the chances of what the network does to a message."""
 
     loss: float = 0.0
     duplication: float = 0.0
@@ -65,7 +65,7 @@ class Simulator:
 
 
 class Process(System):
-    """One incarnation of a node. It is its own loop and its own network."""
+    """A process is one incarnation of a node. It is its own loop and its own network."""
 
     def __init__(self, simulator: Simulator, name: str) -> None:
         super().__init__(self)
@@ -138,7 +138,7 @@ class SerialExecutor:
 
 
 class Link(Ref[Any]):
-    """One end of a connection. As on a real one, the message after a lost one breaks it."""
+    """This is one end of a connection. As on a real one, the message after a lost one breaks it."""
 
     remote: ClassVar[bool] = True
 

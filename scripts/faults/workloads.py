@@ -1,4 +1,4 @@
-"""The simulation's jobs, each with the states, result and output of an undisturbed run that uses no engine."""
+"""Each simulated job comes with the states, result and output of an undisturbed run that uses no engine."""
 
 import functools
 import random

@@ -62,6 +62,11 @@ def test_a_fit_that_was_iterating_resumes_to_that_releases_bytes(name, iteration
     assert not Path(name, "journal").exists()
 
 
+def test_a_fit_resumes_in_blocks_of_another_size(monkeypatch):
+    monkeypatch.setattr(Fit, "block_rows", lambda *_: 64_000)
+    assert finish("from_default") == (UNFINISHED["from_default"]["answer"], 2)
+
+
 def test_a_fit_that_was_in_its_start_resumes():
     answer, iteration = finish("in_start")
     assert iteration == 0

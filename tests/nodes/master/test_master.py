@@ -121,7 +121,7 @@ def test_rows_count_against_the_masters_limit_until_their_worker_has_them():
     assert of_kind(m.NeedRows, client.heard) == needs[:-1]
 
 
-def test_two_workers_with_one_ticket_both_get_their_rows():
+def test_two_workers_with_one_task_id_both_get_their_rows():
     stage, relay, need = Stage(), Relay(), m.NeedRows(m.TaskId("job", "run", 0, 1), 0)
     workers = [Peer(stage), Peer(stage)]
     for worker in workers:
