@@ -27,4 +27,4 @@ def divide(memory_bytes: int, program: Program[Any], shape: Shape, threads: int)
 
 
 def too_little(memory_bytes: int, needed_bytes: int) -> str:
-    return f"--memory {memory_bytes >> 20}M is too little for this job, which needs --memory {-(-needed_bytes >> 20)}M"
+    return f"--memory {memory_bytes >> 20}M is too little: the job needs --memory {-(-needed_bytes >> 20)}M"
