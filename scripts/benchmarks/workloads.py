@@ -1,10 +1,13 @@
 """Write the benchmark workloads.
 
 Each NAME gives NAME.npy (float32 rows) and NAME.init.npy (k rows of it: the start that every contender gets). The
-photographs come with scikit-image; the two embedding tables are downloaded from Hugging Face.
+photographs come with scikit-image, and the embedding tables are downloaded from Hugging Face. The text of passages384
+is that of Debian's packages dict-gcide, wordnet-base and linux-doc-6.1.
 """
 
 import argparse
+import gzip
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -68,6 +71,53 @@ def embeddings(model: str, n: int) -> np.ndarray:
         return weights.get_tensor(next(name for name in names if "word_embeddings" in name))[:n]
 
 
+def shuffled(rows: np.ndarray) -> np.ndarray:
+    return rows[np.random.default_rng(0).permutation(len(rows))]
+
+
+def descriptors(n: int) -> np.ndarray:
+    """DAISY descriptors of the photographs, which are much like SIFT's: 104 features."""
+    from skimage import color, feature
+
+    shape = {"step": 2, "radius": 12, "rings": 2, "histograms": 6, "orientations": 8}
+    grids = [feature.daisy(color.rgb2gray(image), **shape).astype(np.float32) for image in photos()]
+    rows = np.concatenate([grid.reshape(-1, 104) for grid in grids])
+    return shuffled(rows[rows.std(axis=1) > 1e-4])[:n]
+
+
+def paragraphs(share: Path = Path("/usr/share")) -> list[str]:
+    """The distinct paragraphs of a dictionary, of WordNet's glosses and of Linux's documentation."""
+
+    def of(path: Path) -> list[str]:
+        text = gzip.decompress(path.read_bytes()).decode(errors="ignore")
+        return [" ".join(part.split()) for part in re.split(r"\n\s*\n", text)]
+
+    found = of(share / "dictd/gcide.dict.dz")
+    for kind in ("noun", "verb", "adj", "adv"):
+        lines = (share / f"wordnet/data.{kind}").read_text(errors="ignore").splitlines()
+        found += [line.split("| ", 1)[1].strip() for line in lines if "| " in line]
+    for path in sorted((share / "doc/linux-doc-6.1/Documentation").rglob("*.rst.gz"), key=str):
+        found += of(path)
+    return list(dict.fromkeys(text for text in found if len(text) > 30))
+
+
+def passages(model: str, n: int) -> np.ndarray:
+    """Real paragraphs as unit vectors: their TF-IDF weights times a published model's token embeddings."""
+    from huggingface_hub import hf_hub_download
+    from scipy.sparse import csr_matrix
+    from sklearn.feature_extraction.text import TfidfTransformer
+    from tokenizers import Tokenizer
+
+    tokenizer, table = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json")), embeddings(model, 10**9)
+    tokenizer.no_padding()
+    tokens = [text.ids for text in tokenizer.encode_batch(paragraphs(), add_special_tokens=False)]
+    ends = np.cumsum([0, *map(len, tokens)])
+    counts = csr_matrix((np.ones(ends[-1], np.float32), np.concatenate(tokens), ends), (len(tokens), len(table)))
+    counts.sum_duplicates()
+    vectors = shuffled(TfidfTransformer(sublinear_tf=True).fit_transform(counts).astype(np.float32) @ table)[:n]
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+
+
 def noise(d: int, n: int) -> np.ndarray:
     """No structure at all: the worst case for every kind of pruning."""
     return np.random.default_rng(4).standard_normal((n, d), np.float32)
@@ -85,6 +135,7 @@ class Workload(NamedTuple):
 
 
 MINILM, BERT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "google-bert/bert-base-multilingual-cased"
+SMALL_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 WORKLOADS = {
     "pixels5": Workload(pixels, 1_000_000, 80, 100),
     "shapes3": Workload(shapes, 50_000_000, 10, 20),
@@ -94,6 +145,12 @@ WORKLOADS = {
     "embed384": Workload(partial(embeddings, MINILM), 250_037, 1024, 25),
     "embed768": Workload(partial(embeddings, BERT), 119_547, 4096, 10),
 }
+# These serve the race of defaults alone. They have somewhat fewer rows than the million that is asked for.
+MORE_WORKLOADS = {
+    "daisy104": Workload(descriptors, 1_000_000, 1024, 25),
+    "passages384": Workload(partial(passages, SMALL_MINILM), 1_000_000, 1024, 25),
+}
+ALL_WORKLOADS = WORKLOADS | MORE_WORKLOADS
 DEFAULT_FOLDER = platformdirs.user_cache_path("kmrt-workloads")
 
 
@@ -105,7 +162,7 @@ def provide(name: str, folder: Path, quick: bool = False) -> tuple[Path, Path]:
     """The files of the rows and of the start, which are written if they are missing."""
     rows_file, start_file = folder / f"{name}.npy", folder / f"{name}.init.npy"
     if not start_file.exists():
-        workload = WORKLOADS[name].shrunk() if quick else WORKLOADS[name]
+        workload = ALL_WORKLOADS[name].shrunk() if quick else ALL_WORKLOADS[name]
         rows = np.ascontiguousarray(workload.make(workload.n_rows), np.float32)
         folder.mkdir(parents=True, exist_ok=True)
         np.save(rows_file, rows)
@@ -115,7 +172,7 @@ def provide(name: str, folder: Path, quick: bool = False) -> tuple[Path, Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), metavar="NAME")
+    parser.add_argument("--workloads", nargs="+", choices=ALL_WORKLOADS, default=list(WORKLOADS), metavar="NAME")
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="default: %(default)s")
     options = parser.parse_args()
     for name in options.workloads:
