@@ -1,4 +1,4 @@
-"""One timed call of one contender, in a process of its own. benchmark.py starts this.
+"""Time one call of one contender, in a process of its own, which harness.py starts.
 
 The argument is a Trial as JSON. Three lines go to stdout: the resident and the input's bytes as the clock starts,
 a word as it stops, and the Outcome as JSON.
@@ -22,14 +22,17 @@ class Trial(msgspec.Struct, frozen=True):
     mode: str
     workload: str
     contender: str
-    rows_file: str
-    start_file: str
-    iterations: int
     threads: int
+    rows_file: str = ""
+    k: int = 0
+    start_file: str = ""  # the race of defaults gives no start and no iterations
+    iterations: int = 0
     avx2: bool = False
     warm_up: bool = False
     seed: int = 0
     check_inertia: bool = True
+    checkout: str = ""  # a folder to import kmrt from
+    race_began: float = 0  # seconds since the epoch, which tell the races in one file apart
 
 
 class Outcome(msgspec.Struct):
@@ -55,73 +58,89 @@ class Answer(NamedTuple):
 Call = Callable[[np.ndarray], Answer]  # what is timed; each contender below imports its library and returns one
 
 
-def estimator(make: Callable[..., Any], trial: Trial, start: np.ndarray) -> Call:
-    given = {"init": start, "n_init": 1, "tol": 0}
+def estimator(make: Callable[..., Any], trial: Trial) -> Call:
+    if trial.mode == "default":
+        options = {"random_state": trial.seed}
+    else:
+        options = {"init": np.load(trial.start_file), "n_init": 1, "tol": 0, "max_iter": trial.iterations}
     if trial.mode == "predict":
-        fitted = make(n_clusters=len(start), max_iter=1, **given).fit(start)
+        fitted = make(n_clusters=trial.k, **options | {"max_iter": 1}).fit(options["init"])
         return lambda rows: Answer(fitted.cluster_centers_, fitted.predict(rows))
-    options = {"random_state": trial.seed} if trial.mode == "default" else {"max_iter": trial.iterations, **given}
 
     def fit(rows: np.ndarray) -> Answer:
-        model = make(n_clusters=len(start), **options).fit(rows)
+        model = make(n_clusters=trial.k, **options).fit(rows)
         return Answer(model.cluster_centers_, model.labels_, int(model.n_iter_))
 
     return fit
 
 
-def kmrt_estimator(trial: Trial, start: np.ndarray) -> Call:
+def kmrt_estimator(trial: Trial, **options: str) -> Call:
     from kmrt import KMeans
 
-    return estimator(partial(KMeans, threads=trial.threads), trial, start)
+    return estimator(partial(KMeans, threads=trial.threads, **options), trial)
 
 
-def scikit_learn(trial: Trial, start: np.ndarray) -> Call:
-    from sklearn.cluster import KMeans
+def scikit_learn(class_name: str, trial: Trial) -> Call:
+    from sklearn import cluster
 
-    return estimator(KMeans, trial, start)
+    return estimator(getattr(cluster, class_name), trial)
 
 
-def intelex(trial: Trial, start: np.ndarray) -> Call:
+def intelex(trial: Trial) -> Call:
     import daal4py
     from sklearnex.cluster import KMeans
 
     daal4py.daalinit(trial.threads)
-    return estimator(partial(KMeans, n_jobs=trial.threads), trial, start)
+    return estimator(partial(KMeans, n_jobs=trial.threads), trial)
 
 
-def faiss_kmeans(trial: Trial, start: np.ndarray) -> Call:
+def faiss_kmeans(class_name: str, trial: Trial) -> Call:
     import faiss
 
-    k, d = start.shape
+    start = np.load(trial.start_file) if trial.start_file else None
     if trial.mode == "predict":
-        index = faiss.IndexFlatL2(d)
+        index = faiss.IndexFlatL2(start.shape[1])
         index.add(start)
         return lambda rows: Answer(start, index.search(rows, 1)[1].ravel())
 
     def fit(rows: np.ndarray) -> Answer:
-        model = faiss.Kmeans(d, k, niter=trial.iterations, min_points_per_centroid=1, max_points_per_centroid=len(rows))
+        all_rows = {"niter": trial.iterations, "min_points_per_centroid": 1, "max_points_per_centroid": len(rows)}
+        options = {"seed": trial.seed} if trial.mode == "default" else all_rows
+        model = getattr(faiss, class_name)(rows.shape[1], trial.k, **options)
         model.train(rows, init_centroids=start)
         return Answer(model.centroids, model.assign(rows)[1], len(model.obj))
 
     return fit
 
 
-def super_kmeans(trial: Trial, start: np.ndarray) -> Call:
+def super_kmeans(trial: Trial, **variant: str) -> Call:
     from superkmeans import SuperKMeans
 
     def fit(rows: np.ndarray) -> Answer:
         all_rows = {"sampling_fraction": 1.0, "max_points_per_cluster": len(rows), "hierarchical": False}
-        model = SuperKMeans(
-            *start.shape, iters=trial.iterations, early_termination=False, n_threads=trial.threads, **all_rows
-        )
+        all_iterations = {"iters": trial.iterations, "early_termination": False}
+        options = {"seed": trial.seed} if trial.mode == "default" else all_rows | all_iterations
+        model = SuperKMeans(trial.k, rows.shape[1], n_threads=trial.threads, **variant, **options)
         centroids = model.train(rows)
-        return Answer(centroids, model.assign_training_points(rows, centroids), len(model.iteration_stats))
+        iterations = None if model.hierarchical_ else len(model.iteration_stats)
+        return Answer(centroids, model.assign_training_points(rows, centroids), iterations)
 
     return fit
 
 
-def kmrt_engine(workers: int, trial: Trial, start: np.ndarray) -> Call:
-    """The call under the estimator, whose events tell start-up from work."""
+def rabitq_kmeans(class_name: str, trial: Trial) -> Call:
+    import rabitqlib
+
+    def fit(rows: np.ndarray) -> Answer:
+        model = getattr(rabitqlib, class_name)(rows.shape[1], trial.k, num_threads=trial.threads, seed=trial.seed)
+        model.train(rows)
+        return Answer(model.centroids, model.assignments, len(model.obj))
+
+    return fit
+
+
+def kmrt_engine(workers: int, trial: Trial) -> Call:
+    """Return the call under the estimator, whose events tell start-up from work."""
     from kmrt.algorithms.kmeans.programs import Fit
     from kmrt.data.arrays import ArraySource
     from kmrt.events import Event, Iteration
@@ -129,11 +148,13 @@ def kmrt_engine(workers: int, trial: Trial, start: np.ndarray) -> Call:
     from kmrt.nodes.jobs import run_job
     from kmrt.runner import LabelCollector
 
+    start = np.load(trial.start_file)
+
     def fit(rows: np.ndarray) -> Answer:
         collector = LabelCollector(len(rows))
         events: list[Event] = []
         model = run_job(
-            Fit(k=len(start), start=start, max_iter=trial.iterations, tol=0),
+            Fit(k=trial.k, start=start, max_iter=trial.iterations, tol=0),
             ArraySource(rows),
             Placement(workers=workers, threads=1 if workers else 2),
             on_event=events.append,
@@ -145,11 +166,20 @@ def kmrt_engine(workers: int, trial: Trial, start: np.ndarray) -> Call:
     return fit
 
 
-CONTENDERS: dict[str, Callable[[Trial, np.ndarray], Call]] = {
+NORMAL, QUICK, BASELINE = "kmrt-normal", "kmrt-quick", "kmrt-baseline"
+CONTENDERS: dict[str, Callable[[Trial], Call]] = {
     "kmrt": kmrt_estimator,
-    "scikit-learn": scikit_learn,
-    "faiss": faiss_kmeans,
+    NORMAL: partial(kmrt_estimator, effort="normal"),
+    QUICK: partial(kmrt_estimator, effort="quick"),
+    BASELINE: kmrt_estimator,
+    "faiss": partial(faiss_kmeans, "Kmeans"),
+    "faiss-super": partial(faiss_kmeans, "SuperKmeans"),
     "superkmeans": super_kmeans,
+    "superkmeans-rabitq": partial(super_kmeans, quantizer="rabitq"),
+    "qgkmeans": partial(rabitq_kmeans, "QGKMeans"),
+    "rabitqkmeans": partial(rabitq_kmeans, "RaBitQKMeans"),
+    "minibatch": partial(scikit_learn, "MiniBatchKMeans"),
+    "scikit-learn": partial(scikit_learn, "KMeans"),
     "intelex": intelex,
     "kmrt-2-threads": partial(kmrt_engine, 0),
     "kmrt-2-workers": partial(kmrt_engine, 2),
@@ -157,10 +187,26 @@ CONTENDERS: dict[str, Callable[[Trial, np.ndarray], Call]] = {
 }
 
 
+def is_peer(contender: str) -> bool:
+    return not contender.startswith("kmrt")
+
+
+def accepts(contender: str, columns: int, k: int) -> bool:
+    """Tell whether the contender takes this shape. Some peers refuse narrow rows."""
+    return {
+        "faiss-super": columns >= 32,
+        "superkmeans-rabitq": columns % 8 == 0,
+        "qgkmeans": columns >= 64 and k > 32,
+        "rabitqkmeans": columns >= 64,
+    }.get(contender, True)
+
+
 def environment(trial: Trial) -> dict[str, str]:
-    """Each library's best settings on this CPU, or all of them held to AVX2."""
+    """Return each library's best settings on this CPU, or those that hold it to AVX2."""
     settings = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     settings |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(trial.threads))
+    if trial.checkout:
+        settings["PYTHONPATH"] = trial.checkout
     if trial.avx2:
         settings |= {
             "NUMBA_CPU_NAME": "haswell",
@@ -171,7 +217,7 @@ def environment(trial: Trial) -> dict[str, str]:
             "FAISS_SIMD_LEVEL": "AVX2",
             "MKL_ENABLE_INSTRUCTIONS": "AVX2",
         }
-    elif trial.contender == "faiss" and "avx512f" in Path("/proc/cpuinfo").read_text():
+    elif trial.contender.startswith("faiss") and "avx512f" in Path("/proc/cpuinfo").read_text():
         settings["OPENBLAS_CORETYPE"] = "SkylakeX"  # its OpenBLAS is old, and takes new CPUs for very old ones
     return settings
 
@@ -183,7 +229,7 @@ def memory_bytes(pid: int, field: str) -> int:
 
 
 def inertia(rows: np.ndarray, answer: Answer) -> float:
-    """Of the contender's own labels and centroids, in float64, in blocks that stay in the cache."""
+    """Sum the error of the contender's own labels and centroids, in float64, in blocks that stay in the cache."""
     centroids, block_rows, total = answer.centroids.astype(np.float64), max(1, 65_536 // rows.shape[1]), 0.0
     for first in range(0, len(rows), block_rows):
         differences = centroids.take(answer.labels[first : first + block_rows], axis=0)
@@ -193,10 +239,11 @@ def inertia(rows: np.ndarray, answer: Answer) -> float:
 
 
 def blas_kernels(contender: str) -> str:
-    """The kernels chosen by the OpenBLAS that the contender multiplies with."""
+    """Name the kernels chosen by the OpenBLAS that the contender multiplies with."""
     from threadpoolctl import threadpool_info
 
-    folder = {"scikit-learn": "scipy.libs", "faiss": "faiss_cpu.libs", "superkmeans": "superkmeans.libs"}.get(contender)
+    folders = {"scikit": "scipy", "minibatch": "scipy", "faiss": "faiss_cpu", "superkmeans": "superkmeans"}
+    folder = next((f"{name}.libs" for prefix, name in folders.items() if contender.startswith(prefix)), None)
     libraries = [library for library in threadpool_info() if Path(library["filepath"]).parent.name == folder]
     return ", ".join(library["architecture"] for library in libraries if "architecture" in library)
 
@@ -205,10 +252,10 @@ def run(trial: Trial, report: TextIO) -> None:
     compiles = logging.handlers.BufferingHandler(sys.maxsize)
     logging.getLogger("kmrt.compile").addHandler(compiles)
     logging.getLogger("kmrt.compile").setLevel(logging.INFO)
-    rows, start = np.load(trial.rows_file), np.load(trial.start_file)
-    call = CONTENDERS[trial.contender](trial, start)
+    rows = np.load(trial.rows_file)
+    call = CONTENDERS[trial.contender](trial)
     if trial.warm_up:
-        CONTENDERS[trial.contender](msgspec.structs.replace(trial, iterations=3), start)(rows[: 1000 + 2 * len(start)])
+        CONTENDERS[trial.contender](msgspec.structs.replace(trial, iterations=3))(rows[: 1000 + 2 * trial.k])
     before_bytes = memory_bytes(os.getpid(), "VmRSS")
     print(before_bytes, rows.nbytes, file=report)
     began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Print, as Markdown, the outcomes that benchmark.py wrote with --json, in one run or in several."""
+"""Print, as Markdown, the outcomes that iterations.py and defaults.py wrote with --json, in one run or in several."""
 
 import argparse
 from collections import defaultdict
@@ -8,14 +8,14 @@ from statistics import geometric_mean, mean, median
 
 import msgspec
 
-from scripts.benchmarks.contenders import Outcome
+from scripts.benchmarks.contenders import BASELINE, CONTENDERS, NORMAL, QUICK, Outcome, is_peer
 from scripts.tables import markdown
 
 MB = 1 << 20
 ALLOWANCE_BYTES = 256 * MB  # kmrt may take this and half the input, or what scikit-learn takes
 TITLES = {
     "fit": "Fit from a given start",
-    "default": "Default fit, start included",
+    "default": "Each library at its defaults",
     "predict": "Predict",
     "workers": "Worker processes",
 }
@@ -30,6 +30,32 @@ def grouped(outcomes: Iterable[Outcome], key: Callable[[Outcome], Hashable]) -> 
     return dict(groups)
 
 
+def races_of(outcomes: Iterable[Outcome]) -> dict[str, Race]:
+    return {
+        workload: grouped(some, lambda outcome: outcome.trial.contender)
+        for workload, some in grouped(outcomes, lambda outcome: outcome.trial.workload).items()
+    }
+
+
+def read_outcomes(file: Path) -> list[Outcome]:
+    return msgspec.json.Decoder(Outcome).decode_lines(file.read_bytes())
+
+
+def conditions(outcome: Outcome) -> tuple[str, int, bool, bool]:
+    return outcome.trial.mode, outcome.trial.threads, outcome.trial.avx2, outcome.trial.warm_up
+
+
+def last_race(outcomes: list[Outcome]) -> list[Outcome]:
+    last = max((outcome.trial.race_began for outcome in outcomes), default=0)
+    return [outcome for outcome in outcomes if outcome.trial.race_began == last]
+
+
+def current(outcomes: list[Outcome]) -> list[Outcome]:
+    """Keep each contender's last race of each case, so that an earlier build of kmrt does not enter a median."""
+    entries = grouped(outcomes, lambda one: (conditions(one), one.trial.workload, one.trial.contender))
+    return [outcome for some in entries.values() for outcome in last_race(some)]
+
+
 def seconds(outcomes: list[Outcome]) -> float:
     """A run that was cut short counts at the time that it was stopped, which can only flatter that peer."""
     return median(outcome.seconds for outcome in outcomes)
@@ -37,6 +63,17 @@ def seconds(outcomes: list[Outcome]) -> float:
 
 def at_least(outcomes: list[Outcome]) -> str:
     return "> " if any(outcome.cut_short for outcome in outcomes) else ""
+
+
+def mean_inertia(outcomes: list[Outcome]) -> float | None:
+    known = [outcome.inertia for outcome in outcomes if outcome.inertia is not None]
+    return mean(known) if known else None
+
+
+def excess_percent(race: Race, name: str) -> float | None:
+    """Return how far the contender's inertia is above that of kmrt's normal effort."""
+    found = mean_inertia(race[name])
+    return None if found is None else 100 * (found / mean_inertia(race[NORMAL]) - 1)
 
 
 def speed_up(race: Race) -> float | None:
@@ -70,7 +107,28 @@ def inertia_cell(outcomes: list[Outcome]) -> str:
     if not checked:
         return ""
     iterations = f" ({mean(outcome.iterations for outcome in checked):.0f})" if checked[0].iterations else ""
-    return f"{mean(outcome.inertia for outcome in checked):.6g}{iterations}"
+    return f"{mean_inertia(checked):.6g}{iterations}"
+
+
+def relative_cell(race: Race, name: str) -> str:
+    if name == NORMAL or NORMAL not in race:
+        return time_cell(race[name])
+    times = f"{time_cell(race[name])} ({seconds(race[name]) / seconds(race[NORMAL]):.2f}x)"
+    excess = excess_percent(race, name)
+    return times if excess is None else f"{times}, {excess:+.2f}%"
+
+
+def lead_cell(race: Race, peer: str) -> str:
+    """Compare the peer with the fastest of kmrt's efforts whose inertia is no higher."""
+    theirs = mean_inertia(race[peer])
+    if theirs is None:
+        return "stopped: no inertia"
+    efforts = [name for name in (QUICK, NORMAL) if name in race]
+    as_good = [name for name in efforts if mean_inertia(race[name]) <= theirs]
+    if not as_good:
+        return "NEITHER" if efforts else ""
+    best = min(as_good, key=lambda name: seconds(race[name]))
+    return f"{at_least(race[peer])}**{seconds(race[peer]) / seconds(race[best]):.2f}** {best.removeprefix('kmrt-')}"
 
 
 def iterating_s(outcomes: list[Outcome]) -> float:
@@ -83,94 +141,97 @@ def iterating_ratio(slower: str, faster: str) -> Callable[[Race], str]:
     )
 
 
+def table(
+    caption: str,
+    races: dict[str, Race],
+    cell: Callable[[Race, str], str],
+    more: dict[str, Callable[[Race], str]] | None = None,
+    shown: Callable[[str], bool] = lambda name: True,
+) -> str:
+    """Make a row for each race, with a cell for each contender and then the columns of `more`."""
+    names = [name for name in CONTENDERS if shown(name) and any(name in race for race in races.values())]
+    more = more or {}
+    rows = [
+        [workload, *(cell(race, name) if name in race else "" for name in names), *(f(race) for f in more.values())]
+        for workload, race in races.items()
+    ]
+    return f"{caption}:\n\n{markdown(['Workload', *names, *more], rows)}"
+
+
+def each(cell: Callable[[list[Outcome]], str]) -> Callable[[Race, str], str]:
+    return lambda race, name: cell(race[name])
+
+
+def default_tables(races: dict[str, Race]) -> Iterator[str]:
+    yield table(f"Median seconds, then time and inertia relative to {NORMAL}", races, relative_cell)
+    if any(is_peer(name) for race in races.values() for name in race):
+        caption = "Each peer's time over that of the fastest effort whose inertia is no higher"
+        yield table(caption, races, lead_cell, shown=is_peer)
+        yield "A blank was not run, or the peer refuses that shape. A time after > is where the peer was stopped."
+    if both := [race for race in races.values() if {BASELINE, NORMAL} <= race.keys()]:
+        ratio = geometric_mean(seconds(race[BASELINE]) / seconds(race[NORMAL]) for race in both)
+        yield f"Geometric mean of {BASELINE}'s time over {NORMAL}'s: **{ratio:.2f}**."
+    if any(len({some[0].trial.race_began for some in race.values()}) > 1 for race in races.values()):
+        yield "Some of these contenders were timed in separate runs, and so did not take turns."
+    yield table("Peak MiB beyond the input", races, each(memory_cell))
+
+
+def thread_tables(outcomes: list[Outcome]) -> Iterator[str]:
+    """Compare each number of threads with one thread, for the default fits that were timed with both."""
+    finished = grouped((one for one in outcomes if one.trial.mode == "default" and not one.cut_short), conditions)
+    for (mode, threads, *others), some in finished.items():
+        single = races_of(finished.get((mode, 1, *others), []))
+        paired = [one for one in some if one.trial.contender in single.get(one.trial.workload, {})]
+
+        def gain(race: Race, name: str, single: dict[str, Race] = single) -> str:
+            return f"{seconds(single[race[name][0].trial.workload][name]) / seconds(race[name]):.2f}"
+
+        if threads > 1 and paired:
+            yield table(f"The time on one thread over the time on {threads}", races_of(paired), gain)
+
+
 def section(outcomes: list[Outcome], footprint_bytes: int) -> Iterator[str]:
-    """The tables of one mode under one set of conditions."""
-    trial = outcomes[0].trial
-    by_contender = grouped(outcomes, lambda outcome: outcome.trial.contender)
-    names = sorted(by_contender, key=lambda name: (name != "kmrt", name))
-    races: dict[str, Race] = {
-        workload: grouped(some, lambda outcome: outcome.trial.contender)
-        for workload, some in grouped(outcomes, lambda outcome: outcome.trial.workload).items()
-    }
-
-    def table(caption: str, cell: Callable[[list[Outcome]], str], more: dict[str, Callable[[Race], str]]) -> str:
-        rows = [
-            [workload, *(cell(race[name]) if name in race else "" for name in names), *(f(race) for f in more.values())]
-            for workload, race in races.items()
-        ]
-        return f"{caption}:\n\n{markdown(['Workload', *names, *more], rows)}"
-
-    conditions = ", held to AVX2" * trial.avx2 + ", after a warm-up" * trial.warm_up
-    yield f"### {TITLES[trial.mode]} ({trial.threads} threads{conditions})"
-    if trial.mode == "workers":
-        yield table("Median seconds of the whole call", time_cell, {})
+    """Yield the tables of one mode under one set of conditions."""
+    trial, races = outcomes[0].trial, races_of(outcomes)
+    notes = "s" * (trial.threads > 1) + ", held to AVX2" * trial.avx2 + ", after a warm-up" * trial.warm_up
+    yield f"### {TITLES[trial.mode]} ({trial.threads} thread{notes})"
+    if trial.mode == "default":
+        yield from default_tables(races)
+    elif trial.mode == "workers":
+        yield table("Median seconds of the whole call", races, each(time_cell))
         ratios = {
             "2 workers / 2 threads": iterating_ratio("kmrt-2-workers", "kmrt-2-threads"),
             "1 worker / 2 workers": iterating_ratio("kmrt-1-worker", "kmrt-2-workers"),
         }
-        yield table("From the end of the first iteration", lambda some: f"{iterating_s(some):.2f}", ratios)
+        yield table("From the end of the first iteration", races, each(lambda some: f"{iterating_s(some):.2f}"), ratios)
     else:
         ratio = {"Fastest peer / kmrt": lambda race: f"**{found:.2f}**" if (found := speed_up(race)) else ""}
-        yield table("Median seconds", time_cell, ratio)
+        yield table("Median seconds", races, each(time_cell), ratio)
         if speed_ups := [found for race in races.values() if (found := speed_up(race))]:
             yield f"Geometric mean of the ratios: **{geometric_mean(speed_ups):.2f}**."
         limit = {"kmrt's limit": lambda race: memory_verdict(race, footprint_bytes)}
-        yield table("Peak MiB beyond the input", memory_cell, limit)
-    yield table("Mean inertia, recomputed in float64 (iterations)", inertia_cell, {})
+        yield table("Peak MiB beyond the input", races, each(memory_cell), limit)
+    yield table("Mean inertia, recomputed in float64 (iterations)", races, each(inertia_cell))
     kernels = {outcome.trial.contender: outcome.blas for outcome in outcomes if outcome.blas}
     if kernels:
         yield "OpenBLAS kernels: " + "; ".join(f"{name} {kernel}" for name, kernel in kernels.items()) + "."
 
 
 def report(outcomes: list[Outcome]) -> str:
-    parts = []
+    parts, outcomes = [], current(outcomes)
     by_workload = grouped(outcomes, lambda outcome: outcome.trial.workload)
     footprint_bytes = min((outcome.extra_bytes for outcome in by_workload.pop("footprint", [])), default=0)
     for first in by_workload.pop("first-ever", []):
         parts.append(f"kmrt's first-ever call, on a small input with no kernel cached, took {first.seconds:.1f} s.")
     if footprint_bytes:
         parts.append(f"Its limit on memory leaves out the {footprint_bytes / MB:.0f} MiB that a tiny call takes.")
-    sections = grouped(
-        (outcome for some in by_workload.values() for outcome in some),
-        lambda outcome: (outcome.trial.mode, outcome.trial.threads, outcome.trial.avx2, outcome.trial.warm_up),
-    )
+    sections = grouped((outcome for some in by_workload.values() for outcome in some), conditions)
     for some in sections.values():
         parts += section(some, footprint_bytes)
-    return "\n\n".join(parts)
-
-
-def draw_chart(outcomes: list[Outcome], file: Path) -> None:
-    """The fits, with each workload's bars in units of kmrt's time."""
-    from matplotlib.figure import Figure
-
-    fits = (one for one in outcomes if one.trial.mode == "fit" and not one.trial.avx2)
-    races = {
-        workload: grouped(some, lambda outcome: outcome.trial.contender)
-        for workload, some in grouped(fits, lambda outcome: outcome.trial.workload).items()
-    }
-    races = {workload: race for workload, race in races.items() if speed_up(race)}
-    figure = Figure(figsize=(8, 0.55 * len(races) + 0.9), layout="constrained")
-    axes = figure.subplots()
-    for place, race in enumerate(races.values()):
-        peers = (name for name in race if name != "kmrt")
-        fastest = min(peers, key=lambda name: (at_least(race[name]), seconds(race[name])))  # of those that finished
-        theirs = axes.barh(place + 0.2, speed_up(race), 0.38, color="#b8bec6")
-        axes.bar_label(theirs, [f"{fastest} {seconds(race[fastest]):.1f} s ({speed_up(race):.1f}x)"], padding=4)
-        ours = axes.barh(place - 0.2, 1, 0.38, color="#1668c7")
-        axes.bar_label(ours, [f"kmrt {seconds(race['kmrt']):.2f} s"], padding=4, fontweight="bold")
-    axes.set(yticks=range(len(races)), yticklabels=list(races), xticks=[], title="A fit, beside the fastest peer's")
-    axes.set_xlim(0, 1.45 * max(map(speed_up, races.values())))
-    axes.invert_yaxis()
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(file, dpi=110)
+    return "\n\n".join([*parts, *thread_tables(outcomes)])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the fits, as a PNG or SVG")
-    options, decoder = parser.parse_args(), msgspec.json.Decoder(Outcome)
-    recorded = [found for file in options.files for found in decoder.decode_lines(file.read_bytes())]
-    print(report(recorded))
-    if options.chart:
-        draw_chart(recorded, options.chart)
+    print(report([outcome for file in parser.parse_args().files for outcome in read_outcomes(file)]))

@@ -21,10 +21,12 @@ from typing import NamedTuple
 import numpy as np
 
 from scripts.benchmarks.contenders import Trial, environment
+from scripts.benchmarks.harness import CPUS
 from scripts.tables import markdown
 
 PEERS = ("scikit-learn", "faiss", "intelex")
 KINDS = ("blobs", "sorted blobs", "noise", "correlated", "duplicates", "outliers")
+CALLS = ("fit", "fit", "fit", "weighted", "cosine", "default", "predict", "predict")  # as often as they are drawn
 MOST_CELLS, MOST_OPERATIONS = 100_000_000, 60_000_000_000
 SLOW_S = 0.1
 
@@ -67,12 +69,12 @@ CORNERS = [
 ]
 
 
-def random_cases(count: int, seed: int) -> list[Case]:
+def random_cases(count: int, seed: int, calls: list[str]) -> list[Case]:
     rng, cases = np.random.default_rng(seed), []
     while len(cases) < count:
         n, d, k = (round(low * (high / low) ** rng.random()) for low, high in ((100, 5e7), (1, 4096), (2, 65_536)))
         dtype = rng.choice(["float32", "float32", "float64", "float16", "uint8"])
-        call = rng.choice(["fit", "fit", "fit", "weighted", "cosine", "default", "predict", "predict"])
+        call = rng.choice(calls)
         passes = {"predict": 1, "default": 60}.get(call, 10)
         affordable = n * d <= MOST_CELLS and n * (k + 16) * (d + 16) * passes <= MOST_OPERATIONS
         if 4 * k <= n and affordable and not (call == "cosine" and d == 1):
@@ -183,7 +185,7 @@ def measure(contender: str, case: Case, folder: Path) -> float:
 
 def start_contender(contender: str) -> ProcessPoolExecutor:
     saved = dict(os.environ)
-    settings = environment(Trial("fit", "", contender, "", "", 0, threads=len(os.sched_getaffinity(0))))
+    settings = environment(Trial("fit", "", contender, CPUS))
     os.environ.clear()
     os.environ.update(settings, PYTHONWARNINGS="ignore")
     process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
@@ -216,11 +218,15 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=80, help="how many random ones, beside the corners")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--no-corners", action="store_true")
+    parser.add_argument("--calls", nargs="+", choices=sorted(set(CALLS)), help="draw only these, and no corners")
     options = parser.parse_args()
+    cases = random_cases(options.cases, options.seed, options.calls or list(CALLS))
+    if not (options.no_corners or options.calls):
+        cases += CORNERS
     processes = {contender: start_contender(contender) for contender in ("kmrt", *PEERS)}
     results = []
     with tempfile.TemporaryDirectory() as scratch:
-        for case in random_cases(options.cases, options.seed) + ([] if options.no_corners else CORNERS):
+        for case in cases:
             rng = np.random.default_rng([options.seed, case.n, case.d, case.k])
             rows = make_rows(case, rng)
             np.save(Path(scratch, "rows.npy"), rows[: case.n])
