@@ -5,6 +5,7 @@ from functools import lru_cache
 from math import isfinite
 
 GAP = re.compile(r"|n/?a|<na>|\\N|[+-]?(nan|inf|infinity)|null|none|[?.]|--?|##+|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
+LONGEST_NUMBER = 400  # characters, so that the cache holds no long text
 BOOLEAN = "true or false"  # as a unit
 TRUTH = {"true": "1", "false": "0"}
 UNIT = r"(?:US|[ACR])?[$€£¥₹₩₽₺]|%|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr|zł|Kč"
@@ -39,15 +40,19 @@ def number(cell: str, decimal: str, unit: str = "") -> float | None:
     cell, own_unit = split_unit(cell)
     if negative := NEGATIVE.fullmatch(cell):
         cell = "-" + (negative[1] or negative[2])
-    if not NUMERAL[decimal].fullmatch(cell):
+    if not NUMERAL[decimal].fullmatch(cell) or (cell.count(" ") > 1 and decimal not in cell):  # or a vector
         return None
     value = float(cell.translate(TO_PLAIN[decimal]))
     return value if own_unit == unit or (not own_unit and (unit != "%" or not value)) else None  # 0.26 may be 26%
 
 
-@lru_cache(1 << 14)
 def is_number(cell: str) -> bool:
     """Tell whether the cell is a number with either decimal mark and in any unit."""
+    return len(cell) <= LONGEST_NUMBER and _is_number(cell)
+
+
+@lru_cache(1 << 14)
+def _is_number(cell: str) -> bool:
     if number(cell, ".") is not None:
         return True
     unit = split_unit(cell)[1]

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import filterfalse, islice, pairwise
 from math import isfinite
 from typing import NamedTuple
 
@@ -31,17 +31,19 @@ ENTITY = (
 INDEX_NAME = re.compile(r"#|index|idx|level \d|row( ?names?)?|unnamed \d+( \d+)?|index level \d+|null dask index")
 ID_NAME = re.compile(
     rf"(.* )?([gu]?uid|id|identifier|pk|{ENTITY} ?(id|key|index|idx|no|nr|nbr|num|number|nummer|#))( \d+)?"
-    r"|id .*|(.+ )(no|nr|#)|(s|sl|sr)no"
+    r"|id .*|(.+ )(no|nr|#)|(s|sl|sr)no|.*[编編序番][号號]"
 )
 CODE_NAME = re.compile(
     r"(.* )?((zip|post|postal|pin|bar|area|country|stock)?code(?<!of code)|zip ?\d?|postal|plz|cep|fips|sku|isbn ?\d*"
-    r"|ean|upc|gtin|ssn|imei|msisdn|ticket|(tele|cell)?phone|tel|fax)( ?(no|nr|num|number|\d))?|mobile ?(no|num|number)"
+    r"|ean|upc|gtin|ssn|imei|msisdn|mrn|npi|vin|ticket|(tele|cell)?phone|tel|fax)( ?(no|nr|num|number|home|work|\d))?"
+    r"|mobile ?(no|num|number)"
 )
-ID_IF_DISTINCT = re.compile(rf"{ENTITY}|key|no|nr|num|mobile|(.* )?number")
+ID_IF_DISTINCT = re.compile(rf"{ENTITY}|key|no|nr|pin|mobile|(.* )?num(ber)?")
 ENDS_LIKE_ID = re.compile(r"(?!(.* )?(b|k|l|m|a|ar|gr|madr|dav)id$).*id")
 WORD_IN_ID = re.compile(r".*(ac|lip|hum|pa|ca|val|sol|qu|flu|rap|hybr|cov|rig|rb|pyram|[chilmnprsv]o)id")
 DATE_NAME = re.compile(r"(.* )?((birth|order|start|end)?date(?<!to date)|datetime|timestamp|datum|dob)|date (of|key).*")
 TIME_NAME = re.compile(r"(.* )?(.*time|ts|dt|at|on|utc|epoch|date|timestamp|created|updated|modified)( \w{1,3})?")
+DAY_NAME = re.compile(r"(?!.*(to date|per day))(.* )?(date|day|dt|created|updated)( .*)?")
 AXIS_NAME = re.compile(
     r"[a-z]{1,4} ?\d+|\d+|[a-z]|(.* )?(time|year|month|week|day|hour|minute|second|age|step)s?( .*)?"
 )
@@ -49,6 +51,7 @@ AXIS_NAME = re.compile(
 WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
 PADDED = re.compile(r"0\d+")
 COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
+SERIAL_DATE = re.compile(r"[2-5]\d{4}(\.\d*)?")  # days since 1900, as spreadsheets count
 UNIX_TIME = re.compile(r"([3-9]|[12]\d)\d{8}(\d{3}){0,3}(\.\d*)?")
 WRITTEN_DATE = re.compile(
     r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T].*)?|\d\d?[ -](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*", re.IGNORECASE
@@ -59,13 +62,14 @@ VECTOR = re.compile(
     re.DOTALL,
 )
 NEAR_NUMBER = re.compile(
-    rf"""[<>~≤≥]=?\s?{_N} | {_N}\s?(±|\+/-|\().*\d\)? | {_N}\*+  # a bound, a margin, or stars
-    | [-+]?\d[\d.,]*+(\s[^\d\s]{{1,7}} | [kcm]?[gml] | lbs? | m?s | [KMGT]B | °[CF]?)
-    | \d+\.\d+[^\d\s.]{{1,7}}  # a unit
-    | [$€£]\d[\d.,]*+[kKMB] | =?['"]{_N}['"]?  # rounded money, or a number marked as text
+    rf"""[<>~≤≥]=?\s?{_N} | {_N}\s?(±|\+/-|\().*\d\)? | {_N}[*+]+  # a bound, a margin, or stars
+    | [-+]?\d[\d.,]*+(?!st$|nd$|rd$|th$)\s?([a-z°µ][a-z/²³]{{0,7}}([ ][a-z]{{1,4}})?\.? | °[CF] | [KMGT]B?)  # a unit
+    | [-+]?\d+(\.\d+\s?|\s)[^\d\s.]{{1,4}} | [$€£]\d[\d.,]*+[kKMB] | Rs\.?\s?[\d.,]+ | [A-Z]{{3}}\s[\d,]+\.\d+
+    | =?['"]{_N}['"]?  # a number marked as text
     | \w*[\[({{]+{_N}[\])}}]*,? | {_N}([\])}}]+[,;]? | [,;])  # one end of a list
-    | (?!\d\d?:\d\d$)\w+[:=]{_N} | .*["']:\s?\[?-?\d+\.\d.*  # a key and its value
-    | \S*[,;|]-?\d+(\.\d+)?  # cells that another delimiter would part""",
+    | (?!\d\d?:\d\d$)(\d+:|\w+=|\w+:(?=.*\.)){_N} | .*["']:\s?\[?-?\d+\.\d.*  # a key and its value
+    | (?>.*?[A-Za-z"'](\d\d\(|[:=(])\s?{_N}(?=[,;)}}\s]|$)){{2}}.*  # several
+    | \S*[,;|\t]-?\d+(\.\d+)?  # cells that another delimiter would part""",
     re.VERBOSE,
 )
 
@@ -104,12 +108,14 @@ def holds_numbers(cells: Sequence[str]) -> bool:
 
 
 def _words(name: str) -> str:
-    return " ".join(re.findall(r"[^\W\d_]+|\d+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    if name.startswith("..."):  # as readr names a column that has no name
+        name = f"unnamed {name}"
+    return " ".join(re.findall(r"[^\W\d_]+|\d+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[-200:]).lower()))
 
 
 def may_be_no_feature(name: str) -> bool:
     """Tell whether a name leaves it to the values to show that a column is a measurement."""
-    patterns = INDEX_NAME, ID_NAME, CODE_NAME, ID_IF_DISTINCT, ENDS_LIKE_ID, DATE_NAME, TIME_NAME
+    patterns = INDEX_NAME, ID_NAME, CODE_NAME, ID_IF_DISTINCT, ENDS_LIKE_ID, DATE_NAME, TIME_NAME, DAY_NAME
     words = _words(name)
     return any(pattern.fullmatch(words) for pattern in patterns)
 
@@ -136,15 +142,17 @@ def _of_numbers(name: str | None, words: str, cells: Sequence[str]) -> Field:
         units = Counter(unit for numeral, unit in map(split_unit, numbers) if unit or numeral.strip("0.,"))
         unit = max(units, key=units.__getitem__, default="")
     field = Field(name, unit=unit)
-    is_time = TIME_NAME.fullmatch(words)
+    is_day = DAY_NAME.fullmatch(words)
+    is_time = is_day or TIME_NAME.fullmatch(words)
     if (
         (DATE_NAME.fullmatch(words) and not unit)
+        or (is_day and all(map(SERIAL_DATE.fullmatch, numbers)))
         or (is_time and all(map(UNIX_TIME.fullmatch, numbers)))
         or ((is_time or len(numbers) >= TELLING_ROWS) and all(map(COMPACT_DATE.fullmatch, numbers)))
     ):
         return field._replace(no_feature=DATES)
-    if not all(map(WHOLE.fullmatch, numbers)):
-        return field
+    if sum(1 for _ in islice(filterfalse(WHOLE.fullmatch, numbers), len(numbers) // 10 + 1)) > len(numbers) // 10:
+        return field  # a few typing errors do not make an id a measurement
     is_distinct = len(set(numbers)) == len(numbers) >= TELLING_ROWS
     ends_like_id = ENDS_LIKE_ID.fullmatch(words) and not WORD_IN_ID.fullmatch(words)
     if INDEX_NAME.fullmatch(words):
@@ -153,8 +161,9 @@ def _of_numbers(name: str | None, words: str, cells: Sequence[str]) -> Field:
         return field._replace(no_feature=NAMED_ID)
     if CODE_NAME.fullmatch(words):
         return field._replace(no_feature="it is named like a code")
-    if padded := next(filter(PADDED.fullmatch, numbers), None):
-        return field._replace(no_feature=f"it holds codes with leading zeros, such as {padded[:30]!r}")
+    padded = list(filter(PADDED.fullmatch, numbers))
+    if padded and (10 * len(padded) >= len(numbers) or len(set(map(len, numbers))) == 1):
+        return field._replace(no_feature=f"it holds codes with leading zeros, such as {padded[0][:30]!r}")
     return field._replace(doubt="its whole numbers may be ids; name it in --columns") if ends_like_id else field
 
 

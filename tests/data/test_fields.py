@@ -33,7 +33,11 @@ def write(request, tmp_path):
 def test_ids_codes_and_dates_are_left_out_unless_asked_for(write):
     ids = ["CUSTOMERID", "Customer No", "account_number", "invoice #", "id_cliente", "userId", "tripid", "patient"]
     codes = ["zip", "Postal Code", "postcode", "phone", "phone_number", "SKU", "store_id", "level_0", "area_code"]
-    columns = dict.fromkeys(ids, SERIALS) | dict.fromkeys(codes, SMALL) | {"order_date": 45000.5 + SMALL}
+    columns = (
+        dict.fromkeys(ids, SERIALS)
+        | dict.fromkeys(codes, SMALL)
+        | {"order_date": 45000.5 + SMALL, "day": 45000 + SMALL}
+    )
     columns |= {"when": 20240101 + SMALL, "created_at": 1_700_000_000 + SERIALS, "ward": [f"{x:03}" for x in SMALL]}
     table = opened(path := write(**columns, float_id=SERIALS * 1.0))
     assert table.columns.names == ["x", "y"] and table.columns.id_name == "CUSTOMERID"
@@ -42,8 +46,13 @@ def test_ids_codes_and_dates_are_left_out_unless_asked_for(write):
 
 def test_measurements_with_like_names_are_clustered(write):
     names = ["lipid", "HUMID", "year", "uric_acid", "paid", "grid", "bid", "thyroid", "uv_index", "number_of_rooms"]
-    names += ["lines_of_code", "sales_to_date", "time", "update", "phone_calls", "education-num", "valid", "income"]
-    columns = dict.fromkeys(names, SERIALS) | {"room_number": SMALL, "NO": ROWS[:, 0], "Id": ROWS[:, 1]}
+    names += ["lines_of_code", "sales_to_date", "time", "update", "phone_calls", "valid", "income"]
+    columns = dict.fromkeys(names, SERIALS) | {
+        "room_number": SMALL,
+        "education-num": SMALL,
+        "NO": ROWS[:, 0],
+        "Id": ROWS[:, 1],
+    }
     table = opened(write(**columns, member=SMALL > 3))
     assert table.columns.names == [*columns, "member", "x", "y"]
     assert values(table)[:, -3].tolist() == (SMALL > 3).tolist()

@@ -4,14 +4,14 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
-from kmrt.data.cells import is_number, number
+from kmrt.data.cells import is_number, is_text, number
 from kmrt.data.fields import SAMPLE_ROWS
 from kmrt.data.formats import text
 from kmrt.data.formats.catalog import list_inputs, recognise
 from kmrt.data.formats.format import Request
 from kmrt.data.formats.text.dialect import Dialect, split_table
 from kmrt.data.formats.text.header import Top
-from kmrt.data.formats.text.lines import BadLineError, split_lines
+from kmrt.data.formats.text.lines import BadLineError, Line, split_lines
 from kmrt.data.formats.text.table import TextTable
 from kmrt.data.inputs import AS_FOUND, MEMORY_BYTES
 from kmrt.data.source import ReadOptions, Source
@@ -29,6 +29,10 @@ class MovingInput:
     quality: float  # QM
     points: Source  # each row is a position, then a velocity
     header_place: str  # for messages
+
+
+def _is_title(line: Line) -> bool:
+    return sum(map(is_number, line.cells)) < sum(map(is_text, line.cells))
 
 
 def _header_values(cells: list[str], decimal: str, line: int) -> list[float]:
@@ -61,12 +65,14 @@ def read_moving(path: str, memory_bytes: float = MEMORY_BYTES, threads: int = 1)
         uncommented = (
             line for line in split_lines(head, delimiter) if not line.is_comment(False, range(len(line.cells)))
         )
-        lines = dropwhile(lambda line: not is_number(line.cells[0]), uncommented)  # a title, or the names N K T ...
+        lines = dropwhile(_is_title, uncommented)  # a title, or the names N K T ...
         if (header := next(lines, None)) is None:
             raise InputError(f"{name} is empty, or has no line {' '.join(HEADER)}")
         header_line, rows = header.number, [header, *islice(lines, SAMPLE_ROWS)]
-        written = "".join(cell for line in rows for cell in line.cells)
-        decimal = "," if "," in written and "." not in written else "."
+        cells = [cell for line in rows for cell in line.cells]
+        with_comma = [cell for cell in cells if "," in cell and number(cell, ",") is not None]
+        is_comma = any(number(cell, ".") is None for cell in with_comma) or (with_comma and "." not in "".join(cells))
+        decimal = "," if is_comma else "."
         values.extend(_header_values(list(filter(None, header.cells)), decimal, header_line))
         if len(rows) < 2:
             raise BadLineError(header_line, f"N is {values[0]:.0f}, but no points follow")

@@ -37,7 +37,7 @@ FORMATS = [
         "a libsvm file",
         _python("numpy.save('rows.npy', sklearn.datasets.load_svmlight_file(FILE)[0].toarray())"),
         ".libsvm .svm .svmlight",
-        rb"(#.*\n)*+(?!.* \d\d:\d\d\s*\n.* \d\d:\d\d\s*\n)[-+.,\d]*([ \t]+(qid|\d+):[-+.\deE]+)++[ \t]*(#.*)?\r?\n",
+        rb"(#.*\n)*+(?!(.*\s\d\d:\d\d\s*\n){2})[-+.,\d]*([ \t]+(qid|\d+):[-+.\deE]+)++[ \t]*(#.*)?\r?\n",
     ),
     _unread(
         "an ARFF file",

@@ -34,7 +34,6 @@ WITH_NAMES = {
     "no last line end": CLEAN.strip(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "utf-16 without bom": CLEAN.encode("utf-16-le"),
     "cp1252": EUROPEAN.encode("cp1252"),
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
@@ -74,6 +73,9 @@ WITHOUT_NAMES = {
     "decimal commas": EUROPEAN.partition("\n")[2],
     "aligned decimal commas": "1,5 2,0\n-3,0 4000,25\n5,0 6,0\n",
     "commas in a text column": "1.5\ta,b,c,d\t2\n-3\te,f,g,h\t4000.25\n5\ta,b,c,d\t6\n",
+    "a tab, then spaces": "a\t1.5 2\nb\t-3 4000.25\nc\t5 6\n",
+    "tabs and spaces": "1.5\t2\n-3 4000.25\n5\t6\n",
+    "mostly doubled tabs": "1.5\t\t2\n-3\t\t4000.25\n5\t6\n",
     "doubled tabs": "1.5\t\t2\n-3\t4000.25\n5\t6\n",
     "counts": "3 2\na 1.5 2\nb -3 4000.25\nc 5 6\n",
     "a count": "3\n" + BARE,
@@ -110,10 +112,13 @@ def test_a_table_without_a_header_keeps_its_first_row(tmp_path, form):
         ("a;b\n" + "1;2\n" * 300 + "1.200;5\n", {"decimal": "."}, [[1, 2]] * 300 + [[1.2, 5]]),
         ("400,410,430\n" + "0.5,0.25,1\n" * 3, {"header": True}, [[0.5, 0.25, 1]] * 3),
         ("gene,0,15\n" + "g1,9,3\n" * 3, {"header": True}, [[9, 3]] * 3),
+        ("drug,0.5,1,5\n" + "x,0.25,9.75,3.25\n" * 3, {"header": True}, [[0.25, 9.75, 3.25]] * 3),
         ("land,2020\n" + "x,0.5\n" * 3, {"header": True}, [[0.5]] * 3),
         ("12 2\n" + "5 7\n9 1\n" * 6, {"header": True}, [[5, 7], [9, 1]] * 6),
+        (CLEAN.replace("größe", "x").encode("utf-16-le"), {"encoding": "utf-16-le"}, ROWS),
         (b"n,x\n" + b"a,1\n" * 300_000 + b"\xe9,1\n", {"encoding": "cp1252"}, [[1]] * 300_001),
         ("x\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
+        ("1,05\n2,25\n", {"decimal": ","}, [[1.05], [2.25]]),
         ("age,10\n1,2\n", {"header": True}, [[1, 2]]),
         ("age,10\n1,2\n", {"header": False}, [[np.nan, 10], [1, 2]]),
         ("0,1,2\n" + "7,7,7\n" * 3, {"header": True}, [[7, 7, 7]] * 3),
@@ -192,7 +197,25 @@ def test_text_that_is_no_table_is_refused(tmp_path, small_chunks, text, cause):
 
 @pytest.mark.parametrize(
     "cell",
-    ["2 kg", "1.2M", "<0.01", "[0.1, 2]", "{1,2}", "1 2 3", "51.5,-0.1", "[[1", "3]", "7:0.5", "'12", "POINT (1.5 2)"],
+    [
+        "2 kg",
+        "1.2M",
+        "<0.01",
+        "[0.1, 2]",
+        "{1,2}",
+        "1 2 3",
+        "51.5,-0.1",
+        "[[1",
+        "3]",
+        "7:0.5",
+        "'12",
+        "102ft",
+        "5 sq ft",
+        "a:1.5 b:2",
+        "[np.float64(1.5), np.float64(2)]",
+        "164 127 104",
+        "POINT (1.5 2)",
+    ],
 )
 def test_what_is_meant_as_a_number_is_not_quietly_left_out(tmp_path, cell):
     path = saved(tmp_path / "a.csv", "x;y;day;hour\n" + f"1;{cell};2024-01-31;12:30\n" * 2)
@@ -218,8 +241,8 @@ def test_header_levels_are_joined_where_names_repeat(tmp_path):
 def test_every_line_is_accounted_for(tmp_path, small_chunks):
     rows = "".join(f"n{at},{at % 7}.5,2\n" for at in range(70))
     text = f'Report\n\n# made today\nn,x,y\n{rows}North Total,245,140\n\n# later\n"a\nb",1,oops\nc,3,4\nTotal,249,144\n'
-    table = opened(saved(tmp_path / "a.csv", text + "Average,3.46,2.03\n"))
-    kinds = {"row": 72, "total": 3, "blank": 2, "comment": 2, "title": 1, "header": 1, "continued": 1}
+    table = opened(saved(tmp_path / "a.csv", text + "Average,3.46,2.03\nSD,2,0.2\n"))
+    kinds = {"row": 72, "total": 4, "blank": 2, "comment": 2, "title": 1, "header": 1, "continued": 1}
     assert table.account().lines == kinds and ids(table)[-3:] == ["n69", "a\nb", "c"]
     assert table.locate(70, 1).endswith("line 78, column 'y' ('oops')")
 
@@ -336,7 +359,7 @@ def test_only_the_libraries_that_an_input_needs_are_imported(tmp_path):
         from tests.data.helpers import opened, write_result
         folder = Path(sys.argv[1])
         table = opened(folder / "a.npy")
-        assert not {"pyarrow", "chardet"} & set(sys.modules)
+        assert not {"pyarrow", "charset_normalizer"} & set(sys.modules)
         write_result(folder / "1", table, by_cluster=True)
         write_result(folder / "2", opened(folder / "a.csv"), by_cluster=True)
         write_result(folder / "3", opened(folder / "1" / "clusters"))

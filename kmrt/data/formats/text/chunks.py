@@ -3,21 +3,19 @@
 import codecs
 import re
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain, islice
+from math import inf
 
 import numpy as np
-from chardet import detect
+from charset_normalizer import from_bytes
 
 from kmrt.data.files import InputFile
 from kmrt.data.formats.text.lines import ALIGNED, MOST_LINE_BYTES, BadLineError
 from kmrt.errors import InputError
 
 CHUNK_BYTES = 1 << 20
-# A table has too few words to tell code pages apart, so only what spreadsheets write is considered.
-ENCODINGS = ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]  # what spreadsheets write
 NOT_TEXT_ADVICE = "for other text give --encoding, such as cp1252, and for a bare array --raw-type and --raw-width"
-_detect = partial(detect, max_bytes=CHUNK_BYTES, include_encodings=ENCODINGS)
 HEAD_LINES = 12
 LINE_END = re.compile(rb"\r\n?|\n")
 
@@ -34,6 +32,15 @@ def after_last_line(text: bytes, stop: int | None = None) -> int:
     return text.rfind(b"\n", 0, stop) + 1 or text.rfind(b"\r", 0, min(stop, len(text) - 1)) + 1
 
 
+def _encoding(start: bytes) -> str:
+    """A table has too few words for statistics, so the library is given none, and goes by what decodes."""
+    whole = next((end for end in range(CHUNK_BYTES, 0, -4) if start[end - 1 : end].isascii()), 0)  # no split character
+    found = from_bytes(
+        start[:whole], steps=1, chunk_size=1, threshold=inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    return found.encoding if found else ENCODINGS[0]
+
+
 class TextFile:
     def __init__(self, file: InputFile, encoding: str | None) -> None:
         self.file, self.encoding = file, encoding
@@ -43,7 +50,7 @@ class TextFile:
     def _blocks(self) -> Iterator[bytes]:
         with self.file.stream() as stream:
             start = stream.read(CHUNK_BYTES)
-            self.encoding = self.encoding or _detect(start)["encoding"] or "utf-8"
+            self.encoding = self.encoding or _encoding(start)
             pieces = (start[at : at + self._block_bytes] for at in range(0, len(start), self._block_bytes))
             try:
                 blocks = chain(pieces, iter(lambda: stream.read(self._block_bytes), b""))

@@ -18,6 +18,7 @@ from kmrt.errors import InputError
 SAMPLE_CELLS = 10_000  # fewer lines of a wide table are looked at
 FEWEST_SAMPLE_LINES = 10
 NO_DELIMITER = "\x1f"  # for a table of one column
+PADDED_PART = re.compile(r"0\d")
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED}
 DECIMAL_ADVICE = "say which is the decimal mark with --decimal . or --decimal ,"
 
@@ -51,6 +52,10 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     numeric = [line for line in lines if any(map(looks_numeric, line.cells))]
     numeric = numeric or [line for line in lines if all(map(GAP.fullmatch, line.cells))]
     widths = Counter(len(line.cells) for line in [line for line in numeric if not line.is_marked] or numeric)
+    if delimiter == "\t" and len(widths) > 1 and len({sum(map(bool, line.cells)) for line in numeric}) == 1:
+        for line in lines:  # the tabs are doubled here and there, for alignment
+            line.cells[:] = filter(None, line.cells)
+        widths = Counter({len(numeric[0].cells): len(numeric)})
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     body = [line for line in numeric if len(line.cells) == width]
     is_regular = width > 1 and 3 * len(body) > 2 * widths.total() and 2 * len(body) >= n_lines
@@ -58,9 +63,9 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     is_named = any(len(line.cells) == width and line.last + 1 == body[0].number for line in above)
     cells = [cell for line in body for cell in line.cells if cell]
     n_numbers = sum(map(is_number, cells))
-    is_rare = is_regular and n_numbers > 0 and delimiter in "\t;|"
+    is_rare = is_regular and n_numbers > 0 and delimiter in "\t;|" and not (delimiter == "\t" and widths[1])
     if width > 1 and n_numbers < len(cells):  # a vector in a cell shows numbers too
-        n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ;|]+", cell))) > 1)
+        n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ,;|]+", cell))) > 1)
     return _Reading((is_named + is_rare, n_numbers, -len(cells)), delimiter, lines, body)
 
 
@@ -75,12 +80,17 @@ def split_table(text: str, options: ReadOptions, name: str) -> _Reading:
     for at, line in enumerate(text.splitlines() if len(text) > MOST_COLUMNS else (), 1):
         if max((len(line.split(each.strip(" ") or None)) for each in candidates), default=0) > MOST_COLUMNS:
             raise InputError(f"{name}, line {at} has over {MOST_COLUMNS:,} columns, the most that can be read")
-    one_column = [] if options.delimiter else [_read_as(NO_DELIMITER, text)]
-    best = max(one_column + [_read_as(each, text) for each in candidates], key=lambda reading: reading.merit)
-    if best.delimiter == "," and one_column and 0 < len(best.body) <= len(one_column[0].body):
+    readings = [_read_as(each, text) for each in candidates]
+    if options.delimiter or any(reading.merit[0] for reading in readings):
+        return max(readings, key=lambda reading: reading.merit)
+    best = max([one_column := _read_as(NO_DELIMITER, text), *readings], key=lambda reading: reading.merit)
+    if best.delimiter == "," and 0 < len(best.body) <= len(one_column.body):
         first = best.body[0]
         above = [line for line in best.lines if line.number < first.number and not line.is_marked]
-        if above and len(above[-1].cells) == 1 < len(first.cells) and is_number(cell := ",".join(first.cells)):
+        is_split = any(PADDED_PART.match(cell) for line in best.body for cell in line.cells[1:])  # as in 1,05
+        is_named = above and len(above[-1].cells) == 1
+        if (is_named or is_split) and all(is_number(",".join(line.cells)) for line in best.body) and first.cells[1:]:
+            cell = ",".join(first.cells)
             doubt = f"{name}, line {first.number}: {cell!r} may be one number or several"
             raise InputError(f"{doubt}; say which with --decimal , or --delimiter ,")
     return best
@@ -88,12 +98,14 @@ def split_table(text: str, options: ReadOptions, name: str) -> _Reading:
 
 def _decimal_mark(rows: list[Line], numeric: list[int], delimiter: str, known: str | None) -> str | None:
     """Return None if the rows read the same with either mark."""
+    if delimiter == "," and "," not in (written := "".join(line.cells[at] for line in rows for at in numeric)):
+        return "." if "." in written else known
     telling: dict[str, str] = {}
-    doubts, is_alone = [], delimiter == "," and not any("," in cell for line in rows for cell in line.cells)
+    doubts = []
     for line, at in ((line, at) for line in rows for at in numeric):
         if ("," in (cell := line.cells[at]) or ("." in cell and "." not in telling)) and is_number(cell):
             unit = split_unit(cell)[1]
-            if len(marks := [mark for mark in ".," if number(cell, mark, unit) is not None]) == 1 or is_alone:
+            if len(marks := [mark for mark in ".," if number(cell, mark, unit) is not None]) == 1:
                 telling.setdefault(marks[0], f"{cell!r} on line {line.number}")
             elif (
                 "," in cell

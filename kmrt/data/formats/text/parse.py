@@ -1,6 +1,6 @@
 """A chunk of text to numbers: by pyarrow if it is a clean table, else cell by cell, to the same result."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -13,7 +13,7 @@ from pyarrow import csv
 from kmrt.data.arrow import to_arrow_text, to_matrix, to_vector
 from kmrt.data.cells import is_text, number
 from kmrt.data.columns import EXCLUDED, Choice
-from kmrt.data.fields import COUNTS_ROWS, EMPTY, looks_numeric
+from kmrt.data.fields import COUNTS_ROWS, DATES, EMPTY, looks_numeric
 from kmrt.data.formats.text.chunks import count_lines
 from kmrt.data.formats.text.dialect import Dialect, two_readings
 from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, split_lines
@@ -45,7 +45,9 @@ class Parser:
         self._numbers, self._width = choice.numbers, len(fields)
         self._units = [fields[at].unit for at in self._numbers]
         unused = [at for at, why in choice.left_out.items() if why != EXCLUDED] if choice.is_default else []
-        self._watched = {at: "numbers" for at in unused if fields[at].unusable and not fields[at].no_feature}
+        self._watched = {
+            at: "numbers" for at in unused if fields[at].unusable not in (None, DATES) and not fields[at].no_feature
+        }
         if choice.is_default:
             self._watched |= {at: "count" for at in (*unused, choice.id or 0) if fields[at].no_feature == COUNTS_ROWS}
         types = {at: WORDS if len(set(sample[at])) < PROBED_CELLS // 4 else pa.string() for at in self._watched}
@@ -95,15 +97,21 @@ class Parser:
             return None  # pyarrow sees no quotation mark after a space, and spaces within quotes must stay
         text = pa.py_buffer(_single_spaced(chunk) if delimiter == ALIGNED else chunk)
         reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=self._names)
-        table = csv.read_csv(text, reading, csv.ParseOptions(delimiter=delimiter), self._conversion)
-        if not table.num_rows or (has_quotes and table.num_rows < n_lines):  # a stray mark may have swallowed rows
+        table = csv.read_csv(
+            text, reading, csv.ParseOptions(delimiter=delimiter, quote_char=has_quotes and '"'), self._conversion
+        )
+        kinds = Counter(row=table.num_rows)
+        if has_quotes and table.num_rows < n_lines:  # pyarrow lets a stray quotation mark swallow rows
+            deque(self.rows(chunk, kinds := Counter()), 0)
+        if not 0 < table.num_rows == kinds["row"]:
             return None
+        kinds["blank"] = n_lines - kinds.total()
         (batch,) = table.combine_chunks().to_batches()
         if any(self._units):
             numbers = np.column_stack(list(map(self._column, batch.select(self._number_names).columns, self._units)))
         else:
             numbers = to_matrix(batch.select(self._number_names))
-        if np.isnan(numbers[np.isnan(numbers[:, 0])]).all(axis=1).any():
+        if (self._units[0] or batch[self._number_names[0]].null_count) and np.isnan(numbers).all(axis=1).any():
             return None  # perhaps a comment, or a line of bare delimiters
         for at in self._watched:
             self._check_left_out(at, getattr(batch[str(at)], "dictionary", batch[str(at)]))
@@ -112,7 +120,7 @@ class Parser:
             from pyarrow.compute import ascii_trim
 
             ids = ascii_trim(ids, " \t")
-        return Parsed(numbers, ids, Counter(row=len(numbers), blank=n_lines - len(numbers)))
+        return Parsed(numbers, ids, kinds)
 
     def _column(self, column: Any, unit: str) -> Array:
         if not unit:

@@ -130,8 +130,11 @@ class TextTable(Table):
             choice = self._choose(file.file, fields, f", from line {dialect.top.n_lines + 1}")
         width, start = len(choice.used), self.n_rows
         if not self.shards:
+            # Room that is never filled costs nothing, and growing costs a tenth of the time.
+            row_bytes = sum(len(cell) + 1 for row in dialect.sample for cell in row) / len(dialect.sample)
+            likely_rows = sum(each.size for each in self.files) / row_bytes
             share = self._request.memory_bytes / len(choice.numbers)
-            self._values = ParsedMatrix(width, self.dtype, share * width)
+            self._values = ParsedMatrix(width, self.dtype, share * width, int(min(likely_rows, share / 9)))
             self._weights = None if choice.weights is None else ParsedMatrix(1, self.dtype, share)
             self.notes += ["The comma is the decimal mark"] * (dialect.decimal == ",")
             if not self.options.encoding and not str(file.encoding).lower().startswith("utf"):

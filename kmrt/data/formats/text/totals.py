@@ -16,9 +16,10 @@ from kmrt.rows import Array
 WORD = r"(grand |sub-?)?tota(l[es]?|ux|al)|sum(me|ma)?|gesamt\w*|all|overall|average|mean|avg|итого|合計|合计"
 LABEL = re.compile(rf"({WORD}):?", re.IGNORECASE)
 LONG_LABEL = re.compile(r"(.* )?(sub)?totals?\b.*", re.IGNORECASE)  # as in "North Total"
+STATISTIC = re.compile(r"sd|st(an)?d.*|var(iance)?|median|min(imum)?|max(imum)?|count|n", re.IGNORECASE)
 WITH_WORD = re.compile(rf"\b({WORD})\b", re.IGNORECASE)
 MOST_MISSES = 50  # after so many, "Total" is a value of some column, and only a last line's numbers are heeded
-TAIL_ROWS = 4
+TAIL_ROWS = 8
 
 
 @np.errstate(all="ignore")
@@ -68,7 +69,10 @@ class Totals:
         for at, line in enumerate(rows(chunk)):
             is_last = bool(stands_out) and at == len(values) - 1
             is_sought = self._n_misses < MOST_MISSES and (is_anywhere or at >= len(values) - TAIL_ROWS)
-            if is_last or (is_sought and WITH_WORD.search(" ".join(line.cells))):
+            if found[-1:] == [at - 1] and STATISTIC.fullmatch(line.cells[0]):
+                found.append(at)
+                added = at + 1
+            elif is_last or (is_sought and WITH_WORD.search(" ".join(line.cells))):
                 self._add(values[added:at])
                 if self._is_total(values[at], line, is_last):
                     found.append(at)
