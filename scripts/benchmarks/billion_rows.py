@@ -18,7 +18,7 @@ from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.algorithms.program import Shape
 from kmrt.cli.options import size_in_bytes
 from kmrt.nodes.deploy.resources import allowed_cpus
-from kmrt.nodes.worker.block_cache import USABLE_SHARE, budget_for
+from kmrt.nodes.worker.memory import USABLE_SHARE, divide
 from scripts.benchmarks.out_of_core import COLUMNS, Measured, measure
 from scripts.tables import markdown
 
@@ -37,8 +37,8 @@ def write_shards(folder: Path, n_rows: int) -> list[Path]:
 
 
 def with_a_tenth_of_the_cache(memory_bytes: int, n_rows: int) -> int:
-    block_rows = Fit(k=K).block_rows(Shape(n_rows, N_COLUMNS, "float32"))
-    return memory_bytes - int(0.9 * budget_for(memory_bytes, allowed_cpus(), block_rows * N_COLUMNS) / USABLE_SHARE)
+    _, cache_bytes = divide(memory_bytes, Fit(k=K), Shape(n_rows, N_COLUMNS, "float32"), allowed_cpus())
+    return memory_bytes - int(0.9 * cache_bytes / USABLE_SHARE)
 
 
 def longest_standstill_s(found: Measured) -> float:
