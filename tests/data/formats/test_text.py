@@ -331,6 +331,11 @@ def test_the_first_rows_judge_the_columns_whatever_the_shards(tmp_path):
         opened(tmp_path / "2.csv", saved(tmp_path / "3.csv", "x,z,y\n3,4,5\n"))
 
 
+def test_a_first_shard_without_a_header_answers_for_the_others(tmp_path):
+    rows = "0.5,0.25,0.75\n" * 3
+    assert opened(saved(tmp_path / "1.csv", rows), saved(tmp_path / "2.csv", "1,2,3\n" + rows)).n_rows == 7
+
+
 def test_text_beyond_the_budget_is_parsed_once_into_a_nameless_spool(tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_BYTES", 1 << 15)
     monkeypatch.setenv("TMPDIR", str(tmp_path))

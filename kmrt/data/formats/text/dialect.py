@@ -142,8 +142,10 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
             raise InputError(f"found no table of numbers in {name}{last}; {NOT_TEXT_ADVICE}")
         return None
     numeric = [at for at, cells in enumerate(zip(*(line.cells for line in body), strict=True)) if holds_numbers(cells)]
+    is_bare = earlier and not earlier.top.names and lines[0] is body[0]  # as the first shard is
+    wanted = False if is_bare and options.header is None else options.header
     is_like_earlier = earlier and earlier.header_text and text.startswith(earlier.header_text)
-    top = earlier.top if earlier and is_like_earlier else find_top(lines, body, numeric, delimiter, options.header)
+    top = earlier.top if earlier and is_like_earlier else find_top(lines, body, numeric, delimiter, wanted)
     above = "".join(islice(io.StringIO(text, newline=""), top.n_lines))
     list(split_lines(above, delimiter, width := len(body[0].cells)))  # no title may swallow rows
     rows = [line for line in lines if line.number > top.n_lines and len(line.cells) == width]

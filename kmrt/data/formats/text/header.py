@@ -46,9 +46,11 @@ def _numbers_are_names(first: list[str], rest: list[list[str]], numeric: list[in
     with np.errstate(all="ignore"):
         steps, low, high = np.diff(values), np.fmin.reduce(values[1:]), np.fmax.reduce(values[1:])
         in_order = abs(np.sign(steps).sum(axis=1)) == len(names) - 1
-        is_far = in_order[0] and np.mean((values[0] < 2 * low - high) | (values[0] > 2 * high - low)) > 0.5
+        margin = (high - low) * (1 if len(rows) > 9 else 20)
+        is_far = np.mean((values[0] < low - margin) | (values[0] > high + margin)) > 0.5
     is_neat = in_order[0] or not places[0].any()
-    is_unlike = is_far or (is_neat and np.mean(places[1:] <= places[0].max()) < 0.15)
+    is_round = places[0].max() < 4 and np.mean(places[1:] <= places[0].max()) < 0.15
+    is_unlike = (is_far and in_order[0]) or (is_round and is_neat)
     has_digits = [any(map(str.isdigit, row[0])) for row in (first, *rest)]
     has_label = 0 not in numeric and (may_be_no_feature(first[0]) or has_digits == [False] + [True] * len(rows))
     if is_unlike and (len(names) > 2 or are_usual or has_label or has_corner):

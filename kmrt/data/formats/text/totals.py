@@ -48,7 +48,7 @@ class Totals:
 
     def _is_total(self, row: Array, line: Line, is_last: bool) -> bool:
         is_plain = any(map(LABEL.fullmatch, line.cells))
-        if not is_plain and not any(map(LONG_LABEL.fullmatch, line.cells)):
+        if not is_plain and not LONG_LABEL.fullmatch(line.cells[0]):
             return is_last and np.allclose(row, self._sums, rtol=1e-6, atol=0)
         since = self._sums - self._at_subtotal[0], self._count - self._at_subtotal[1]
         return _sums_up(row, self._sums, self._count, is_plain) or _sums_up(row, *since, is_plain)
