@@ -62,9 +62,9 @@ def _column(chance: random.Random, n_rows: int, decimal: str, is_aligned: bool) 
 
 
 def random_case(chance: random.Random) -> Case:
-    delimiter = chance.choice(",,;\t| ")
+    n_rows, n_columns = chance.choice([4, 12, 40, 40, 260]), chance.randint(1, 6)
+    delimiter = chance.choice(",,;\t| ") if n_columns > 1 else ","  # a lone column of bare commas has two readings
     is_aligned, decimal = delimiter == " ", chance.choice(".,") if delimiter in ";\t" else "."
-    n_rows, n_columns = chance.choice([4, 12, 40, 40, 260]), chance.randint(1 + (decimal == ","), 6)
     has_header, quotes_all = chance.random() < 0.7, chance.random() < 0.15
     values, columns = map(list, zip(*(_column(chance, n_rows, decimal, is_aligned) for _ in range(n_columns))))  # noqa: B905
     names, numeric, ids = chance.sample(NAMES, n_columns), list(range(n_columns)), None

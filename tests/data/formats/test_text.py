@@ -225,10 +225,16 @@ def test_what_is_meant_as_a_number_is_not_quietly_left_out(tmp_path, cell):
     assert opened(path, exclude=("y",)).columns.names == ["x"]
 
 
-@pytest.mark.parametrize("first", ["a,pending", "a,1,2,3", "#a,1,2"])
+@pytest.mark.parametrize("first", ["a,pending", "a,1,2,3", "#a,1,2", "a,n/a"])
 def test_a_damaged_first_row_is_no_header_or_title(tmp_path, first):
     table = opened(saved(tmp_path / "a.csv", f"n,x\n{first}\nb,1\nc,2\n"))
     assert np.array_equal(values(table), [[np.nan], [1], [2]], equal_nan=True)
+
+
+@pytest.mark.parametrize("top", ["", "x,y\ncm,cm\n"])
+def test_a_first_row_of_gaps_is_no_header(tmp_path, top):
+    table = opened(saved(tmp_path / "a.csv", f"{top}#DIV/0!,n/a\n1,2\n"))
+    assert np.array_equal(values(table), [[np.nan, np.nan], [1, 2]], equal_nan=True)
 
 
 def test_header_levels_are_joined_where_names_repeat(tmp_path):

@@ -51,16 +51,20 @@ def _read_as(delimiter: str, text: str) -> _Reading:
             break
     numeric = [line for line in lines if any(map(looks_numeric, line.cells))]
     numeric = numeric or [line for line in lines if all(map(GAP.fullmatch, line.cells))]
-    widths = Counter(len(line.cells) for line in [line for line in numeric if not line.is_marked] or numeric)
+    uncommented = [line for line in numeric if not line.is_marked or re.fullmatch(r"#\w*\d\w*", line.cells[0])]
+    widths = Counter(len(line.cells) for line in uncommented or numeric)
     if delimiter == "\t" and len(widths) > 1 and len({sum(map(bool, line.cells)) for line in numeric}) == 1:
         for line in lines:  # the tabs are doubled here and there, for alignment
-            line.cells[:] = filter(None, line.cells)
+            line.cells[:] = list(filter(None, line.cells)) or [""]
         widths = Counter({len(numeric[0].cells): len(numeric)})
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     body = [line for line in numeric if len(line.cells) == width]
     is_regular = width > 1 and 3 * len(body) > 2 * widths.total() and 2 * len(body) >= n_lines
     above = [line for line in lines[: lines.index(body[0])] if not line.is_marked][-1:] if is_regular else []
-    is_named = any(len(line.cells) == width and line.last + 1 == body[0].number for line in above)
+    heading = "".join(
+        "".join(line.cells) for line in above if len(line.cells) == width and line.last + 1 == body[0].number
+    )
+    is_named = sum(map(str.isalpha, heading)) > sum(map(str.isdigit, heading))
     cells = [cell for line in body for cell in line.cells if cell]
     n_numbers = sum(map(is_number, cells))
     is_rare = is_regular and n_numbers > 0 and delimiter in "\t;|" and not (delimiter == "\t" and widths[1])

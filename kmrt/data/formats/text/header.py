@@ -63,7 +63,7 @@ def _numbers_are_names(first: list[str], rest: list[list[str]], numeric: list[in
 def _as_names(line: Line, rows: list[Line], is_aligned: bool) -> list[str]:
     """Return one name for each field, or none if the line cannot give that."""
     names, width = list(line.cells), len(rows[0].cells)
-    if names[0].startswith("#") and (is_aligned or names[0] != "#"):  # as numpy.savetxt writes a header
+    if names[0][:1] == "#" and is_text(names[0]) and (is_aligned or width == 1 or names[0] != "#"):  # numpy.savetxt
         names = [name for name in [names[0].lstrip("# ")] if name or not is_aligned] + names[1:]
     elif len(names) == width - 1 and not any(row.cells[-1] for row in rows):
         names.append("")
@@ -79,6 +79,7 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
     over = {at: [found[column] for column in numeric] or found for at, found in names.items()}
     over = {at: cells for at, cells in over.items() if cells and not any(map(is_number, cells))}
     full = [line for line in above if (cells := over.get(line.number)) and 2 * sum(map(bool, cells)) >= len(cells)]
+    full = [line for line in full if any(is_text(cell) or cell == "Na" for cell in over[line.number])]  # not gaps alone
     if not (full := [line for line in full if not line.cells[0].startswith("#")] or full[-1:]):
         return []
     wordy = (line.number for line in full if len(numeric) < 2 or not all(map(UNIT.fullmatch, over[line.number])))

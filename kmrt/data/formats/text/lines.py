@@ -63,7 +63,7 @@ def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
             if widths[width] > 1:
                 raise BadLineError(at + 1, SWALLOWS_ROWS)
         cells = [cell.strip(" \t\r\n") for cell in cells]
-        if delimiter == "\t" and len(cells) > width == len(cells) - cells.count(""):  # tabs doubled for alignment
+        if delimiter == "\t" and len(cells) > width == len(cells) - cells.count("") > 0:  # doubled tabs
             cells = list(filter(None, cells))
         if any(cells) or lines[at].strip() == '""':  # pandas writes a lone column's gap so
             yield Line(at + 1, at + span, cells)
