@@ -25,6 +25,14 @@ class Phase(Event, frozen=True):
     name: str  # "profiling", "seeding", "iterating", "labelling", ...
 
 
+class Seeding(Event, frozen=True):
+    """A long start has got further."""
+
+    centres: int  # found so far
+    k: int
+    done: float  # an estimate of the share of the start's work that is done
+
+
 class Iteration(Event, frozen=True):
     iteration: int  # from 1, within its run
     inertia: float  # a running estimate; the result's inertia is exact
@@ -33,6 +41,8 @@ class Iteration(Event, frozen=True):
     max_iter: int
     shift_goal: float  # the fit stops once `shift` and `changed` are both at or below their goals
     changed_goal: int
+    gain: float = 0.0  # of a plain step, in inertia; the fit also stops once this is below its goal, if that is above 0
+    gain_goal: float = 0.0
     run: int = 1  # which of `n_init` runs
     runs: int = 1
     sizes: list[int] = []  # largest first, evenly thinned to at most 64; empty without a Picture
@@ -154,6 +164,7 @@ class Status(Event, frozen=True):
 
 AnyEvent = (
     Phase
+    | Seeding
     | Iteration
     | Picture
     | Moment

@@ -26,7 +26,9 @@ class Selection(Record, frozen=True):
 
     @property
     def cache_key(self) -> str:
-        return "all" if self.sample is None else "sample"
+        """Differs between selections that give other points. Skipping changes nothing where no row is invalid."""
+        rows = "all" if self.sample is None else f"sample {self.seed} of {self.sample}"
+        return f"directions of {rows}" if self.cosine else rows
 
 
 @dataclass

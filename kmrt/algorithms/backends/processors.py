@@ -15,7 +15,7 @@ from kmrt.kernels.simd.arrays import aligned_zeros
 from kmrt.kernels.sums import Grid, move_points, take_clusters
 from kmrt.rows import Array
 
-_ACCUMULATOR_BYTES = 64 << 20  # past this, threads take turns rather than each hold its own sums
+ACCUMULATOR_BYTES = 64 << 20  # past this, threads take turns rather than each hold its own sums
 
 
 class AnyLabeller(Protocol):
@@ -77,8 +77,7 @@ class OnCpu:
                 )
         return Labeller(centroids, self._row_type, cosine=self._cosine, bytes_per_row=bytes_per_row, earlier=earlier)
 
-    def distances(self, points: Points, centroids: Array, labels: Array) -> Array:
-        return squared_distances(points, centroids, labels)
+    distances = staticmethod(squared_distances)
 
     def sums(self, shape: tuple[int, int, int]) -> Sums:
         return _ThreadSums(shape)
@@ -96,7 +95,7 @@ class _ThreadSums:
     def move(self, points: Points, before: Array, after: Array, grid: Grid, touched: Array) -> int:
         with self._lock:
             if self._idle.empty() and (
-                not self._all or (len(self._all) + 1) * self._all[0].nbytes <= _ACCUMULATOR_BYTES
+                not self._all or (len(self._all) + 1) * self._all[0].nbytes <= ACCUMULATOR_BYTES
             ):
                 self._all.append(aligned_zeros(self.shape, np.int64))
                 self._idle.put(self._all[-1])

@@ -8,7 +8,7 @@ from kmrt.algorithms.init.summary import SeedingState, Summary
 from kmrt.algorithms.kmeans.choosing import Choose, choose
 from kmrt.algorithms.kmeans.labels import Labellers
 from kmrt.algorithms.kmeans.lloyd import Means, Rules
-from kmrt.algorithms.kmeans.tally import NO_LABELS, SummingPass, Task
+from kmrt.algorithms.kmeans.tally import NO_LABELS, SummingPass, TallyMapper
 from kmrt.algorithms.program import Block, Steps, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.keyed import uniform
@@ -72,9 +72,9 @@ class Summarise(SummingPass, frozen=True):
 
     key: tuple[int, int]
 
-    def tally(self, block: Block, workspace: Workspace, task: Task) -> None:
+    def tally(self, block: Block, workspace: Workspace, mapper: TallyMapper) -> None:
         view = view_of(block, self.selection, workspace.shape)
-        task.move(
+        mapper.move(
             block, view, NO_LABELS, _nearest(block, view, workspace, self.selection, self.centroids, self.key).labels
         )
         del block.cache["nearest"]

@@ -69,6 +69,11 @@ def _take(work: Sample) -> Steps[Summary | None]:
     return Summary(found.rows, found.weights)
 
 
+def uniform_sample(rules: Rules, size: int, key: tuple[int, int]) -> Steps[Summary | None]:
+    """Take about `size` rows, all with the same chance."""
+    return (yield from _take(Sample(rules.selection, (*key, _PILOT_KEY), 4 * size, min(1.0, size / rules.n_points))))
+
+
 def _make_guide(pilot: Summary, chance: float, k: int, size: int, key: tuple[int, int]) -> Guide | None:
     """Half the sample is shared out equally among rough clusters, and half goes by the error under them.
 

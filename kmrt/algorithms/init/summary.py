@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from kmrt.algorithms.init.growth import GrowthState
 from kmrt.algorithms.kmeans.choosing import Choosing, fetch
 from kmrt.algorithms.kmeans.lloyd import Rules
 from kmrt.algorithms.program import Record, Steps
@@ -29,6 +30,7 @@ class SeedingState(msgspec.Struct, forbid_unknown_fields=True):
     sampling_failed: bool = False
     candidates: Array | None = None  # float64
     round: int = 0
+    growth: GrowthState | None = None
     choosing: Choosing = msgspec.field(default_factory=Choosing)
 
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kmrt.algorithms.backends.processors import AnyLabeller, processor_for
+from kmrt.algorithms.backends.processors import AnyLabeller, OnCpu, processor_for
 from kmrt.algorithms.program import Block, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.totals import count_labels, exact_total
@@ -15,19 +15,22 @@ _SPARE_BYTES = 160e6  # bounds may take this, and half as much as the rows
 
 
 class Labellers:
-    """A worker's labellers for the last two sets of centroids. Each follows the last, so blocks keep their bounds."""
+    """A worker's labellers for one series of centroids: the last two, each following the last so that bounds hold.
 
-    def __init__(self, workspace: Workspace, selection: Selection) -> None:
+    A job may have several series under way, each under its own name and with its own bounds.
+    """
+
+    def __init__(self, workspace: Workspace, selection: Selection, series: str, on_cpu: bool) -> None:
         self._workspace, self._selection = workspace, selection
-        self.processor = processor_for(workspace, selection)
-        self._key = f"labels of {selection.cache_key} on the {self.processor.name}"
+        self.processor = OnCpu(workspace.shape.dtype, selection) if on_cpu else processor_for(workspace, selection)
+        self._key = f"{series} labels of {selection.cache_key} on the {self.processor.name}"
         self._recent: list[tuple[Array, AnyLabeller]] = []
         self._lock, self._spare = threading.Lock(), threading.local()
 
     @staticmethod
-    def of(workspace: Workspace, selection: Selection) -> "Labellers":
-        cache, key = workspace.cache, selection.cache_key
-        labellers: Labellers = cache.get(key) or cache.setdefault(key, Labellers(workspace, selection))
+    def of(workspace: Workspace, selection: Selection, series: str = "fit", on_cpu: bool = False) -> "Labellers":
+        cache, key = workspace.cache, f"{series} labellers of {selection.cache_key}"
+        labellers: Labellers = cache.get(key) or cache.setdefault(key, Labellers(workspace, selection, series, on_cpu))
         return labellers
 
     def get(self, centroids: Array, afresh: bool = False, again: bool = True) -> AnyLabeller:

@@ -14,6 +14,7 @@ from kmrt.algorithms.kmeans.tally import Assign, AssignWithoutCombiner, Tally, a
 from kmrt.algorithms.program import Block, Steps, Workspace
 from kmrt.algorithms.views import SHORTEST_ROW, Selection, View
 from kmrt.kernels.definition import as_centroids, as_points, lengths, squared_distances
+from kmrt.kernels.momentum import extrapolate
 from kmrt.kernels.simd.arrays import readonly
 from kmrt.kernels.sums import Grid, divide_sums
 from kmrt.kernels.totals import round_total
@@ -41,6 +42,12 @@ class LloydState(msgspec.Struct, forbid_unknown_fields=True):
     empty: Array | None = None  # clusters waiting to be refilled
     refilling: Choosing = msgspec.field(default_factory=Choosing)
     n_distinct: int | None = None
+    # The default start's fits take longer steps for as long as those pay, and may stop on the inertia's gain.
+    least_gain: float = 0.0  # as a share of the inertia; 0 for plain Lloyd
+    accelerated: bool = False
+    finished: bool = False  # the start is the result
+    first_inertia: float = 0.0
+    inertia: float | None = None  # as estimated after the last iteration
 
 
 class Progress(NamedTuple):
@@ -50,6 +57,8 @@ class Progress(NamedTuple):
     shift_goal: float
     changed_goal: int
     weights: Array
+    gain: float  # by how much the step lowers the inertia
+    gain_goal: float
 
 
 class Means:
@@ -69,6 +78,13 @@ class Means:
             add_tally(self._sums, tally, self._grid)
         clusters = np.arange(k) if tally.pairs else tally.clusters
         divide_sums(self._sums, readonly(clusters), self._grid, self.means, self.weights, self._scratch)
+
+    def targets(self, cosine: bool) -> tuple[Array, Array]:
+        """Return where a plain step puts the centroids, and their weights, which are zero for those that must stay."""
+        if not cosine:
+            return self.means, self.weights.copy()
+        means, has_direction = directions(self.means)
+        return means, self.weights * has_direction
 
     def overall(self) -> Array:
         """The mean of all rows, (1, d)."""
@@ -128,9 +144,10 @@ def _refill(rules: Rules, state: LloydState) -> Steps[None]:
 def lloyd(
     rules: Rules, state: LloydState, on_iteration: Callable[[Progress | None], None] = lambda _: None
 ) -> Steps[None]:
+    """Iterate until `state` has converged or reached `max_iter`."""
     k, columns = state.centroids.shape
     assign = Assign if rules.combiner else AssignWithoutCombiner
-    needs_spread = rules.tol > 0 or rules.progress
+    needs_spread = rules.tol > 0 or rules.progress or state.least_gain > 0
     running, overall = None, None
     while True:
         if state.empty is not None:
@@ -146,27 +163,45 @@ def lloyd(
         del tally  # it may be large, and the next is about to be built
         if overall is None:
             overall, total_weight = running.overall(), math.fsum(running.weights.tolist())
-
-        updated, filled = running.means, running.weights > 0
-        if rules.selection.cosine:
-            updated, has_direction = directions(updated)
-            filled &= has_direction
-        centroids = updated.astype(state.centroids.dtype)
-        if not filled.all():
-            centroids[~filled] = state.centroids[~filled]
-            state.empty = np.flatnonzero(~filled) if rules.refill else None
         if first_inertia is not None:
             # Squares about a cluster's mean are those about its centroid, less the mean's own; likewise for all rows.
-            state.spread = max(0.0, round_total(first_inertia) - running.cost(state.centroids)) + running.cost(overall)
+            state.first_inertia = round_total(first_inertia)
+            state.spread = max(0.0, state.first_inertia - running.cost(state.centroids)) + running.cost(overall)
+
+        means, weights = running.targets(rules.selection.cosine)
+        inertia = 0.0
+        if rules.progress or state.least_gain:
+            inertia = (state.spread or 0.0) - running.cost(overall)
+            inertia = max(0.0, inertia + (running.cost(means) if rules.selection.cosine else 0.0))
+        gain_goal = state.least_gain * min(inertia, state.first_inertia)
+        was_plain = not state.accelerated or state.iteration < 2
+        if state.accelerated:
+            pays = state.inertia is None or state.inertia - inertia > gain_goal
+            state.accelerated = pays and changed > 0 and bool(weights.all()) and state.iteration + 2 < rules.max_iter
+            state.inertia = inertia
+        centroids, gain = _step(rules, state, means, weights)
+        if rules.refill and not weights.all():
+            state.empty = np.flatnonzero(weights == 0)
 
         shift = math.fsum(_apart(centroids, state.centroids).tolist())
         shift_goal = rules.tol * (state.spread or 0.0) / (total_weight or 1.0) / columns
         changed_goal = int(min(10 * rules.tol, 1.0) * rules.n_points)
-        state.converged = changed == 0 or (shift <= shift_goal and changed <= changed_goal)
+        gain_goal *= rules.tol > 0
+        is_still = changed == 0 or (shift <= shift_goal and changed <= changed_goal) or gain < gain_goal
+        state.converged = is_still and was_plain and not (state.accelerated and state.previous is not None)
         state.previous, state.centroids, state.iteration = state.centroids, centroids, state.iteration + 1
-        progress = None
-        if rules.progress:
-            inertia = (state.spread or 0.0) - running.cost(overall)
-            inertia += running.cost(centroids) if rules.selection.cosine else 0.0
-            progress = Progress(max(0.0, inertia), shift, changed, shift_goal, changed_goal, running.weights)
-        on_iteration(progress)
+        progress = Progress(inertia, shift, changed, shift_goal, changed_goal, running.weights, gain, gain_goal)
+        on_iteration(progress if rules.progress else None)
+
+
+def _step(rules: Rules, state: LloydState, means: Array, weights: Array) -> tuple[Array, float]:
+    """Return the next centroids and, if the fit may stop on it, the gain of a plain step. Empty clusters stay."""
+    if not state.least_gain:
+        centroids = means.astype(state.centroids.dtype)
+        centroids[weights == 0] = state.centroids[weights == 0]
+        return centroids, 0.0
+    previous = state.previous if state.accelerated else None
+    centroids, gains = extrapolate(means, weights, state.centroids, previous)
+    if rules.selection.cosine and previous is not None:
+        centroids = directions(centroids.astype(np.float64))[0].astype(centroids.dtype)
+    return centroids, math.fsum(gains.tolist())

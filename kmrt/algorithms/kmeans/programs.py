@@ -1,27 +1,34 @@
 """The k-means programs: fit and predict."""
 
+import dataclasses
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
 
 from kmrt.algorithms.init import INITS
-from kmrt.algorithms.init.starts import MAX_K, SeedingState, seed
+from kmrt.algorithms.init.auto import auto_start, grows, summary_size
+from kmrt.algorithms.init.starts import MAX_K, most_summary_rows, seed
+from kmrt.algorithms.init.summary import SeedingState
 from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions, lloyd
+from kmrt.algorithms.kmeans.memory import growing_bytes, iterating_bytes, labelling_bytes, summary_bytes
 from kmrt.algorithms.kmeans.picture import Plane, as_pairs, find_plane
 from kmrt.algorithms.profile import Profile, Survey, centroid_type
 from kmrt.algorithms.program import Program, Record, Report, Shape, State, Steps
 from kmrt.algorithms.views import LARGEST_VALUE, Selection
 from kmrt.errors import InputError
-from kmrt.events import Iteration, Phase, Picture
+from kmrt.events import Iteration, Phase, Picture, Seeding
 from kmrt.kernels.assign import MAX_COLUMNS
 from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
 
 METRICS = ("euclidean", "cosine")
 EFFORTS = ("quick", "normal")
+DEFAULT_TOL = 1e-4
+_FEWEST_ACCELERATED = 128  # rows to a cluster; with fewer, longer steps cost more in bounds than they gain
+QUICK_ROWS = 256  # for each cluster, in the sample on which the quick effort iterates from a start of the user's choice
 MAX_CENTROID_CELLS = 1 << 28  # k times d
 
 
@@ -41,7 +48,7 @@ class Model(Record, frozen=True):
     n_distinct: int | None = None  # set when there are fewer distinct rows than clusters
 
 
-class Run(Record, frozen=True):
+class FinishedRun(Record, frozen=True):
     centroids: Array
     n_iter: int
     converged: bool
@@ -55,7 +62,7 @@ class FitState(State):
     run: int = 0
     seeding: SeedingState = msgspec.field(default_factory=SeedingState)
     lloyd: LloydState | None = None
-    best: Run | None = None
+    best: FinishedRun | None = None
 
 
 class Fit(Program[Model], frozen=True, kw_only=True):
@@ -63,6 +70,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
 
     state_type: ClassVar[type[State]] = FitState
     result_type: ClassVar[type] = Model
+    version: ClassVar[int] = 2
     presentation: ClassVar[frozenset[str]] = frozenset({"combiner", "distances"})
 
     k: int
@@ -72,7 +80,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     seed: int = 0
     n_init: int = 1
     max_iter: int = 300
-    tol: float = 1e-4
+    tol: float = DEFAULT_TOL
     metric: str = "euclidean"
     sample: int | None = None
     skip_invalid: bool = False
@@ -108,6 +116,20 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     def operations_per_row(self, shape: Shape) -> int:
         return _operations_per_row(self.k, shape)
 
+    def working_bytes(self, shape: Shape, threads: int) -> int:
+        job, starting = (min(self.sample or shape.n_rows, shape.n_rows), shape.n_columns, self.k), 0
+        if self._is_auto and grows(*job):
+            starting = growing_bytes(shape, self.k, threads)
+        elif self._is_auto:
+            starting = summary_bytes(shape, summary_size(*job))
+        elif self.start is None:
+            starting = summary_bytes(shape, most_summary_rows(self.init, *job))
+        return max(starting, iterating_bytes(shape, self.k, threads))
+
+    def upgrade(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
+        """Version 1 had another default start, which begins again. A run that was iterating goes on as plain Lloyd."""
+        return {**state, "seeding": {}} if self._is_auto else state
+
     def run(self, shape: Shape, state: FitState, report: Report) -> Steps[Model]:
         everything = Selection(self.metric == "cosine", self.skip_invalid)
         if state.profile is None:
@@ -142,15 +164,19 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         return Model(best.centroids, labelling, best.n_iter, best.converged, best.n_distinct)
 
     @property
+    def _is_auto(self) -> bool:
+        return self.start is None and self.init == "auto"
+
+    @property
     def _runs(self) -> int:
         if self.start is not None:
             return len(self.start) if self.start.ndim == 3 else 1
         return 1 if self.init == "first" else self.n_init
 
-    def _one_run(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[Run]:
+    def _one_run(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[FinishedRun]:
         if state.lloyd is None:
-            start = yield from self._start(rules, shape, state, report)
-            state.lloyd, state.seeding, state.iteration = LloydState(start), SeedingState(), 0
+            state.lloyd = yield from self._start(rules, shape, state, report)
+            state.seeding, state.iteration = SeedingState(), 0
         current = state.lloyd
 
         def on_iteration(progress: Progress | None) -> None:
@@ -158,23 +184,51 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             if progress:
                 report(self._iteration_event(progress, current, state))
 
-        report(Phase("iterating"))
-        yield from lloyd(rules, current, on_iteration)
+        if not current.finished:
+            report(Phase("iterating"))
+            yield from lloyd(self._quickened(rules), current, on_iteration)
         inertia = round_total((yield Measure(rules.selection, current.centroids)).inertia) if self._runs > 1 else 0.0
-        return Run(current.centroids, current.iteration, current.converged, current.n_distinct, inertia)
+        return FinishedRun(current.centroids, current.iteration, current.converged, current.n_distinct, inertia)
 
-    def _start(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[Array]:
+    def _quickened(self, rules: Rules) -> Rules:
+        """The quick effort iterates on a sample, unless the start is the default, which has done so already."""
+        size = QUICK_ROWS * self.k
+        if self.effort == "normal" or self._is_auto or 2 * size > rules.n_points:
+            return rules
+        selection = msgspec.structs.replace(rules.selection, sample=size, seed=self.seed)
+        return dataclasses.replace(rules, selection=selection, n_points=size)
+
+    def _start(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[LloydState]:
         if self.start is None:
             report(Phase("seeding"))
-            centres = yield from seed(self.init, rules, shape, self.k, (self.seed, state.run), state.seeding)
-            if centres is None or not len(centres):
+            found = yield from self._seed(rules, shape, state, report)
+            if found is None or not len(found):
                 raise InputError("the sample holds no valid row with a weight above zero; take a larger one")
-            centres = np.resize(centres, (self.k, shape.n_columns))  # repeats start empty, and are refilled
         else:
-            centres = self.start.reshape(-1, self.k, shape.n_columns)[state.run]
+            found = self.start.reshape(-1, self.k, shape.n_columns)[state.run]
+        centres = np.resize(found, (self.k, shape.n_columns))  # repeats start empty, and are refilled
         if rules.selection.cosine:
             centres = directions(centres.astype(np.float64, order="C"))[0]
-        return centres.astype(centroid_type(shape), order="C")
+        start = LloydState(centres.astype(centroid_type(shape), order="C"))
+        if self.effort == "quick" and self._is_auto and len(found) == self.k:
+            start.finished = True
+        elif self.effort == "quick" or self._is_auto:
+            per_cluster = rules.n_points / self.k if grows(rules.n_points, shape.n_columns, self.k) else math.inf
+            # With few rows to a cluster, a small gain only fits the centroids to the rows' noise.
+            factor = 10 if self.effort == "quick" else max(0.5, 500 / per_cluster)
+            start.least_gain = factor * (self.tol or DEFAULT_TOL)
+            start.accelerated = per_cluster > _FEWEST_ACCELERATED or not self._is_auto
+        return start
+
+    def _seed(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[Array | None]:
+        def on_stage(count: int, done: float) -> None:
+            report(Seeding(min(count, self.k), self.k, done))
+
+        assert state.profile is not None
+        key, quick = (self.seed, state.run), self.effort == "quick"
+        if self._is_auto:
+            return auto_start(rules, state.profile, shape, self.k, key, quick, state.seeding, on_stage)
+        return seed(self.init, rules, shape, self.k, key, state.seeding, on_stage)
 
     def _iteration_event(self, progress: Progress, current: LloydState, state: FitState) -> Iteration:
         sizes, centroids = [], []
@@ -190,6 +244,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             max_iter=self.max_iter,
             shift_goal=progress.shift_goal,
             changed_goal=progress.changed_goal,
+            gain=progress.gain,
+            gain_goal=progress.gain_goal,
             run=state.run + 1,
             runs=self._runs,
             sizes=sizes,
@@ -218,6 +274,9 @@ class Predict(Program[Labelling], frozen=True, kw_only=True):
 
     def operations_per_row(self, shape: Shape) -> int:
         return _operations_per_row(len(self.centroids), shape)
+
+    def working_bytes(self, shape: Shape, threads: int) -> int:
+        return labelling_bytes(shape, len(self.centroids), threads)
 
     def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
         report(Phase("labelling"))

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from kmrt.algorithms.backends.processors import Sums
+from kmrt.algorithms.backends.processors import Processor, Sums
 from kmrt.algorithms.kmeans.labels import Labellers
 from kmrt.algorithms.program import Block, Mapper, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
@@ -63,11 +63,14 @@ class SummingPass(Pass[Tally], frozen=True):
     def grid(self) -> Grid:
         return Grid(readonly(self.scales), self.radix, self.limbs)
 
-    def tally(self, block: Block, workspace: Workspace, task: "Task") -> None:
+    def processor(self, workspace: Workspace) -> Processor:
+        return Labellers.of(workspace, self.selection).processor
+
+    def tally(self, block: Block, workspace: Workspace, mapper: "TallyMapper") -> None:
         raise NotImplementedError
 
     def mapper(self, workspace: Workspace) -> Mapper[Tally]:
-        return Task(self, workspace)
+        return TallyMapper(self, workspace)
 
     def combine(self, total: Tally, part: Tally) -> Tally:
         k, clusters, sums = len(self.centroids), total.clusters, total.sums
@@ -79,12 +82,12 @@ class SummingPass(Pass[Tally], frozen=True):
         return Tally(clusters, sums, total.changed + part.changed, inertia)
 
 
-class Task:
+class TallyMapper:
     """Gathers the blocks of one task into one Tally."""
 
     def __init__(self, work: SummingPass, workspace: Workspace) -> None:
         self._work, self._workspace, self._grid = work, workspace, work.grid
-        self._processor = Labellers.of(workspace, work.selection).processor
+        self._processor = work.processor(workspace)
         self._key = f"zeroed sums on the {self._processor.name}"
         shape = (len(work.centroids), work.limbs, len(work.scales))
         # Zeroed sums are borrowed and given back at the end, so a task that fails takes its dirty ones with it.
@@ -117,7 +120,7 @@ class Assign(SummingPass, frozen=True):
     whole: bool
     inertia: bool
 
-    def tally(self, block: Block, workspace: Workspace, task: Task) -> None:
+    def tally(self, block: Block, workspace: Workspace, mapper: TallyMapper) -> None:
         view = view_of(block, self.selection, workspace.shape)
         labellers = Labellers.of(workspace, self.selection)
         before = NO_LABELS
@@ -127,13 +130,13 @@ class Assign(SummingPass, frozen=True):
         after = labellers.label(block, view, labeller)
         if self.inertia:
             squares = labellers.distances(block, view, labeller.exact, after)
-            task.inertias.append(exact_total(squares, view.points.weights))
-        task.changed.append(self.add_to_sums(block, view, before, after, task))
+            mapper.inertias.append(exact_total(squares, view.points.weights))
+        mapper.changed.append(self.add_to_sums(block, view, before, after, mapper))
 
-    def add_to_sums(self, block: Block, view: View, before: Array, after: Array, task: Task) -> int:
+    def add_to_sums(self, block: Block, view: View, before: Array, after: Array, mapper: TallyMapper) -> int:
         if not (self.whole and len(before)):
-            return task.move(block, view, before, after)
-        task.move(block, view, NO_LABELS, after)
+            return mapper.move(block, view, before, after)
+        mapper.move(block, view, NO_LABELS, after)
         return _count_changed(view, before, after)
 
 
@@ -142,8 +145,8 @@ class AssignWithoutCombiner(Assign, frozen=True):
 
     one_block_a_task: ClassVar[bool] = True
 
-    def add_to_sums(self, block: Block, view: View, before: Array, after: Array, task: Task) -> int:
-        task.pairs.append(Pairs(after.copy(), *view.points))
+    def add_to_sums(self, block: Block, view: View, before: Array, after: Array, mapper: TallyMapper) -> int:
+        mapper.pairs.append(Pairs(after.copy(), *view.points))
         return _count_changed(view, before, after)
 
 

@@ -1,6 +1,8 @@
 """Greedy k-means++ on points that fit in memory."""
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +14,16 @@ from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.vectors import load, minimum, splat, store, to_float64
 from kmrt.rows import Array
 
+_OPERATIONS_PER_REPORT = 2_000_000_000
 _RESOLVED = 2.0**-28  # of the rows' squared lengths: an error above this is a million times what rounding them adds
+
+
+class _Trials(NamedTuple):
+    """There is a line for each trial and one, called `held`, for the centres chosen so far."""
+
+    closest: Array  # (lines, rows): the squared distance to the nearest centre
+    costs: Array  # (lines, LANES): their weighted sums
+    tried: Array  # (lines,): the row that is on trial
 
 
 @inlined
@@ -40,17 +51,17 @@ def _sample(weights: Array, closest: Array, lane_costs: Array, share: float) -> 
 
 @kernel
 def _choose(
-    rows: Array, strips: Array, weights: Array, draws: Array, closest: Array, costs: Array, tried: Array, chosen: Array
-) -> tuple[int, float]:
-    """`closest` and `costs` have a line for each trial and one, `held`, for the centres chosen so far."""
-    k, trials, held, least = len(draws), draws.shape[1], 0, 0.0
-    for centre in range(k):
-        lines = trials + 1 if centre else 2
+    rows: Array, strips: Array, weights: Array, draws: Array, start: int, held: int, trials: _Trials, chosen: Array
+) -> tuple[int, int, float]:
+    """Choose the centres from `start` to the last of `draws`. Return how many there are, `held` and the error."""
+    (closest, costs, tried), least = trials, 0.0
+    for centre in range(start, len(draws)):
+        lines = len(tried) if centre else 2
         for line in range(lines):
             if line != held:
                 tried[line] = _sample(weights, closest[held], costs[held], draws[centre, line - (line > held)])
                 if tried[line] < 0:
-                    return centre, 0.0
+                    return centre, held, 0.0
         for line in range(lines):
             store(costs, (line, 0), splat(0.0, LANES))
         for strip in range(len(strips)):
@@ -72,10 +83,10 @@ def _choose(
             if line != held and (best < 0 or cost < least):
                 best, least = line, cost
         held, chosen[centre] = best, tried[best]
-    return k, least
+    return len(draws), held, least
 
 
-def _greedy(rows: Array, weights: Array, draws: Array) -> tuple[Array, float]:
+def _greedy(rows: Array, weights: Array, draws: Array, on_progress: Callable[[int], None]) -> tuple[Array, float]:
     """With the error that the chosen rows leave."""
     (k, trials), strips = draws.shape, as_strips(rows)
     padded_weights = np.zeros(len(strips) * LANES)
@@ -83,11 +94,19 @@ def _greedy(rows: Array, weights: Array, draws: Array) -> tuple[Array, float]:
     closest, costs = aligned_zeros((trials + 1, len(padded_weights)), rows.dtype), np.zeros((trials + 1, LANES))
     closest[0], costs[0] = 1, np.cumsum(padded_weights.reshape(-1, LANES), axis=0)[-1]  # the first centre: by weight
     tried, chosen = np.empty(trials + 1, np.int64), np.empty(k, np.int64)
-    count, error = _choose(readonly(rows), strips, padded_weights, draws, closest, costs, tried, chosen)
+    count, held, error, step = 0, 0, 0.0, 1 + _OPERATIONS_PER_REPORT // (1 + rows.size * trials)
+    for stop in range(step, k + step, step):
+        arrays = readonly(rows), strips, padded_weights, draws[:stop]
+        count, held, error = _choose(*arrays, count, held, _Trials(closest, costs, tried), chosen)
+        if count < stop or count == k:
+            break
+        on_progress(count)
     return chosen[:count], error
 
 
-def greedy_centres(rows: Array, weights: Array, draws: Array) -> tuple[Array, Array]:
+def greedy_centres(
+    rows: Array, weights: Array, draws: Array, on_progress: Callable[[int], None] = lambda count: None
+) -> tuple[Array, Array]:
     """Indexes of up to k of the float64 rows: fewer if fewer are distinct. `draws` is uniform (k, trials).
 
     The rows are returned too, in float32 if that served: it is twice as fast, but must keep the clusters apart.
@@ -95,7 +114,7 @@ def greedy_centres(rows: Array, weights: Array, draws: Array) -> tuple[Array, Ar
     largest, smallest = column_ranges(rows)
     if largest.max() <= 2.0**50 and smallest.min() >= 2.0**-40:  # so squares stay in range
         narrow = rows.astype(np.float32)
-        chosen, error = _greedy(narrow, weights, draws)
+        chosen, error = _greedy(narrow, weights, draws, on_progress)
         if error > _RESOLVED * math.fsum((np.square(lengths(rows)) * weights).tolist()) or (narrow == rows).all():
             return chosen, narrow
-    return _greedy(rows, weights, draws)[0], rows
+    return _greedy(rows, weights, draws, on_progress)[0], rows

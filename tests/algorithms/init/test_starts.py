@@ -2,7 +2,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from kmrt.algorithms.init import starts as seeding
+from kmrt.algorithms.init import auto
 from kmrt.algorithms.init.sampling import weighted_sample
 from kmrt.algorithms.init.summary import SeedingState
 from kmrt.algorithms.kmeans.lloyd import Rules
@@ -22,7 +22,7 @@ FROM_A_SUMMARY = ["auto", "density", "canopy"]
 @pytest.fixture
 def sampling(monkeypatch):
     """Small inputs take the road of large ones."""
-    monkeypatch.setattr(seeding, "_TINY_JOB", 0)
+    monkeypatch.setattr(auto, "_TINY_JOB", 0)
 
 
 def on_a_grid(side, size, seed):

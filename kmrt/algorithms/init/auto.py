@@ -1,0 +1,106 @@
+"""The default start: a few centres are found on a summary in one thread, and the workers grow them into the rest."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from kmrt.algorithms.init.growth import Growth, GrowthState, first_level
+from kmrt.algorithms.init.repair import repair
+from kmrt.algorithms.init.routing import Coreset
+from kmrt.algorithms.init.sampling import uniform_sample
+from kmrt.algorithms.init.stages import plan_stages
+from kmrt.algorithms.init.starts import First, greedy, summarise
+from kmrt.algorithms.init.summary import SeedingState, Summary
+from kmrt.algorithms.kmeans.choosing import Choosing, choose
+from kmrt.algorithms.kmeans.lloyd import Rules
+from kmrt.algorithms.profile import Profile
+from kmrt.algorithms.program import Shape, Steps
+from kmrt.kernels.definition import as_points, squared_distances
+from kmrt.kernels.seeding.settling import nearest_centres
+from kmrt.rows import Array
+
+# An operation is one column of one distance. All of these are spent on one thread.
+_TINY_JOB = 12_000_000  # n (d + 6) (k + 16), up to which an iteration in the kernel costs less than sending out a pass
+_FEW_CENTRES = 80_000  # k k (d + 2), up to which the search on a summary takes no longer than the passes of a growth
+_SUMMARY_CELLS = 4_000_000
+_LEAST_BUDGET = 40_000_000
+_MOST_BASE_CENTRES = 16
+_PILOT_ROWS = 64  # for each of those
+
+
+def auto_start(
+    rules: Rules,
+    profile: Profile,
+    shape: Shape,
+    k: int,
+    key: tuple[int, int],
+    quick: bool,
+    state: SeedingState,
+    on_stage: Callable[[int, float], None],
+) -> Steps[Array | None]:
+    """Return up to k centres: fewer if the rows are too few or too alike. `key` is (seed, run)."""
+    columns, n_points = shape.n_columns, rules.n_points
+    if not grows(n_points, columns, k):
+        return (yield from _on_summary(rules, columns, k, key, quick, state))
+    base = max(2, min(math.isqrt(_FEW_CENTRES // (columns + 2)), k // 2, _MOST_BASE_CENTRES))
+    if state.growth is None:
+        if (coreset := (yield from _coreset(rules, profile, base, key))) is None:
+            return None
+        state.growth = GrowthState(first_level(coreset))
+    growth = Growth(
+        rules.selection, profile, shape, plan_stages(base, k, n_points, columns, quick), 96 if quick else 256
+    )
+    return (yield from growth.run(state.growth, on_stage))
+
+
+def grows(n_points: int, columns: int, k: int) -> bool:
+    """Return whether k is too large for the search on a summary alone."""
+    return k > 4 and k * k * (columns + 2) > _FEW_CENTRES and not _is_tiny(n_points, columns, k)
+
+
+def _is_tiny(n_points: int, columns: int, k: int) -> bool:
+    return n_points * (columns + 6) * (k + 16) <= _TINY_JOB
+
+
+def summary_size(n_points: int, columns: int, k: int) -> int:
+    """Return about how many rows the summary has when the centres are not grown."""
+    if _is_tiny(n_points, columns, k):
+        return n_points
+    wanted = max(min(2048, 1_000_000 // columns), 96 * k, min(n_points // 8, 160_000 // (columns + 2)))
+    return min(wanted, max(16 * k, _SUMMARY_CELLS // columns))
+
+
+def _on_summary(
+    rules: Rules, columns: int, k: int, key: tuple[int, int], quick: bool, state: SeedingState
+) -> Steps[Array | None]:
+    n_points, is_tiny = rules.n_points, _is_tiny(rules.n_points, columns, k)
+    summary = yield from summarise(rules, summary_size(n_points, columns, k), k, key, state)
+    if summary is None:
+        return None
+    # It allows some twenty iterations on the summary and, at normal effort, as much as one on all rows.
+    budget = 8 * len(summary.rows) * k * (columns + 24) + n_points * k * (columns + 8)
+    budget = _LEAST_BUDGET + min(budget // 8 if quick else budget, 100 * _LEAST_BUDGET)
+    return _search(summary, k, key, budget, finish=100 * _TINY_JOB * is_tiny)
+
+
+def _search(summary: Summary, k: int, key: tuple[int, int], budget: int, finish: int = 0) -> Array:
+    chosen, searched = greedy(summary, k, key)
+    if len(chosen) < k:
+        centres: Array = summary.rows[chosen]
+        return centres
+    return repair(searched, summary.weights, searched[chosen], key, budget, finish)
+
+
+def _coreset(rules: Rules, profile: Profile, count: int, key: tuple[int, int]) -> Steps[Coreset | None]:
+    """Find the first centres on a uniform sample, and estimate from it the total weight and error."""
+    pilot = yield from uniform_sample(rules, _PILOT_ROWS * count, key)
+    if pilot is None or not pilot.weights.any():
+        if (rows := (yield from choose(First(rules.selection, 1), Choosing()))) is None:
+            return None
+        pilot = Summary(rows, profile.largest[-2:-1])
+    centres = _search(pilot, count, key, budget=0).astype(np.float64)
+    errors = squared_distances(as_points(pilot.rows), centres, nearest_centres(pilot.rows, centres)) * pilot.weights
+    # A far row in the pilot would claim the whole error, though it can be taken only once.
+    error = math.fsum(np.sort(errors)[: len(errors) - len(errors) // 200].tolist())
+    return Coreset(key, centres, 0.5 / max(math.fsum(pilot.weights.tolist()), 1e-250), 0.5 / max(error, 1e-250))

@@ -1,0 +1,225 @@
+"""Growing a few centres into k by splitting clusters, on nested samples, with searches among neighbours only.
+
+Each stage adds or removes centres, iterates, and appraises the clusters. Their number doubles until it is past k. Then
+come *breaths*, as in Fritzke's breathing k-means: the least useful centres go, and other clusters are split.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from kmrt.algorithms.init.routing import (
+    Appraisal,
+    Appraise,
+    AssignNearby,
+    Coreset,
+    FindNeighbours,
+    Hop,
+    NeighbourLists,
+    Route,
+    Step,
+)
+from kmrt.algorithms.init.stages import CANDIDATES, Stage
+from kmrt.algorithms.kmeans.choosing import fetch
+from kmrt.algorithms.kmeans.lloyd import Means
+from kmrt.algorithms.profile import Profile
+from kmrt.algorithms.program import Record, Shape, Steps
+from kmrt.algorithms.views import Selection
+from kmrt.kernels.definition import lengths
+from kmrt.kernels.momentum import extrapolate
+from kmrt.kernels.seeding.appraisal import CEILING, DRAWS
+from kmrt.kernels.seeding.neighbours import children_near
+from kmrt.kernels.sums import Grid
+from kmrt.rows import Array
+
+_NEIGHBOURS = 2 * CANDIDATES  # that are kept for each centre
+_WORTHWHILE = 0.004  # of the error, for a breath to be followed by a spare one
+_DEAR = 4  # times the utility of the last centre that ought to go, beyond which none goes in its place
+_FAR = 6  # times its cluster's mean square, from which a row is worth a centre of its own
+_NUDGE = 0.02  # of the way to a row; with many columns, a centre on the row would win that row alone
+
+
+class Level(Record, frozen=True):
+    """The clusters after a stage."""
+
+    route: Route  # its last hop has their centres
+    neighbours: Array  # int32 (centres, any): the nearest centres to each, itself first
+    masses: Array
+    errors: Array  # each cluster's weighted squares
+    utilities: Array  # how much the error would grow without its centre
+    drawn: Array  # int64 (centres, DRAWS): rows of each cluster, drawn by their error, or -1
+
+    @property
+    def centres(self) -> Array:
+        return self.route.hops[-1].centres
+
+    @property
+    def error(self) -> float:
+        return math.fsum(self.errors.tolist())
+
+
+class GrowthState(msgspec.Struct, forbid_unknown_fields=True):
+    """It changes only between stages, so a resumed fit does its stage again."""
+
+    level: Level
+    stage: int = 0
+    levels: int = 0  # so far; a stage may take several
+    before_breath: Level | None = None  # while one is under way
+
+
+def first_level(coreset: Coreset) -> Level:
+    """Return the coreset's own centres as a level. Only its total error means anything."""
+    k = len(coreset.centres)
+    route = Route(coreset, None, [Hop(coreset.name, coreset.centres)])
+    everyone, ones = np.tile(np.arange(k, dtype=np.int32), (k, 1)), np.ones(k)
+    return Level(route, everyone, ones, ones * (0.5 / k / coreset.per_square), ones, np.full((k, DRAWS), -1))
+
+
+@dataclass(frozen=True)
+class Growth:
+    selection: Selection
+    profile: Profile
+    shape: Shape
+    stages: list[Stage]
+    pool: int  # of centres, among which each looks for its neighbours
+
+    def run(self, state: GrowthState, on_stage: Callable[[int, float], None]) -> Steps[Array]:
+        """Return the centres: fewer than were asked for if the rows are too alike.
+
+        `on_stage` is told how many centres there are, and about what share of the work is done.
+        """
+        while state.stage < len(self.stages):
+            level, stage = state.level, self.stages[state.stage]
+            on_stage(len(level.centres), self._share_done(state.stage))
+            name = (*level.route.coreset.name, state.levels)
+            hops = [Hop((*name, 0), level.centres)] if stage.exact else level.route.hops
+            route = Route(level.route.coreset, stage.size, hops)
+            centres, firsts = yield from self._resize(level, stage.n_centres)
+            candidates = children_near(level.neighbours, firsts, range(len(level.centres)), stage.candidates)
+            hop = Hop((*name, 1), centres.astype(self._float_type(level)), candidates)
+            hop, masses = yield from self._iterate(route, hop, stage)
+            if state.stage == len(self.stages) - 1 and not stage.breath and len(centres) <= stage.n_centres:
+                return hop.centres.compress(masses > 0, axis=0)
+            appraisal = yield from self._appraise(route, hop, level.error)
+            neighbours = yield from self._neighbours(hop.centres, level.neighbours, firsts)
+            route = Route(route.coreset, route.size, [*hops, hop])
+            self._advance(state, Level(route, neighbours, masses, *appraisal))
+        return state.level.centres.compress(state.level.masses > 0, axis=0)
+
+    def _advance(self, state: GrowthState, level: Level) -> None:
+        """Go on to the next stage. A breath that did harm is taken back, and ends the breathing."""
+        stage, last, before = self.stages[state.stage], state.level, state.before_breath
+        state.level, state.levels = level, state.levels + 1
+        if len(level.centres) > stage.n_centres:  # not all of the surplus could safely go at once
+            return
+        state.stage, state.before_breath = state.stage + 1, None
+        if stage.breath and before is None:
+            exact = Hop((*level.route.hops[-1].name, -1), last.centres)  # so that the state need not hold two routes
+            state.before_breath = replace(last, route=replace(last.route, hops=[exact]))
+        elif before is not None:
+            later = [stage for stage in self.stages[state.stage :] if stage.breath]
+            if before.error < level.error and len(before.centres) >= len(level.centres):
+                state.level = before
+            if later and not level.error < before.error * (1 - _WORTHWHILE * later[0].spare):
+                state.stage += len(later)
+
+    def _share_done(self, done: int) -> float:
+        costs = [0 if stage.spare else (stage.size or self.profile.n_valid) * stage.iterations for stage in self.stages]
+        return sum(costs[:done]) / sum(costs)
+
+    def _float_type(self, level: Level) -> type:
+        """Choose float32, which is twice as fast, if it holds the squares and keeps the clusters apart."""
+        reach = 1.0 if self.selection.cosine else float(lengths(self.profile.largest[None, :-2])[0])
+        mean_square = level.error * 2 * level.route.coreset.per_weight
+        return np.float32 if 2.0**-30 < reach < 2.0**50 and mean_square > 2.0**-30 * reach * reach else np.float64
+
+    def _grid(self, route: Route, centres: Array) -> Grid:
+        largest = self.profile.largest.copy()
+        if route.size is not None:  # a sampled row stands for others too
+            largest[-2] = max(largest[-2], 1.001 / route.size / route.coreset.per_weight)
+        profile = replace(self.profile, largest=largest)
+        grid = profile.grid(replace(self.shape, weighted=True), self.selection.cosine)
+        return grid._replace(limbs=1) if centres.dtype == np.float32 else grid
+
+    def _iterate(self, route: Route, hop: Hop, stage: Stage) -> Steps[tuple[Hop, Array]]:
+        """Return the hop with its centres moved, and their clusters' masses. The first and last steps are plain."""
+        centres, grid = hop.centres, self._grid(route, hop.centres)
+        running = Means(len(centres), centres.shape[1], grid)
+        step: Step | None = None
+        for iteration in range(stage.iterations):
+            previous = step
+            step = Step((*hop.name, iteration), centres, running.weights.copy() if previous else None)
+            work = AssignNearby(self.selection, centres, *grid, route, hop, stage.shortlist, step, previous)
+            running.add((yield work))
+            means, masses = running.targets(self.selection.cosine)
+            before = previous.centres if previous and iteration < stage.iterations - 1 else None
+            centres = extrapolate(means, masses, centres, before)[0]
+        return Hop(hop.name, centres, hop.candidates), masses
+
+    def _appraise(self, route: Route, hop: Hop, expected_error: float) -> Steps[tuple[Array, Array, Array]]:
+        """Return the errors, the utilities and the drawn rows. Scaling the totals may take two tries."""
+        scale = 2.0**48 / max(expected_error, 1e-250)
+        found: Appraisal = yield Appraise(self.selection, route, hop, scale)
+        if (highest := float(found.priorities.max())) and not 2**20 < found.totals[:, 0].max() < CEILING:
+            scale = 2.0 ** (60 - self.shape.n_rows.bit_length()) / min(max(highest, 1e-250), 1e280)
+            found = yield Appraise(self.selection, route, hop, scale)
+        order = np.argsort(-found.priorities, axis=1, kind="stable")
+        drawn = np.take_along_axis(np.where(found.priorities > 0, found.winners, -1), order, axis=1)
+        return found.totals[:, 0] / scale, found.totals[:, 1] / scale, drawn
+
+    def _neighbours(self, centres: Array, parents_neighbours: Array, firsts: Array) -> Steps[Array]:
+        lists: NeighbourLists = yield FindNeighbours(centres, parents_neighbours, firsts, self.pool, _NEIGHBOURS)
+        return np.concatenate([part for _, part in sorted(lists.parts, key=lambda pair: pair[0])])
+
+    def _resize(self, level: Level, count: int) -> Steps[tuple[Array, Array]]:
+        """Return up to `count` centres, and `firsts`: old centre c has become those from firsts[c] to firsts[c + 1]."""
+        children = ((level.masses > 0) | (level.drawn[:, 0] >= 0)).astype(np.int64)
+        if (lacking := count - int(children.sum())) <= 0:
+            _remove_least_useful(level, children, -lacking)
+            return level.centres[children > 0], np.append(0, np.cumsum(children))
+        parents, ranks = _best_splits(level, lacking)
+        children += np.bincount(parents, minlength=len(children))
+        firsts, centres = np.append(0, np.cumsum(children)), level.centres.repeat(children, axis=0)
+        if len(parents):
+            wanted = level.drawn[parents, ranks]
+            found = yield from fetch(self.selection, np.sort(wanted))
+            steps = found.rows[np.searchsorted(found.indexes, wanted)] - level.centres[parents]
+            is_far = np.square(lengths(steps)) * level.masses[parents] > _FAR * level.errors[parents]
+            steps *= np.where(is_far, 1, _NUDGE)[:, None]
+            centres[firsts[parents] + 1 + ranks] += steps
+        return centres, firsts
+
+
+def _remove_least_useful(level: Level, children: Array, count: int) -> None:
+    """Set up to `count` of `children` to zero, and at least one.
+
+    A centre may be of little use only thanks to its nearest neighbour, which then stays. Rather than remove a far more
+    useful centre in that one's place, this leaves the rest for another stage.
+    """
+    order = np.flatnonzero(children)[np.argsort(level.utilities[children > 0], kind="stable")]
+    order = order[level.utilities[order] <= _DEAR * level.utilities[order[count - 1]]]
+    needed: set[int] = set()
+    for centre in order.tolist():
+        if not count:
+            return
+        if centre not in needed:
+            children[centre], count = 0, count - 1
+            needed.add(next((other for other in level.neighbours[centre].tolist() if children[other]), -1))
+
+
+def _best_splits(level: Level, count: int) -> tuple[Array, Array]:
+    """Return the clusters that get a new centre, each with the rank of the drawn row that gives its direction.
+
+    A split gains most of the error where the rows lie along a line, and little where they fill many dimensions. The
+    utility is high in the first case and low in the second, so a claim follows the smaller of the two.
+    """
+    with np.errstate(divide="ignore", over="ignore"):
+        gains = 1 / (1 / level.errors + 6 / level.utilities)
+    claims = np.where(level.drawn >= 0, gains[:, None] / (1 + 1.5 * np.arange(DRAWS)), -1).ravel()
+    won = np.sort(np.argsort(-claims, kind="stable")[:count])
+    parents, ranks = np.divmod(won[claims[won] >= 0], DRAWS)
+    return parents, ranks

@@ -1,0 +1,253 @@
+"""How a row finds its candidate centres while their number grows, and the passes that search among them.
+
+A *route* begins with an exact label under a few centres. Each *hop* then takes the nearest of the candidates that the
+label so far lists. All of it is broadcast, so any worker can work it out, and a block's cache only saves the time.
+"""
+
+import threading
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from kmrt.algorithms.backends.processors import OnCpu, Processor
+from kmrt.algorithms.kmeans.labels import Labellers
+from kmrt.algorithms.kmeans.tally import NO_LABELS, SummingPass, TallyMapper
+from kmrt.algorithms.program import Block, Mapper, Pass, Record, Workspace
+from kmrt.algorithms.views import Selection, View, view_of
+from kmrt.kernels.definition import Points, as_points
+from kmrt.kernels.keyed import uniform
+from kmrt.kernels.seeding.appraisal import Tallies, add_rows, merge, new_tallies
+from kmrt.kernels.seeding.neighbours import Lists, children_near, lists_by, search, shortlists
+from kmrt.rows import Array
+
+Name = tuple[int, ...]  # the seed, the run and a count; within a job, equal names mean equal content
+
+_SAMPLE_KEY, _LOTTERY_KEY = 1 << 40, 1 << 41
+_CACHE_KEY = "route"
+_PARENTS_AT_ONCE = 4096
+
+
+class Coreset(Record, frozen=True):
+    """Nested samples, half uniform and half by error (the lightweight coresets of Bachem, Lucic and Krause).
+
+    A row's chance is the sample's size times its weight, times `per_weight` plus `per_square` times its squared
+    distance to the nearest of `centres`. So a far row is in every sample.
+    """
+
+    name: Name
+    centres: Array
+    per_weight: float
+    per_square: float
+
+
+class Hop(Record, frozen=True):
+    name: Name
+    centres: Array
+    candidates: Array | None = None  # (centres of the hop before, any); None for an exact search
+
+
+class Route(Record, frozen=True):
+    coreset: Coreset
+    size: int | None  # of the sample, about; None for every row
+    hops: list[Hop]
+
+
+@dataclass
+class _Routed:
+    """A block's part of a sample, with its labels under a few recent hops or steps."""
+
+    coreset: Name
+    shares: Array | None = None  # float32, for each of the block's points: its chance in a sample of size 1
+    size: int | None = None
+    sample: View | None = None
+    labels: dict[Name, Array] = field(default_factory=dict)
+    lists: tuple[tuple[Name, int], Lists] | None = None  # by hop, and by the length of the shortlists
+
+    @property
+    def nbytes(self) -> int:
+        held = [self.shares, self.sample, *self.labels.values()]
+        if self.lists is not None:
+            (_, shortlist), lists = self.lists
+            held += lists if shortlist else [lists.order]
+        return sum(part.nbytes for part in held if part is not None)
+
+
+class Searcher:
+    """Searches one block's part of the sample. The block's cache is out of use until `keep`."""
+
+    def __init__(self, block: Block, workspace: Workspace, selection: Selection, route: Route) -> None:
+        self._block, self._workspace, self._selection, self._route = block, workspace, selection, route
+        known = block.cache.pop(_CACHE_KEY, None)
+        if not (isinstance(known, _Routed) and known.coreset == route.coreset.name):
+            known = _Routed(route.coreset.name)
+        if known.size != route.size:
+            known = _Routed(known.coreset, known.shares, route.size)
+        self._known = known
+        if route.size is not None and known.sample is None:
+            known.sample = self._draw(view_of(block, selection, workspace.shape), route.size)
+        self.view = view_of(block, selection, workspace.shape) if known.sample is None else known.sample
+
+    def lists(self, hop: Hop, shortlist: int = 0) -> Lists:
+        """Return the candidates of a hop from the end of the route, or the `shortlist` nearest of them for each row."""
+        assert hop.candidates is not None
+        known, key = self._known, (hop.name, shortlist)
+        if known.lists is None or known.lists[0] != key:
+            lists = lists_by(self._follow(len(self._route.hops) - 1), hop.candidates, hop.centres)
+            if shortlist:
+                nearest = shortlists(self.view.points, lists, hop.centres, shortlist)
+                lists = Lists(np.arange(len(nearest), dtype=np.int32), nearest, lists.order)
+            known.lists = key, lists
+        return known.lists[1]
+
+    def recall(self, name: Name) -> Array | None:
+        return self._known.labels.get(name)
+
+    def keep(self, name: Name, labels: Array) -> None:
+        """Leave these labels, and those at the end of the route, in the block's cache."""
+        last = self._route.hops[-1].name
+        self._known.labels = {last: self._known.labels[last], name: labels}
+        self._block.cache[_CACHE_KEY] = self._known
+
+    def _follow(self, last: int) -> Array:
+        hop, points = self._route.hops[last], self.view.points
+        if (labels := self.recall(hop.name)) is None:
+            if hop.candidates is None:
+                labels = self._label(points, hop.centres)[0].copy()
+            else:
+                lists = lists_by(self._follow(last - 1), hop.candidates, hop.centres)
+                labels = search(points, lists, hop.centres).labels
+            self._known.labels[hop.name] = labels
+        return labels
+
+    def _label(self, points: Points, centres: Array) -> tuple[Array, Array]:
+        labellers = Labellers.of(self._workspace, self._selection, "growth", on_cpu=True)
+        labeller = labellers.get(centres, afresh=True, again=False)
+        return labeller.label(points).labels, labeller.exact
+
+    def _draw(self, whole: View, size: int) -> View:
+        coreset, (values, weights, norms) = self._route.coreset, whole.points
+        if self._known.shares is None:
+            labels, centres = self._label(whole.points, coreset.centres)
+            shares = OnCpu.distances(whole.points, centres, labels)
+            with np.errstate(over="ignore", invalid="ignore"):  # infinity is certainty, and NaN has no weight
+                shares *= coreset.per_square
+                shares += coreset.per_weight
+                self._known.shares = (shares * weights if len(weights) else shares).astype(np.float32)
+        indexes = whole.indexes
+        rows = np.flatnonzero(uniform((*coreset.name, _SAMPLE_KEY), indexes) / size < self._known.shares)
+        chances = np.minimum(self._known.shares[rows].astype(np.float64) * size, 1)
+        stands_for = (weights[rows] if len(weights) else 1) / chances
+        points = as_points(values.take(rows, axis=0), stands_for, norms[rows] if len(norms) else None)
+        return View(points, whole.start, indexes[rows] - whole.start)
+
+
+class Step(Record, frozen=True):
+    name: Name
+    centres: Array
+    masses: Array | None  # for Hartigan's rule
+
+
+class AssignNearby(SummingPass, frozen=True):
+    """The sums of the sample under `step`, less those under `previous`."""
+
+    route: Route
+    hop: Hop  # with the centres from which the iterations began
+    shortlist: int  # if not 0, a row meets only so many of its candidates: those nearest to it in `hop`
+    step: Step
+    previous: Step | None
+
+    def processor(self, workspace: Workspace) -> Processor:
+        return Labellers.of(workspace, self.selection, "growth", on_cpu=True).processor
+
+    def tally(self, block: Block, workspace: Workspace, mapper: TallyMapper) -> None:
+        searcher = Searcher(block, workspace, self.selection, self.route)
+        before = NO_LABELS if self.previous is None else self._labels(searcher, self.previous)
+        after = self._labels(searcher, self.step)
+        mapper.changed.append(mapper.move(block, searcher.view, before, after))
+        searcher.keep(self.step.name, after)
+
+    def _labels(self, searcher: Searcher, step: Step) -> Array:
+        if (known := searcher.recall(step.name)) is not None:
+            return known
+        return search(searcher.view.points, searcher.lists(self.hop, self.shortlist), step.centres, step.masses).labels
+
+
+class Appraisal(Record, frozen=True):
+    """The fields of `Tallies`."""
+
+    totals: Array
+    priorities: Array
+    winners: Array
+
+
+class Appraise(Pass[Appraisal], frozen=True):
+    """Takes one more hop, and measures its clusters."""
+
+    answer_type: ClassVar[type] = Appraisal
+
+    selection: Selection
+    route: Route
+    hop: Hop
+    scale: float
+
+    def mapper(self, workspace: Workspace) -> Mapper[Appraisal]:
+        return _Appraiser(self, workspace)
+
+    def combine(self, total: Appraisal, part: Appraisal) -> Appraisal:
+        return Appraisal(*merge(*(Tallies(one.totals, one.priorities, one.winners) for one in (total, part))))
+
+
+class _Appraiser:
+    def __init__(self, work: Appraise, workspace: Workspace) -> None:
+        self._work, self._workspace = work, workspace
+        self._by_thread: dict[int, Tallies] = {}
+
+    def add(self, block: Block) -> None:
+        work, hop, thread = self._work, self._work.hop, threading.get_ident()
+        if thread not in self._by_thread:
+            self._by_thread[thread] = new_tallies(len(hop.centres))
+        searcher = Searcher(block, self._workspace, work.selection, work.route)
+        found, indexes = search(searcher.view.points, searcher.lists(hop), hop.centres), searcher.view.indexes
+        draws = uniform((*hop.name, _LOTTERY_KEY), indexes)
+        add_rows(self._by_thread[thread], found, searcher.view.points.weights, draws, indexes, work.scale)
+        searcher.keep(hop.name, found.labels)
+
+    def answer(self) -> Appraisal:
+        total, *others = self._by_thread.values()
+        for other in others:
+            total = merge(total, other)
+        return Appraisal(*total)
+
+
+class NeighbourLists(Record, frozen=True):
+    parts: list[tuple[int, Array]]  # each with its first centre
+
+
+class FindNeighbours(Pass[NeighbourLists], frozen=True):
+    """Finds each centre's nearest among the children near its parent. Blocks stand only for shares of the work."""
+
+    answer_type: ClassVar[type] = NeighbourLists
+
+    centres: Array
+    parents_neighbours: Array
+    firsts: Array  # the children of parent p are firsts[p] to firsts[p + 1]
+    pool: int  # how many a centre looks at
+    count: int
+
+    def map(self, block: Block, workspace: Workspace) -> NeighbourLists:
+        n_parents, n_rows = len(self.parents_neighbours), workspace.shape.n_rows
+        share = range(block.start * n_parents // n_rows, block.stop * n_parents // n_rows)
+        return NeighbourLists(
+            [self._find(share[at : at + _PARENTS_AT_ONCE]) for at in range(0, len(share), _PARENTS_AT_ONCE)]
+        )
+
+    def _find(self, parents: range) -> tuple[int, Array]:
+        edges = self.firsts[parents.start : parents.stop + 1]
+        pools = children_near(self.parents_neighbours, self.firsts, parents, self.pool)
+        anchors = np.arange(len(parents), dtype=np.int32).repeat(np.diff(edges))
+        lists = Lists(anchors, pools, np.arange(len(anchors), dtype=np.uint32))
+        return int(edges[0]), shortlists(as_points(self.centres[edges[0] : edges[-1]]), lists, self.centres, self.count)
+
+    def combine(self, total: NeighbourLists, part: NeighbourLists) -> NeighbourLists:
+        return NeighbourLists(total.parts + part.parts)
