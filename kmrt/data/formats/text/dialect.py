@@ -60,8 +60,8 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     body = [line for line in numeric if len(line.cells) == width]
     is_regular = width > 1 and 3 * len(body) > 2 * widths.total() and 2 * len(body) >= n_lines
-    if is_regular and delimiter == ALIGNED:  # `26 %` is one cell
-        is_regular = split_unit(" ".join(body[0].cells))[0] != body[0].cells[0]
+    if is_regular and delimiter == ALIGNED and split_unit(" ".join(body[0].cells))[0] == body[0].cells[0]:
+        return _Reading((0, 0, 0), delimiter, lines, body)  # `26 %` is one cell
     above = [line for line in lines[: lines.index(body[0])] if not line.is_marked][-1:] if is_regular else []
     heading = "".join(
         "".join(line.cells) for line in above if len(line.cells) == width and line.last + 1 == body[0].number
