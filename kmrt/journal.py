@@ -1,4 +1,4 @@
-"""Snapshots and small lasting records in LMDB. The format is described in docs/journal.md.
+"""Snapshots and small lasting records in LMDB. The format is described in docs/internals/journal.md.
 
 LMDB's own locking is off, since it is unsafe on NFS. In its place a lock file keeps other processes out, and one
 thread does all the reading and writing, in the order asked.

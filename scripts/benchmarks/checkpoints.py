@@ -1,6 +1,6 @@
 """Measure what checkpoints cost and what they save, after Taamneh, Qawasmeh and Aljammal's Table 1.
 
-The figures are in docs/recovery.md. The journals go in the temporary folder: set TMPDIR to choose their disk.
+The figures are in docs/internals/recovery.md. The journals go in the temporary folder: set TMPDIR to choose their disk.
 """
 
 import argparse

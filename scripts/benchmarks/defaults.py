@@ -1,7 +1,7 @@
 """Race kmrt's two efforts against its peers, each with its own start and stopping rule.
 
 No peer's option is changed but k, the threads and the seed. With --json, the report also covers what the file holds
-from earlier runs, and takes each contender's last run of each case. The method is in docs/benchmarks.md.
+from earlier runs, and takes each contender's last run of each case. The method is in docs/reference/benchmarks.md.
 """
 
 import argparse

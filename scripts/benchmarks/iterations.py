@@ -1,4 +1,4 @@
-"""Race kmrt against its peers for the same iterations from the same start. The method is in docs/benchmarks.md."""
+"""Race kmrt against its peers for the same iterations from the same start, as in docs/reference/benchmarks.md."""
 
 import argparse
 import tempfile

@@ -1,6 +1,6 @@
 """Rerun two papers' experiments on standing local clusters: MapReduce with and without a combiner, and scaling.
 
-The method and the results are in docs/mapreduce.md.
+The method and the results are in docs/internals/mapreduce.md.
 """
 
 import argparse

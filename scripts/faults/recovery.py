@@ -1,4 +1,4 @@
-"""Measure how a standing cluster meets dead, frozen and slow processes. The figures are in docs/recovery.md."""
+"""Measure how a standing cluster meets dead, frozen and slow processes, for docs/internals/recovery.md."""
 
 import argparse
 import contextlib

@@ -1,4 +1,4 @@
-"""The program that docs/programs.md teaches."""
+"""The program that docs/internals/programs.md teaches."""
 
 import importlib
 import re
@@ -16,6 +16,7 @@ from tests.algorithms.kmeans.test_fit import as_bytes
 from tests.algorithms.running import run
 
 DOCS = Path(__file__).parents[2] / "docs"
+PAGE = DOCS / "internals" / "programs.md"
 ROWS = np.random.default_rng(0).exponential(size=(2000, 3))
 
 
@@ -38,7 +39,7 @@ def test_the_page_runs_it_on_worker_processes(program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("rows.npy", ROWS)
     names = {}
-    exec(re.findall(r"```python\n(.*?)```", (DOCS / "programs.md").read_text(), re.DOTALL)[-1], names)
+    exec(re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[-1], names)
     assert as_bytes(names["median"]) == as_bytes(run(program, ROWS).result)
 
 

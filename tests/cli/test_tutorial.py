@@ -2,7 +2,7 @@ import re
 import shlex
 from pathlib import Path
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+TUTORIAL = Path(__file__).parents[2] / "docs" / "embeddings.md"
 
 
 def test_the_tutorial_prints_what_it_shows(kmrt, capsys):

@@ -10,7 +10,7 @@ from kmrt.cli.app import app
 from kmrt.cli.options import size_in_bytes
 
 COMMANDS = typer.main.get_command(app).commands
-MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "reference" / "cli.md"
 
 
 def test_version(kmrt):
