@@ -11,20 +11,19 @@ from typing import ClassVar
 import numpy as np
 
 from kmrt.algorithms.backends.processors import OnCpu, Processor
-from kmrt.algorithms.kmeans.labels import Labellers
+from kmrt.algorithms.kmeans.labels import START, Labellers
 from kmrt.algorithms.kmeans.tally import NO_LABELS, SummingPass, TallyMapper
 from kmrt.algorithms.program import Block, Mapper, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.definition import Points, as_points
 from kmrt.kernels.keyed import uniform
 from kmrt.kernels.seeding.appraisal import Tallies, add_rows, merge, new_tallies
-from kmrt.kernels.seeding.neighbours import Lists, children_near, lists_by, search, shortlists
+from kmrt.kernels.seeding.neighbours import Lists, as_lists, children_near, lists_by, search, shortlists
 from kmrt.rows import Array
 
 Name = tuple[int, ...]  # the seed, the run and a count; within a job, equal names mean equal content
 
 _SAMPLE_KEY, _LOTTERY_KEY = 1 << 40, 1 << 41
-_CACHE_KEY = "route"
 _PARENTS_AT_ONCE = 4096
 
 
@@ -78,7 +77,7 @@ class Searcher:
 
     def __init__(self, block: Block, workspace: Workspace, selection: Selection, route: Route) -> None:
         self._block, self._workspace, self._selection, self._route = block, workspace, selection, route
-        known = block.cache.pop(_CACHE_KEY, None)
+        known = block.cache.pop(START, None)
         if not (isinstance(known, _Routed) and known.coreset == route.coreset.name):
             known = _Routed(route.coreset.name)
         if known.size != route.size:
@@ -96,7 +95,7 @@ class Searcher:
             lists = lists_by(self._follow(len(self._route.hops) - 1), hop.candidates, hop.centres)
             if shortlist:
                 nearest = shortlists(self.view.points, lists, hop.centres, shortlist)
-                lists = Lists(np.arange(len(nearest), dtype=np.int32), nearest, lists.order)
+                lists = as_lists(np.arange(len(nearest), dtype=np.int32), nearest, lists.order)
             known.lists = key, lists
         return known.lists[1]
 
@@ -107,7 +106,7 @@ class Searcher:
         """Leave these labels, and those at the end of the route, in the block's cache."""
         last = self._route.hops[-1].name
         self._known.labels = {last: self._known.labels[last], name: labels}
-        self._block.cache[_CACHE_KEY] = self._known
+        self._block.cache[START] = self._known
 
     def _follow(self, last: int) -> Array:
         hop, points = self._route.hops[last], self.view.points
@@ -121,7 +120,7 @@ class Searcher:
         return labels
 
     def _label(self, points: Points, centres: Array) -> tuple[Array, Array]:
-        labellers = Labellers.of(self._workspace, self._selection, "growth", on_cpu=True)
+        labellers = Labellers.of(self._workspace, self._selection, START, on_cpu=True)
         labeller = labellers.get(centres, afresh=True, again=False)
         return labeller.label(points).labels, labeller.exact
 
@@ -158,7 +157,7 @@ class AssignNearby(SummingPass, frozen=True):
     previous: Step | None
 
     def processor(self, workspace: Workspace) -> Processor:
-        return Labellers.of(workspace, self.selection, "growth", on_cpu=True).processor
+        return Labellers.of(workspace, self.selection, START, on_cpu=True).processor
 
     def tally(self, block: Block, workspace: Workspace, mapper: TallyMapper) -> None:
         searcher = Searcher(block, workspace, self.selection, self.route)
@@ -246,7 +245,7 @@ class FindNeighbours(Pass[NeighbourLists], frozen=True):
         edges = self.firsts[parents.start : parents.stop + 1]
         pools = children_near(self.parents_neighbours, self.firsts, parents, self.pool)
         anchors = np.arange(len(parents), dtype=np.int32).repeat(np.diff(edges))
-        lists = Lists(anchors, pools, np.arange(len(anchors), dtype=np.uint32))
+        lists = as_lists(anchors, pools)
         return int(edges[0]), shortlists(as_points(self.centres[edges[0] : edges[-1]]), lists, self.centres, self.count)
 
     def combine(self, total: NeighbourLists, part: NeighbourLists) -> NeighbourLists:

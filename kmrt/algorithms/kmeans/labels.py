@@ -14,6 +14,9 @@ from kmrt.rows import Array
 _SPARE_BYTES = 160e6  # bounds may take this, and half as much as the rows
 
 
+START = "start"  # the series of a start's labellers, and the key of what it keeps in a block's cache
+
+
 class Labellers:
     """A worker's labellers for one series of centroids: the last two, each following the last so that bounds hold.
 
@@ -29,9 +32,14 @@ class Labellers:
 
     @staticmethod
     def of(workspace: Workspace, selection: Selection, series: str = "fit", on_cpu: bool = False) -> "Labellers":
-        cache, key = workspace.cache, f"{series} labellers of {selection.cache_key}"
+        cache, key = workspace.cache, _cache_key(series, selection)
         labellers: Labellers = cache.get(key) or cache.setdefault(key, Labellers(workspace, selection, series, on_cpu))
         return labellers
+
+    def forget_start(self, block: Block) -> None:
+        """Free what a start has left on this worker."""
+        block.cache.pop(START, None)
+        self._workspace.cache.pop(_cache_key(START, self._selection), None)
 
     def get(self, centroids: Array, afresh: bool = False, again: bool = True) -> AnyLabeller:
         """`afresh`: these centroids do not follow from the last. `again`: more will, so bounds are worth room."""
@@ -78,6 +86,10 @@ class Labellers:
     def distances(self, block: Block, view: View, centroids: Array, labels: Array) -> Array:
         """Squared, from each point to the centroid that its label names."""
         return self.processor.distances(self.processor.points(block, view), centroids, labels)
+
+
+def _cache_key(series: str, selection: Selection) -> str:
+    return f"{series} labellers of {selection.cache_key}"
 
 
 class Measures(Record, frozen=True):

@@ -124,7 +124,9 @@ class Assign(SummingPass, frozen=True):
         view = view_of(block, self.selection, workspace.shape)
         labellers = Labellers.of(workspace, self.selection)
         before = NO_LABELS
-        if self.previous is not None:
+        if self.previous is None:
+            labellers.forget_start(block)
+        else:
             before = labellers.set_aside(labellers.label(block, view, labellers.get(self.previous)))
         labeller = labellers.get(self.centroids, afresh=self.previous is None)
         after = labellers.label(block, view, labeller)

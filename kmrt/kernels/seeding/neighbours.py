@@ -4,6 +4,7 @@ A row's *anchor* picks its list. The search is approximate, since the nearest ce
 the centres' own type. Vectors have the same width and order of addition everywhere, so every CPU finds the same bits.
 """
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,8 @@ from kmrt.rows import Array
 BATCH = 16  # candidates that are measured together; a list has a multiple of 4, padded with -1
 
 _CACHED_BYTES = 1 << 18
+_NO_MASSES = np.empty(0)
+_threads = threading.local()
 
 
 class Lists(NamedTuple):
@@ -53,9 +56,13 @@ class _Scratch(NamedTuple):
     partials: Array  # (BATCH, 16)
 
 
-def _new_scratch(centres: Array) -> _Scratch:
-    shapes = (round_up(centres.shape[1], 16),), (BATCH, 16)
-    return _Scratch(*(aligned_zeros(shape, centres.dtype) for shape in shapes))
+def _scratch_for(centres: Array) -> _Scratch:
+    """Return this thread's scratch arrays. A sample's blocks are small, so making them anew would show."""
+    if getattr(_threads, "kind", None) != (kind := (centres.shape[1], centres.dtype)):
+        shapes = (round_up(centres.shape[1], 16),), (BATCH, 16)
+        _threads.kind, _threads.scratch = kind, _Scratch(*(aligned_zeros(shape, centres.dtype) for shape in shapes))
+    scratch: _Scratch = _threads.scratch
+    return scratch
 
 
 @intrinsic
@@ -153,18 +160,22 @@ def _search(
         found.labels[row], found.squares[row, 0], found.squares[row, 1] = label, least, second
 
 
+def as_lists(anchors: Array, candidates: Array, order: Array | None = None) -> Lists:
+    order = np.arange(len(anchors), dtype=np.uint32) if order is None else order
+    return Lists(readonly(anchors), readonly(candidates), readonly(order))
+
+
 def lists_by(anchors: Array, candidates: Array, centres: Array) -> Lists:
     """Points with near anchors are visited in turn, so that they find their centres in the CPU's cache."""
     if centres.nbytes < _CACHED_BYTES:
-        return Lists(anchors, candidates, np.arange(len(anchors), dtype=np.uint32))
+        return as_lists(anchors, candidates)
     coarse = anchors >> max(0, len(candidates).bit_length() - 16)  # numpy sorts 16 bits by radix
-    return Lists(anchors, candidates, np.argsort(coarse.astype(np.uint16), kind="stable").astype(np.uint32))
+    return as_lists(anchors, candidates, np.argsort(coarse.astype(np.uint16), kind="stable").astype(np.uint32))
 
 
 def _run(points: Points, lists: Lists, centres: Array, masses: Array, table: Array) -> Nearest:
     found = Nearest(np.empty(len(lists.order), np.int32), np.empty((len(lists.order), 2), centres.dtype))
-    lists = Lists(*map(readonly, lists))
-    _search(points, lists, readonly(centres), readonly(masses), found, table, _new_scratch(centres))
+    _search(points, lists, readonly(centres), readonly(masses), found, table, _scratch_for(centres))
     return found
 
 
@@ -174,14 +185,14 @@ def search(points: Points, lists: Lists, centres: Array, masses: Array | None = 
     Given each cluster's mass, a point goes to its second nearest if that lowers the error once both centres have moved
     (Hartigan's rule).
     """
-    return _run(points, lists, centres, np.empty(0) if masses is None else masses, np.empty((0, 0), centres.dtype))
+    return _run(points, lists, centres, _NO_MASSES if masses is None else masses, np.empty((0, 0), centres.dtype))
 
 
 def shortlists(points: Points, lists: Lists, centres: Array, count: int) -> Array:
     """Return up to `count` of each point's candidates, nearest first."""
     width = lists.candidates.shape[1]
     squares = np.empty((len(lists.order), round_up(width, BATCH)), centres.dtype)
-    _run(points, lists, centres, np.empty(0), squares)
+    _run(points, lists, centres, _NO_MASSES, squares)
     # With its place in the low bits no two keys are equal, so every kind of sort gives one order.
     keys, mask = squares[:, :width].view(f"i{centres.itemsize}"), (1 << (width - 1).bit_length()) - 1
     keys &= ~mask

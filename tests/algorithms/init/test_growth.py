@@ -108,3 +108,19 @@ def test_the_default_ends_on_a_plain_step_and_without_tol_when_nothing_moves():
     assert default.result.converged and final.gain < final.gain_goal
     assert whole.result.converged and whole.result.n_iter > default.result.n_iter
     np.testing.assert_allclose(whole.result.centroids, oracle.lloyd(rows, whole.result.centroids, 1)[0], atol=1e-12)
+
+
+def test_blocks_with_no_sampled_row_change_nothing(growing):
+    rows, weights = mixture(9000, 20, 8)[0], np.ones(9000)
+    weights[:3000], rows[3000:4000, 0] = 0, np.nan
+    program = Fit(k=8, effort="quick", skip_invalid=True)
+    whole, split = (run(program, rows, weights, block_rows) for block_rows in (9000, 1000))
+    assert as_bytes((split.result, split.emitted)) == as_bytes((whole.result, whole.emitted))
+    assert whole.result.labelling.inertia < 1.1 * 5000 * 20
+
+
+@pytest.mark.parametrize("row_type", ["float64", "float16", "uint8"])
+def test_every_type_of_row_is_grown_alike(growing, row_type):
+    rows, truth = mixture(3000, 20, 8)
+    labels = run(Fit(k=8), (3 * rows + 128).round().clip(0, 255).astype(row_type)).labels
+    assert len(set(zip(truth, labels, strict=True))) == len(set(labels)) == 8
