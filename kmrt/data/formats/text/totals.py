@@ -29,6 +29,8 @@ def _sums_up(row: Array, sums: Array, count: int, is_plainly_labelled: bool) -> 
     is_sum = is_telling & np.isclose(row, sums, rtol=2e-3, atol=0)
     if not is_plainly_labelled:
         return count > 1 and is_sum.any() and (is_sum == is_telling).all() and (is_sum.sum() > 1 or abs(row).max() > 9)
+    if not is_telling.any():
+        return count > 1 and np.array_equal(row, sums)
     is_mean = is_telling & np.isclose(row * count, sums, rtol=2e-2, atol=0)
     return count > 0 and (2 * (is_sum | is_mean).sum() > is_telling.sum() or (count > 9 and is_sum.any()))
 
