@@ -62,9 +62,11 @@ def reading(location: str, *, found: bool = False, opened: bool = False) -> Iter
         if not isinstance(error, READ_ERRORS) and type(error).__name__ != "ArrowException":  # pyarrow is slow to import
             raise
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
-        cause = printable(cause.replace(location, shown(location)).strip())
+        cause = cause.replace(location, shown(location)).strip()
+        if is_url := URL.match(location):  # Azure's errors quote its own URL, with the signature
+            cause = re.sub(r"\?[^\s']+", "", cause)
         kind = OutageError if is_outage(error, found=found, opened=opened) else InputError
-        raise kind(f"cannot read {shown(location)}: {cause}") from error
+        raise kind(f"cannot read {shown(location)}: {printable(cause)}") from (None if is_url else error)
 
 
 @cache

@@ -6,6 +6,7 @@ import io
 import logging
 import os
 import threading
+import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -233,6 +234,14 @@ def test_azurites_form_is_read(server):
     server.objects["listing"] = f"<EnumerationResults><Blobs>{blob}</Blobs></EnumerationResults>".encode()
     table = open_inputs([f"abfs://account@{server.address}/rows/in/a.npy?enable_tls=false&credential_kind=anonymous"])
     assert np.array_equal(values(table, 20), ROWS)
+
+
+def test_azures_errors_keep_the_signature_out_of_messages_and_tracebacks(server):
+    server.status = 403
+    url = f"abfs://account@{server.address}/rows/a.npy?enable_tls=false&sv=2020&sig=hush"
+    with pytest.raises(InputError, match="403") as failure:
+        open_inputs([url])
+    assert "hush" not in "".join(traceback.format_exception(failure.value))
 
 
 def test_a_file_url_is_read(tmp_path):
