@@ -5,6 +5,7 @@ import pytest
 
 from kmrt import events
 from kmrt.actors.system import Ref
+from kmrt.algorithms.program import registered_name
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes.master.checkpoints import Durable
 from kmrt.nodes.master.event_log import HISTORY_EVENTS
@@ -57,7 +58,7 @@ class Stage:
 
 def job(name, rounds=5):
     program, source = Churn(rounds=rounds), ArraySource(table())
-    known = {"title": name, "program_name": "Churn", "shape": shape_of(source), "block_rows": 10}
+    known = {"title": name, "program_name": registered_name(Churn), "shape": shape_of(source), "block_rows": 10}
     return m.Job(id=name, program=program, fingerprint=take_fingerprint(program, source), **known)
 
 
