@@ -27,7 +27,7 @@ from kmrt.data.arrays import as_rows, unmasked
 from kmrt.data.model import load_model
 from kmrt.distances import Distances
 from kmrt.errors import BadRowError, InputError, cell_place
-from kmrt.events import Event, Iteration
+from kmrt.events import Event, Iteration, Seeding
 from kmrt.nodes.deploy.placement import Placement, WorkerGroup
 from kmrt.nodes.deploy.resources import allowed_cpus
 from kmrt.nodes.protocol.fingerprint import shape_of
@@ -354,6 +354,8 @@ def _print_progress(event: Event) -> None:
     print_notice(event)
     if isinstance(event, Iteration):
         print_line(f"Iteration {event.iteration}, inertia {event.inertia}, {event.changed} rows moved.", sys.stdout)
+    elif isinstance(event, Seeding):
+        print_line(f"Seeding, {event.centres} of {event.k} centres, about {event.done:.0%} done.", sys.stdout)
 
 
 def _same(kept: Array, centroids: Array) -> bool:

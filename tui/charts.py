@@ -32,26 +32,29 @@ def _ticks(low: float, high: float, most: int) -> list[float]:
 
 class Chart(Panel, Canvas, can_focus=True):
     heading = ""
+    needs_iterations = True
 
     def draw(self) -> None:
         with self.batch_refresh():
             self.reset(self.size)
             job = self.frame.view.job
-            details = self.plot(job) if job and job.latest else None
+            details = self.plot(job) if job and (job.latest or not self.needs_iterations) else None
             if details is None:
                 self.label(self.size.width // 2, self.size.height // 2, self.excuse(job), TextAlign.CENTER)
         self.entitle(title(self.heading, details or ()))
 
     def subject(self) -> object:
         job = self.frame.view.job
-        return job and (job.latest, job.picture)
+        return job and (job.latest, job.picture, job.finished)
 
     def plot(self, job: Job) -> Sequence[str] | None:
         """Returns what to add to the title, or None if there is nothing to plot."""
         raise NotImplementedError
 
     def excuse(self, job: Job | None) -> str:
-        return "not sent" if job and job.latest else "nothing yet"
+        if job and job.latest:
+            return "not sent"
+        return "no iterations" if job and job.finished else "nothing yet"
 
     def label(self, x: int, y: int, text: str, align: TextAlign = TextAlign.LEFT, colour: str = palette.MUTED) -> None:
         left = {TextAlign.LEFT: x, TextAlign.CENTER: x - len(text) // 2, TextAlign.RIGHT: x - len(text) + 1}[align]
@@ -160,16 +163,17 @@ class Sizes(Chart):
 
 class Scatter(Chart):
     heading = "¹Clusters"
+    needs_iterations = False  # the rows can be shown before there are centroids
     _picture: events.Picture | None = None
 
     def subject(self) -> object:
         job = self.frame.view.job
-        if not (job and job.latest and job.picture and job.picture.points):
+        if not (job and job.picture and job.picture.points):
             return super().subject()
         if job.picture is not self._picture:
             self._picture, self._points = job.picture, np.array(job.picture.points)
             self._low, self._high = bounds(self._points)
-        self._centroids = np.array(job.latest.centroids).reshape(-1, 2)
+        self._centroids = np.array(job.latest.centroids if job.latest else []).reshape(-1, 2)
         # This plot is the dearest, and late in a fit no centroid leaves its cell.
         return job.picture, self._centroid_cells()
 
@@ -194,4 +198,5 @@ class Scatter(Chart):
             self.set_hires_pixels(dots[shades == shade].tolist(), style=palette.CLUSTERS[shade])
         mark, style = ("•", palette.TEXT) if len(self._centroids) > self.size.area / 10 else ("◉", "bold #ffffff")
         self.set_pixels(self._centroid_cells(), mark, style)
-        return [f"{mark} centroids", f"{len(points):,} sample rows"] * (self.size.width >= ROOMY_COLUMNS)
+        details = [*[f"{mark} centroids"] * bool(job.latest), f"{len(points):,} sample rows"]
+        return details * (self.size.width >= ROOMY_COLUMNS)

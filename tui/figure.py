@@ -7,7 +7,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from kmrt.data.model import SavedModel
 from kmrt.rows import Array
-from kmrt.tui import words
+from kmrt.tui import forecast, words
 from kmrt.tui.plane import bounds
 from kmrt.tui.view import View, failures
 
@@ -19,15 +19,17 @@ MARKED_CLUSTERS = 256
 def draw(model: SavedModel, history: View) -> Figure:
     info, job = model.info, history.job
     figure = Figure(figsize=(12, 6.5), layout="constrained")
-    axes = figure.subplot_mosaic("CS;CI;CM", width_ratios=(5, 4))
+    axes = figure.subplot_mosaic("CS;CI;CM" if info.n_iter else "CS", width_ratios=(5, 4))
     ending = f"{'converged' if info.converged else 'stopped'} after {words.count(info.n_iter, 'iteration')}"
+    ending = ending if info.n_iter else "found with quick effort"
     facts = (
         f"{words.count(info.n_rows, 'row')} in {words.count(info.k, 'cluster')}, {ending}, inertia {info.inertia:.6g}"
     )
     figure.suptitle(f"{words.plain(job.started.title)}\n{facts}" if job else facts, parse_math=False)
     _clusters(axes["C"], model, history)
     _sizes(axes["S"], np.array(info.sizes))
-    _convergence(axes["I"], axes["M"], history)
+    if info.n_iter:
+        _convergence(axes["I"], axes["M"], history)
     for each in axes.values():
         each.spines[["top", "right"]].set_visible(False)
     return figure
@@ -76,23 +78,27 @@ def _sizes(axes: Axes, sizes: Array) -> None:
     axes.set_title("Rows in each cluster, largest first", loc="left")
 
 
-def _convergence(inertia: Axes, shift: Axes, history: View) -> None:
+def _convergence(inertia: Axes, stopping: Axes, history: View) -> None:
     job = history.job
     if not (job and job.curve):
         _missing(inertia, "history")
-        shift.set_axis_off()
+        stopping.set_axis_off()
         return
     steps = [point.iteration for point in job.curve]
     inertia.plot(steps, [point.inertia for point in job.curve], ".-", markersize=3)
     inertia.set_title("Inertia by iteration", loc="left")
-    shift.plot(steps, [point.shift for point in job.curve], ".-", markersize=3, color="C4")
-    if any(point.shift > 0 for point in job.curve):
-        shift.set_yscale("log", nonpositive="mask")
-    if goal := job.curve[-1].shift_goal:
-        shift.axhline(goal, color="C2", linestyle="--", linewidth=1)
-    shift.set_title("Shift of the centroids by iteration" + ", and its goal" * bool(goal), loc="left")
+    last = job.curve[-1]
+    name, values, goal = "Shift of the centroids", [point.shift for point in job.curve], last.shift_goal
+    if forecast.gain_gap(last) < forecast.movement_gap(last):
+        name, values, goal = "Gain in inertia", [point.gain for point in job.curve], last.gain_goal
+    stopping.plot(steps, values, ".-", markersize=3, color="C4")
+    if max(values) > 0:
+        stopping.set_yscale("log", nonpositive="mask")
+    if goal:
+        stopping.axhline(goal, color="C2", linestyle="--", linewidth=1)
+    stopping.set_title(f"{name} by iteration" + ", and its goal" * bool(goal), loc="left")
     marks = [step for step, _ in failures(history)]
-    for axes in (inertia, shift):
+    for axes in (inertia, stopping):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         lines = [axes.axvline(step, color="C3", linestyle=":") for step in marks]
     if lines:

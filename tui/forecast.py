@@ -9,6 +9,7 @@ from kmrt.events import Iteration
 from kmrt.tui.view import Job
 
 TREND_POINTS = 8  # fewer iterations than this say nothing about the end
+GAIN_TREND_POINTS = 4  # a fit that may stop on its gain begins near its end, and is short
 FLAT = 1e-9  # a slope that is only rounding
 
 
@@ -24,7 +25,18 @@ class Forecast(NamedTuple):
 
 
 def gap(point: Iteration) -> float:
-    """The logarithm of how far the fit is from meeting both of its goals: 0 once it does."""
+    """Return the logarithm of how far the fit is from the nearer of its two ways to stop, or 0 once it is there."""
+    return min(movement_gap(point), gain_gap(point))
+
+
+def gain_gap(point: Iteration) -> float:
+    if not (0 < point.gain_goal < math.inf and point.gain < math.inf):
+        return math.inf
+    return math.log(max(point.gain, point.gain_goal)) - math.log(point.gain_goal)
+
+
+def movement_gap(point: Iteration) -> float:
+    """The shift and the rows that changed must both meet their goals."""
     gaps = [0.0, math.log((point.changed + 1) / (point.changed_goal + 1))]
     if point.shift_goal > 0 and 0 < point.shift < math.inf:
         gaps.append(math.log(point.shift) - math.log(point.shift_goal))
@@ -46,7 +58,7 @@ def iterations_left(curve: tuple[Iteration, ...]) -> tuple[float, float] | None:
 
     Real fits mostly fall between the two: the first is hopeful, and the second is gloomy.
     """
-    if len(curve) < TREND_POINTS:
+    if len(curve) < (GAIN_TREND_POINTS if curve and curve[-1].gain_goal else TREND_POINTS):
         return None
     steps, gaps = [point.iteration for point in curve], [gap(point) for point in curve]
     rate = -linear_regression(steps, gaps).slope

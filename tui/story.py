@@ -43,7 +43,8 @@ def tell(event: events.Event) -> Entry | None:
         case events.JobStarted():
             return entry("▶", "calm", f"running {event.title}")
         case events.Resumed():
-            return entry("↻", "good", f"resumed from iteration {event.iteration}")
+            place = f"iteration {event.iteration}" if event.iteration else "before the first iteration"
+            return entry("↻", "good", f"resumed from {place}")
         case events.Notice():
             return entry("!", "warning", event.text)
         case events.Finished():

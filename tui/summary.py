@@ -38,7 +38,9 @@ def headline(frame: Frame) -> tuple[str, Tone, str]:
     if set_aside and job.phase != "writing":
         return "… WAITING", "calm", "for the job's client, or for its turn"
     detail = ""
-    if latest := job.latest:
+    if start := job.seeding:
+        detail = words.centres(start.centres, start.k)
+    elif (latest := job.latest) and job.phase != "seeding":
         run = f"run {latest.run} of {latest.runs}, " if latest.runs > 1 else ""
         detail = f"{run}iteration {latest.iteration:,}"
     if moment := job.moment:
@@ -54,11 +56,14 @@ def _progress(frame: Frame) -> tuple[float, str] | None:
         return (1.0, "") if job.finished.outcome == "done" else None
     if job.moment:
         return job.moment.moment / job.moment.moments, "of the moments"
+    if job.seeding:
+        return min(job.seeding.done, 0.99), "of the start"
     if job.phase == "iterating" and job.curve:
         return min(forecast.progress(job), 0.99), "converged"
     if job.phase == "writing":
         return frame.view.rows_handled / max(1, job.started.n_rows), "written"
-    return (status.rows_done / max(1, job.started.n_rows), "of this pass") if status else None
+    # With no row done there may be no pass under way: the master computes between passes.
+    return (status.rows_done / max(1, job.started.n_rows), "of this pass") if status and status.rows_done else None
 
 
 def _left(frame: Frame, job: Job) -> str:
@@ -77,8 +82,16 @@ def _left(frame: Frame, job: Job) -> str:
 def _snapshot(job: Job) -> str:
     if job.snapshot is None:
         return "none"
+    if not (job.snapshot.iteration or job.latest):
+        return "before 1"
     behind = max(0, (job.latest.iteration if job.latest else 0) - job.snapshot.iteration)
     return f"{job.snapshot.iteration:,} ({behind:,} behind)"
+
+
+def _nearest_goal(latest: events.Iteration) -> tuple[str, str]:
+    if forecast.gain_gap(latest) < forecast.movement_gap(latest):
+        return "gain in inertia", f"{words.number(latest.gain)} (goal {words.number(latest.gain_goal)})"
+    return "rows that moved", f"{latest.changed:,} (goal {latest.changed_goal:,})"
 
 
 def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
@@ -98,7 +111,7 @@ def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
         if roomy and (latest := job.latest):
             tiles += [
                 ("an iteration takes", words.brief(pace_s) if pace_s else "-"),
-                ("rows that moved", f"{latest.changed:,} (goal {latest.changed_goal:,})"),
+                _nearest_goal(latest),
                 ("sent a pass", words.size(latest.bytes_per_pass) if latest.bytes_per_pass else "-"),
             ]
     queued = [entry for entry in status.queued if not job or entry[0] != job.started.job] if status else []

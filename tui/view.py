@@ -27,6 +27,7 @@ SLOW_SHARE = 0.5  # of the median worker's speed
 class Job(Struct, frozen=True):
     started: events.JobStarted
     phase: str = STARTING
+    seeding: events.Seeding | None = None  # only while a start is under way
     curve: tuple[Iteration, ...] = ()  # of the current run, thinned, ending with the furthest iteration
     stride: int = 1  # iterations between the points of `curve`
     recent: tuple[Iteration, ...] = ()
@@ -126,7 +127,9 @@ def _fold_job(job: Job | None, event: Event) -> Job | None:
         return job
     match event:
         case events.Phase():
-            return replace(job, phase=event.name)
+            return replace(job, phase=event.name, seeding=None)
+        case events.Seeding():
+            return replace(job, phase="seeding", seeding=event)
         case events.Picture():
             return replace(job, picture=event)
         case events.Moment():

@@ -29,6 +29,11 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:.{digits}g}"
 
 
+def centres(found: int, k: int) -> str:
+    """Say how far a start is. It may go on improving its centres long after it has them all."""
+    return f"{found:,} of {count(k, 'centre')}" if found < k else f"improving {count(k, 'centre')}"
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 

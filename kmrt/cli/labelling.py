@@ -77,7 +77,7 @@ class LabellingRun:
             warnings = [too_few_distinct(model)]
             if program.n_init > 1 and (program.start is not None or program.init == "first"):
                 warnings.append("That --init gives only one start, so --n-init had no effect.")
-            if not model.converged:
+            if model.n_iter and not model.converged:
                 warnings.append("The fit had not converged; a higher --max-iter would lower the inertia.")
             return Outcome(model.centroids, describe_fit(program, model), list(filter(None, warnings)))
 

@@ -10,7 +10,7 @@ from kmrt import events
 from kmrt.events import Event
 from kmrt.tui import forecast, story
 from kmrt.tui.view import View, fold
-from kmrt.tui.words import count, duration, plain, roughly
+from kmrt.tui.words import centres, count, duration, plain, roughly
 
 LINE_EVERY_S = 2.0
 BAR_EVERY_S = 0.1
@@ -46,6 +46,8 @@ class Display:
                 self._phase, self._rows = event.name, 0
             case events.Iteration():  # one who joins in mid-job has seen no Phase
                 self._phase = "iterating"
+            case events.Seeding():
+                self._phase = "seeding"
             case events.JobQueued():
                 self._phase = "queued"
             case events.JobStarted() if self._phase == "queued":
@@ -68,12 +70,15 @@ class Display:
             if (left := forecast.forecast(job)) and left.likely_s is not None:
                 figures.append(f"~{roughly(left.likely_s)} left")
             return phase, forecast.progress(job), ", ".join(figures)
+        if job and phase == "seeding" and (start := job.seeding):
+            return phase, start.done, f"{centres(start.centres, start.k)}, about {start.done:.0%} done"
         if job and (at := job.moment):
             quality = "centres coincide" if at.q is None else f"q = {at.q:.6g}"
             return phase, at.moment / at.moments, f"moment {at.moment:,} of {at.moments:,}, t = {at.t:.6g}, {quality}"
         if self._rows:
             return phase, self._rows / job.started.n_rows if job else None, count(self._rows, "row")
-        if job and status and status.job == job.started.job and phase != "writing":
+        # With no row done there may be no pass under way: the master computes between passes.
+        if job and status and status.job == job.started.job and status.rows_done and phase != "writing":
             return phase, None, f"pass {status.step + 1}, {status.rows_done:,} of {count(job.started.n_rows, 'row')}"
         return phase, None, ""
 

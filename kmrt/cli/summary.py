@@ -18,12 +18,19 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def _iterations(info: "ModelInfo") -> str:
+    if not info.n_iter:
+        return "none, as --effort quick takes the start as the result"
+    quick = ", with --effort quick" * (info.options.get("effort") == "quick")
+    return f"{info.n_iter:,} ({'converged' if info.converged else 'the limit'}{quick})"
+
+
 def describe_result(info: "ModelInfo", folder: Path, fitted: bool, elapsed_s: float, warnings: list[str]) -> str:
     rows = f"{count(info.n_rows - info.n_skipped, 'row')} of {count(info.layout.count, 'column')}"
     clusters = count(info.k, "cluster")
     headline = f"Clustered {rows} into {clusters}" if fitted else f"Labelled {rows} with {clusters}"
     facts = [
-        ("Iterations", fitted and f"{info.n_iter:,} ({'converged' if info.converged else 'the limit'})"),
+        ("Iterations", fitted and _iterations(info)),
         ("Inertia", f"{info.inertia:.10g}" + (" (between rows of unit length)" if info.metric == "cosine" else "")),
         ("Sizes", f"{min(info.sizes):,} to {count(max(info.sizes), 'row')}, median {median_low(info.sizes):,}"),
         ("Skipped", info.n_skipped and f"{count(info.n_skipped, 'invalid row')}, labelled -1"),

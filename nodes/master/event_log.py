@@ -15,7 +15,7 @@ from kmrt.nodes.protocol.messages import Events
 HISTORY_EVENTS = 2000  # of each kind, so that frequent kinds do not push out rare ones
 REPEAT_S = 10.0  # a notice is not repeated sooner
 
-_NEWEST_ONLY = (events.Status, events.Picture)
+_NEWEST_ONLY = (events.Status, events.Picture, events.Seeding)
 
 
 @dataclass(slots=True)
