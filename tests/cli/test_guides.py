@@ -2,12 +2,15 @@ import re
 import shlex
 from pathlib import Path
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "embeddings.md"
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_tutorial_prints_what_it_shows(kmrt, capsys):
-    blocks = re.findall(r"```(\w+)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL)
-    assert {language for language, _ in blocks} == {"python", "sh", "text"}
+@pytest.mark.parametrize("guide", ["tables.md", "embeddings.md", "python.md"])
+def test_a_guide_prints_what_it_shows(kmrt, capsys, guide):
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (DOCS / guide).read_text(), re.DOTALL)
+    assert {"text"} < {language for language, _ in blocks} <= {"python", "sh", "text"}
     names, printed = {}, ""
     for language, block in blocks:
         if language == "python":
