@@ -1,4 +1,4 @@
-"""Measure how soon the dashboard shows a failure, and what it costs. The figures are in docs/watch.md.
+"""Measure how soon the dashboard shows a failure, and what it costs, for docs/internals/scale.md.
 
 A real `kmrt top` runs in a 200x50 pseudo-terminal, attached to a master and one worker on this machine.
 """
