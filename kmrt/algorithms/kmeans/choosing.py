@@ -110,7 +110,12 @@ def choose(work: Choose, state: Choosing) -> Steps[Array | None]:
         if not len(ranking.indexes):
             return None
         state.indexes = ranking.indexes
-    found = yield from fetch(work.selection, np.sort(state.indexes))
-    rows: Array = found.rows[np.searchsorted(found.indexes, state.indexes)]
+    order = np.argsort(state.indexes)
+    rising = state.indexes[order]
+    finds: Finds = yield Fetch(work.selection, rising)
+    rows = np.empty((len(order), finds.parts[0].rows.shape[1]))
+    while finds.parts:  # each part is freed once it is in place
+        part = finds.parts.pop()
+        rows[order[np.searchsorted(rising, part.indexes)]] = part.rows
     state.indexes = None
     return rows

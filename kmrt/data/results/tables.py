@@ -70,8 +70,11 @@ def value_columns(values: Array, columns: Columns, as_csv: bool) -> tuple[list[A
     """Return rows or centroids under the input's names. Without names they are one list column, or x1, x2... in CSV."""
     if columns.names is None and not as_csv:
         return [to_arrow(values)], [columns.vector or "vector"]
-    names = columns.names or [f"x{at + 1}" for at in columns.positions or range(columns.count)]
-    return [to_arrow(column) for column in np.ascontiguousarray(values.T)], names
+    return [to_arrow(column) for column in np.ascontiguousarray(values.T)], _value_names(columns)
+
+
+def _value_names(columns: Columns) -> list[str]:
+    return columns.names or [f"x{at + 1}" for at in columns.positions or range(columns.count)]
 
 
 def unique_name(name: str, taken: list[str]) -> str:
@@ -80,9 +83,27 @@ def unique_name(name: str, taken: list[str]) -> str:
 
 def write_centroids(path: Path, centroids: Array, columns: Columns) -> None:
     """Row i is cluster i. There is no other column, so that the file can serve as a start."""
-    batch = pa.record_batch(*value_columns(centroids, columns, path.suffix == ".csv"))
-    with table_file(path, batch.schema) as write:
-        write(batch)
+    if path.suffix != ".csv":
+        batch = pa.record_batch(*value_columns(centroids, columns, as_csv=False))
+        with table_file(path, batch.schema) as write:
+            write(batch)
+        return
+    step = max(1, CSV_CELLS // columns.count)
+    with path.open("wb") as file:
+        file.write(_csv_header(_value_names(columns)))
+        for start in range(0, len(centroids), step):
+            file.write(_csv_lines(centroids[start : start + step]).data)
+
+
+def _csv_lines(rows: Array) -> Array:
+    """Return the rows as text. They are formatted as one column, since pyarrow takes some kB for each."""
+    from pyarrow import csv
+
+    sink = pa.BufferOutputStream()
+    csv.write_csv(pa.record_batch([to_arrow(rows.reshape(-1))], [""]), sink, csv.WriteOptions(include_header=False))
+    text = np.frombuffer(sink.getvalue(), np.uint8).copy()
+    text[np.flatnonzero(text == ord("\n")).reshape(rows.shape)[:, :-1]] = ord(",")
+    return text
 
 
 def joined(batches: Iterable[Any], most_bytes: int, most_rows: float = math.inf) -> Iterator[Any]:
