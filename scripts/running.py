@@ -53,14 +53,14 @@ class EventLog:
         raise TimeoutError(f"no fitting {kind.__name__} event in {self.path} after {timeout_s} s")
 
 
-class Run(NamedTuple):
+class TimedRun(NamedTuple):
     seconds: float  # of the whole process
     log: EventLog
 
 
 def run_kmrt(
     arguments: Arguments, out: Path, meanwhile: Callable[[subprocess.Popen, EventLog], None] | None = None
-) -> Run:
+) -> TimedRun:
     """Run a job to its end. `meanwhile` may watch it, or kill it."""
     log = EventLog(out.with_name(f"{out.name}-{time.time_ns()}.events"))
     command = [*KMRT, *arguments, "--out", out, "--events", log.path]
@@ -75,7 +75,7 @@ def run_kmrt(
                 sys.exit(f"kmrt {' '.join(map(str, arguments))} ended with status {child.returncode}:\n{said.read()}")
         finally:
             child.kill()
-    return Run(time.monotonic() - began, log)
+    return TimedRun(time.monotonic() - began, log)
 
 
 def digests(out: Path) -> dict[str, str]:

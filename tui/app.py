@@ -22,7 +22,7 @@ from kmrt.tui.dialogs import Dialog, Question, help_dialog
 from kmrt.tui.panel import Frame, Panel
 from kmrt.tui.summary import Summary
 from kmrt.tui.timeline import Timeline
-from kmrt.tui.view import View, fold
+from kmrt.tui.view import DashboardState, fold
 from kmrt.tui.workers import Workers
 
 POLL_S = 0.1  # a failure is drawn at the next poll
@@ -82,7 +82,7 @@ class Dashboard(App[None]):
         plot_s: float = PLOT_S,
     ) -> None:
         super().__init__()
-        self.view = View()
+        self.view = DashboardState()
         self.note = note
         self.failure: BaseException | None = None  # why the dashboard closed, if the user did not just leave
         self._stream, self._extra, self._cancel, self._live = stream, actions, cancel, live

@@ -13,7 +13,7 @@ from kmrt.tui import palette, words
 from kmrt.tui.panel import Panel, title
 from kmrt.tui.plane import bounds, nearest
 from kmrt.tui.story import tell
-from kmrt.tui.view import Job, failures
+from kmrt.tui.view import JobState, failures
 
 EIGHTHS = " ▁▂▃▄▅▆▇█"
 ROOMY_COLUMNS = 40
@@ -47,11 +47,11 @@ class Chart(Panel, Canvas, can_focus=True):
         job = self.frame.view.job
         return job and (job.latest, job.picture, job.finished)
 
-    def plot(self, job: Job) -> Sequence[str] | None:
+    def plot(self, job: JobState) -> Sequence[str] | None:
         """Returns what to add to the title, or None if there is nothing to plot."""
         raise NotImplementedError
 
-    def excuse(self, job: Job | None) -> str:
+    def excuse(self, job: JobState | None) -> str:
         if job and job.latest:
             return "not sent"
         return "no iterations" if job and job.finished else "nothing yet"
@@ -69,7 +69,7 @@ class Curve(Chart):
     def subject(self) -> object:
         return super().subject(), self.frame.view.happenings
 
-    def trace(self, job: Job, values: Array, colour: str, log: bool, goal: float | None = None) -> None:
+    def trace(self, job: JobState, values: Array, colour: str, log: bool, goal: float | None = None) -> None:
         steps = np.array([point.iteration for point in job.curve], float)
         known = np.isfinite(values)
         steps, values = steps[known], values[known]
@@ -117,7 +117,7 @@ class Curve(Chart):
 class Inertia(Curve):
     heading = "²Inertia"
 
-    def plot(self, job: Job) -> Sequence[str]:
+    def plot(self, job: JobState) -> Sequence[str]:
         self.trace(job, np.array([point.inertia for point in job.curve]), palette.BLUE, log=False)
         inertia = job.curve[-1].inertia
         if self.size.width < ROOMY_COLUMNS:
@@ -128,7 +128,7 @@ class Inertia(Curve):
 class Shift(Curve):
     heading = "³Shift"
 
-    def plot(self, job: Job) -> Sequence[str]:
+    def plot(self, job: JobState) -> Sequence[str]:
         latest = job.curve[-1]
         with np.errstate(divide="ignore"):
             powers = np.log10([point.shift for point in job.curve])
@@ -139,7 +139,7 @@ class Shift(Curve):
 class Sizes(Chart):
     heading = "⁴Sizes"
 
-    def plot(self, job: Job) -> Sequence[str] | None:
+    def plot(self, job: JobState) -> Sequence[str] | None:
         sizes = job.recent[-1].sizes
         if not sizes:
             return None
@@ -185,7 +185,7 @@ class Scatter(Chart):
     def _centroid_cells(self) -> list[tuple[int, int]]:
         return [(int(x), int(y)) for x, y in self._place(np.nan_to_num(self._centroids).clip(self._low, self._high))]
 
-    def plot(self, job: Job) -> Sequence[str] | None:
+    def plot(self, job: JobState) -> Sequence[str] | None:
         if not (job.picture and job.picture.points):
             return None
         # More dots than this would fill a small plot solid.

@@ -9,14 +9,14 @@ from kmrt.data.model import SavedModel
 from kmrt.rows import Array
 from kmrt.tui import forecast, words
 from kmrt.tui.plane import bounds
-from kmrt.tui.view import View, failures
+from kmrt.tui.view import DashboardState, failures
 
 COLOURS = np.array([f"C{index}" for index in range(10)])
 NUMBERED_CLUSTERS = 30
 MARKED_CLUSTERS = 256
 
 
-def draw(model: SavedModel, history: View) -> Figure:
+def draw(model: SavedModel, history: DashboardState) -> Figure:
     info, job = model.info, history.job
     figure = Figure(figsize=(12, 6.5), layout="constrained")
     axes = figure.subplot_mosaic("CS;CI;CM" if info.n_iter else "CS", width_ratios=(5, 4))
@@ -40,7 +40,7 @@ def _missing(axes: Axes, what: str) -> None:
     axes.text(0.5, 0.5, f"No {what} was saved with this model.", ha="center", color="grey", transform=axes.transAxes)
 
 
-def _clusters(axes: Axes, model: SavedModel, history: View) -> None:
+def _clusters(axes: Axes, model: SavedModel, history: DashboardState) -> None:
     job, labels = history.job, model.labels()
     if not (job and job.picture and job.picture.points) or labels is None:
         _missing(axes, "sample of the rows")
@@ -78,7 +78,7 @@ def _sizes(axes: Axes, sizes: Array) -> None:
     axes.set_title("Rows in each cluster, largest first", loc="left")
 
 
-def _convergence(inertia: Axes, stopping: Axes, history: View) -> None:
+def _convergence(inertia: Axes, stopping: Axes, history: DashboardState) -> None:
     job = history.job
     if not (job and job.curve):
         _missing(inertia, "history")

@@ -6,7 +6,7 @@ from statistics import linear_regression, median
 from typing import NamedTuple
 
 from kmrt.events import Iteration
-from kmrt.tui.view import Job
+from kmrt.tui.view import JobState
 
 TREND_POINTS = 8  # fewer iterations than this say nothing about the end
 GAIN_TREND_POINTS = 4  # a fit that may stop on its gain begins near its end, and is short
@@ -43,7 +43,7 @@ def movement_gap(point: Iteration) -> float:
     return max(gaps)
 
 
-def pace_s(job: Job) -> float | None:
+def pace_s(job: JobState) -> float | None:
     """Seconds an iteration. A median, so that a failover's pause does not count."""
     paces = [
         (after.time - before.time) / (after.iteration - before.iteration)
@@ -69,7 +69,7 @@ def iterations_left(curve: tuple[Iteration, ...]) -> tuple[float, float] | None:
     return soon, max(soon, steps[-1] * math.expm1(min(gaps[-1] / power, 50)))
 
 
-def forecast(job: Job) -> Forecast | None:
+def forecast(job: JobState) -> Forecast | None:
     latest, pace = job.latest, pace_s(job)
     if latest is None or pace is None:
         return None
@@ -82,7 +82,7 @@ def forecast(job: Job) -> Forecast | None:
     return Forecast(guess and (time_s(guess[0]), time_s(guess[1])), time_s(math.inf))
 
 
-def progress(job: Job) -> float:
+def progress(job: JobState) -> float:
     """From 0 to 1: the way to the goals on a log scale, or to `max_iter` if that is further along."""
     latest = job.curve[-1]
     gaps = [gap(point) for point in job.curve]

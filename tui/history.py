@@ -14,7 +14,7 @@ from kmrt import events
 from kmrt.data.results.folder import HISTORY
 from kmrt.errors import InputError
 from kmrt.events import Event
-from kmrt.tui.view import Job, View, fold
+from kmrt.tui.view import DashboardState, JobState, fold
 
 LINE_LIMIT_BYTES = 16 << 20
 DRAFT_GROWTH_BYTES = 4 << 20  # beyond this a draft is written afresh, thinned
@@ -62,12 +62,12 @@ def _parse(file: BinaryIO, path: Path) -> Iterator[Event | None]:
         yield newest
 
 
-def load_history(folder: Path) -> View:
+def load_history(folder: Path) -> DashboardState:
     """Empty for a model that was saved without one."""
     path = folder / HISTORY
     if not path.exists():
-        return View()
-    return reduce(fold, iter(partial(next, read_events(path)), None), View())
+        return DashboardState()
+    return reduce(fold, iter(partial(next, read_events(path)), None), DashboardState())
 
 
 class History:
@@ -77,8 +77,8 @@ class History:
     """
 
     def __init__(self, draft: Path | None = None, key: str = "") -> None:
-        self._view = View()
-        self._best: Job | None = None
+        self._view = DashboardState()
+        self._best: JobState | None = None
         self._draft, self._heading = draft, f"{key}\n".encode()
         self._grown_bytes: int | None = None  # None until this process has written the draft
 
@@ -102,7 +102,7 @@ class History:
         self._view = fold(self._view, event)
         return True
 
-    def _better(self, job: Job) -> Job:
+    def _better(self, job: JobState) -> JobState:
         return self._best if self._best and self._best.curve[-1].inertia <= job.curve[-1].inertia else job
 
     def _write_draft(self, event: Event) -> None:
@@ -127,12 +127,12 @@ class History:
             if file.readline() == self._heading:
                 for line in file:  # a killed writer may have left half of the last
                     earlier.append(_decode(line))
-        heard, self._view = [job.started, *self._view.happenings], View()
+        heard, self._view = [job.started, *self._view.happenings], DashboardState()
         for event in earlier + heard:
             if not isinstance(event, events.Finished):
                 self._add(replace(event, job=job.started.job))
 
-    def _lines(self, runs: Iterable[Job]) -> bytes:
+    def _lines(self, runs: Iterable[JobState]) -> bytes:
         job = self._view.job
         kept = [*self._view.happenings, *filter(None, [job and job.picture])]
         for run in runs:

@@ -10,13 +10,13 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from kmrt.tui import palette
-from kmrt.tui.view import View
+from kmrt.tui.view import DashboardState
 
 
 class Frame(NamedTuple):
     """One moment, as it is to be drawn."""
 
-    view: View = View()
+    view: DashboardState = DashboardState()
     quiet_s: float = 0.0  # since the last event of a live stream
     note: str = ""  # about the stream itself: that it is paced, or a replay
 

@@ -7,7 +7,7 @@ from kmrt import events
 from kmrt.tui import forecast, palette, words
 from kmrt.tui.panel import Frame, Panel, bar, strip
 from kmrt.tui.story import Tone, is_failure, outcome_sign, tell
-from kmrt.tui.view import Job
+from kmrt.tui.view import JobState
 
 QUIET_LIMIT_S = 3.0  # six missed statuses
 LEFT_OUT_COLUMNS = 40  # the timeline has the whole account
@@ -66,7 +66,7 @@ def _progress(frame: Frame) -> tuple[float, str] | None:
     return (status.rows_done / max(1, job.started.n_rows), "of this pass") if status and status.rows_done else None
 
 
-def _left(frame: Frame, job: Job) -> str:
+def _left(frame: Frame, job: JobState) -> str:
     if job.finished:
         return "-"
     outlook = forecast.forecast(job)
@@ -79,7 +79,7 @@ def _left(frame: Frame, job: Job) -> str:
     return f"about {late}" if soon == late else f"{soon} to {late}"
 
 
-def _snapshot(job: Job) -> str:
+def _snapshot(job: JobState) -> str:
     if job.snapshot is None:
         return "none"
     if not (job.snapshot.iteration or job.latest):

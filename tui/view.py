@@ -1,6 +1,6 @@
 """All that the dashboard knows: a pure fold of the event stream, in bounded memory.
 
-Views are immutable and share what did not change. One thread may fold while another draws, and a widget can tell by
+States are immutable and share what did not change. One thread may fold while another draws, and a widget can tell by
 identity that it has nothing new to draw.
 """
 
@@ -24,7 +24,7 @@ STARTING = "starting"
 SLOW_SHARE = 0.5  # of the median worker's speed
 
 
-class Job(Struct, frozen=True):
+class JobState(Struct, frozen=True):
     started: events.JobStarted
     phase: str = STARTING
     seeding: events.Seeding | None = None  # only while a start is under way
@@ -41,9 +41,9 @@ class Job(Struct, frozen=True):
         return self.recent[-1] if self.recent else None
 
 
-class View(Struct, frozen=True):
+class DashboardState(Struct, frozen=True):
     now: float = 0.0  # the newest event's time
-    job: Job | None = None  # the running job, or the last one
+    job: JobState | None = None  # the running job, or the last one
     preparing: str | None = None  # the phase of a command that has no job yet
     rows_handled: int = 0  # read or written by the command in this phase
     left_out: str = ""  # the columns of the input that are not clustered, and why
@@ -55,11 +55,11 @@ class View(Struct, frozen=True):
     happenings: tuple[Event, ...] = ()  # the timeline, oldest first
 
     @property
-    def running(self) -> Job | None:
+    def running(self) -> JobState | None:
         return self.job if self.job and not self.job.finished else None
 
 
-def fold(view: View, event: Event) -> View:
+def fold(view: DashboardState, event: Event) -> DashboardState:
     if tell(event):
         if event in view.happenings:  # a master tells its past again to a watcher that comes back
             return view
@@ -76,7 +76,7 @@ def _trimmed(happenings: tuple[Event, ...]) -> tuple[Event, ...]:
     return happenings[:oldest] + happenings[oldest + 1 :]
 
 
-def _fold_cluster(view: View, event: Event) -> View:
+def _fold_cluster(view: DashboardState, event: Event) -> DashboardState:
     match event:
         case events.Status():
             present = {worker.worker for worker in event.workers}
@@ -110,7 +110,7 @@ def _fold_cluster(view: View, event: Event) -> View:
     return view
 
 
-def _without(view: View, name: str) -> View:
+def _without(view: DashboardState, name: str) -> DashboardState:
     return replace(
         view,
         workers=tuple(worker for worker in view.workers if worker.worker != name),
@@ -118,11 +118,11 @@ def _without(view: View, name: str) -> View:
     )
 
 
-def _fold_job(job: Job | None, event: Event) -> Job | None:
+def _fold_job(job: JobState | None, event: Event) -> JobState | None:
     if isinstance(event, events.JobStarted):
         # A master that takes over starts the job again, and may first tell of jobs that it ran long ago.
         goes_on = job and not job.finished and (job.started.job == event.job or event.time < job.started.time)
-        return job if goes_on else Job(event)
+        return job if goes_on else JobState(event)
     if job is None or event.job != job.started.job:
         return job
     match event:
@@ -143,7 +143,7 @@ def _fold_job(job: Job | None, event: Event) -> Job | None:
     return job
 
 
-def _fold_iteration(job: Job, event: Iteration) -> Job:
+def _fold_iteration(job: JobState, event: Iteration) -> JobState:
     latest = job.latest
     if latest and event.time <= latest.time and (event.run, event.iteration) <= (latest.run, latest.iteration):
         return job
@@ -158,7 +158,7 @@ def _fold_iteration(job: Job, event: Iteration) -> Job:
     return replace(job, phase=phase, curve=curve, stride=stride, recent=(*job.recent, event)[-RECENT_ITERATIONS:])
 
 
-def failures(view: View) -> list[tuple[int, Event]]:
+def failures(view: DashboardState) -> list[tuple[int, Event]]:
     """Return each loss of a worker or master during the job's current run, with the iteration that it followed."""
     job = view.job
     if not (job and job.curve):
@@ -172,7 +172,7 @@ def failures(view: View) -> list[tuple[int, Event]]:
     ]
 
 
-def worker_rows(view: View) -> list[WorkerStatus]:
+def worker_rows(view: DashboardState) -> list[WorkerStatus]:
     """Workers in trouble come first, so that they are seen among hundreds."""
     speeds = [worker.rows_per_s for worker in view.workers if worker.rows_per_s > 0]
     slow_below = SLOW_SHARE * median_high(speeds) if speeds and view.running else 0.0

@@ -1,4 +1,4 @@
-"""The first pass: check every row, and find the range that the integer sums must cover."""
+"""The first pass checks every row, and finds the range that the integer sums must cover."""
 
 from typing import ClassVar
 
@@ -17,7 +17,7 @@ def centroid_type(shape: Shape) -> np.dtype:
 
 
 class Profile(Record, frozen=True):
-    """Magnitudes for each column, then for the weights, then for the norms. `smallest` ignores zeros."""
+    """It holds magnitudes for each column, then for the weights, then for the norms. `smallest` ignores zeros."""
 
     n_valid: int
     largest: Array

@@ -1,4 +1,4 @@
-"""The points that a pass sees in a block: valid rows only, perhaps sampled, perhaps normalised."""
+"""A view holds the points that a pass sees in a block: valid rows only, perhaps sampled, perhaps normalised."""
 
 from dataclasses import dataclass
 
@@ -26,7 +26,7 @@ class Selection(Record, frozen=True):
 
     @property
     def cache_key(self) -> str:
-        """Differs between selections that give other points. Skipping changes nothing where no row is invalid."""
+        """It differs between selections that give other points. Skipping changes nothing where no row is invalid."""
         rows = "all" if self.sample is None else f"sample {self.seed} of {self.sample}"
         return f"directions of {rows}" if self.cosine else rows
 
@@ -43,7 +43,7 @@ class View:
 
     @property
     def indexes(self) -> Array:
-        """Each point's row in the whole input."""
+        """Return each point's row in the whole input."""
         return np.arange(self.start, self.start + len(self)) if self.kept is None else self.start + self.kept
 
     @property
@@ -56,7 +56,7 @@ class View:
 
 
 def sampled_rows(start: int, stop: int, n_rows: int, count: int, seed: int) -> Array:
-    """Those from `start` to `stop`, of a sample with one row from each of `count` runs of nearly equal length."""
+    """Return the sampled rows from `start` to `stop`. The sample has one from each of `count` near-equal runs."""
     length, longer = divmod(n_rows, count)
 
     def run_of(row: int) -> int:
@@ -69,7 +69,7 @@ def sampled_rows(start: int, stop: int, n_rows: int, count: int, seed: int) -> A
 
 
 def _valid_rows(rows: Rows, norms: Array | None, largest: Array, start: int, skip: bool) -> Array | None:
-    """None if all are. Without `skip`, the first invalid row is an error."""
+    """Return None if all are valid. Without `skip`, the first invalid row is an error."""
     values, weights = rows
     faults = []
     if not largest.max() <= LARGEST_VALUE:

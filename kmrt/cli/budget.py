@@ -10,6 +10,7 @@ from kmrt.nodes.deploy.placement import Placement
 CLIENT_SHARE = 3  # parsed rows may take a third
 WORKER_BYTES = 364 << 20  # but under a tight limit they leave this much, which does for a worker with one thread
 LEAST_CLIENT_BYTES = 16 << 20
+COLUMN_BYTES = 1300  # measured on text: a column's name, its first cells and what was decided about it
 
 
 def client_bytes(limit_bytes: int) -> int:
@@ -22,9 +23,11 @@ def partition_bytes(limit_bytes: int) -> int:
 
 def with_remaining_memory(placement: Placement, rows: Source, by_cluster: bool = False) -> Placement:
     """Leave local workers what this process does not hold, under this limit or any other that they may ask for."""
-    parsed_bytes = 0 if isinstance(rows, BinaryTable) else rows.n_rows * rows.n_columns * rows.dtype.itemsize
+    parsed_columns = 0 if isinstance(rows, BinaryTable) else rows.n_columns
+    parsed_bytes = rows.n_rows * parsed_columns * rows.dtype.itemsize
 
     def caller_bytes(limit_bytes: int) -> int:
-        return parsed_bytes * (parsed_bytes <= client_bytes(limit_bytes)) + by_cluster * partition_bytes(limit_bytes)
+        held_bytes = parsed_bytes * (parsed_bytes <= client_bytes(limit_bytes)) + COLUMN_BYTES * parsed_columns
+        return held_bytes + by_cluster * partition_bytes(limit_bytes)
 
     return dataclasses.replace(placement, caller_bytes=caller_bytes)

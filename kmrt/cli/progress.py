@@ -9,7 +9,7 @@ from typing import Self
 from kmrt import events
 from kmrt.events import Event
 from kmrt.tui import forecast, story
-from kmrt.tui.view import View, fold
+from kmrt.tui.view import DashboardState, fold
 from kmrt.tui.words import centres, count, duration, plain, roughly
 
 LINE_EVERY_S = 2.0
@@ -22,7 +22,7 @@ class Display:
     period_s: float
 
     def __init__(self) -> None:
-        self._view = View()
+        self._view = DashboardState()
         self._phase = "starting"
         self._rows = 0  # read or written by this process, in this phase
         self._began_s = time.monotonic()

@@ -1,4 +1,4 @@
-"""Random numbers that depend on a key and an index alone, and hashes of rows."""
+"""These random numbers depend on a key and an index alone. Rows are hashed here too."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def _draw(key: Array, indexes: Array, drawn: Array) -> None:
 
 
 def uniform(key: tuple[int, ...], indexes: Array) -> Array:
-    """One number strictly between 0 and 1 for each int64 index."""
+    """Return one number strictly between 0 and 1 for each int64 index."""
     drawn = np.empty(len(indexes))
     _draw(np.array(key, np.uint64), readonly(indexes), drawn)
     return drawn

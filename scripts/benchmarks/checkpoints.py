@@ -20,7 +20,7 @@ import numpy as np
 
 from kmrt.events import Iteration, JobStarted, Resumed, Snapshot
 from scripts.benchmarks.workloads import DEFAULT_FOLDER, pick_start, provide
-from scripts.running import Arguments, EventLog, Run, digests, run_kmrt
+from scripts.running import Arguments, EventLog, TimedRun, digests, run_kmrt
 from scripts.tables import markdown
 
 MODES = ["off", "optimistic", "pessimistic"]
@@ -63,7 +63,7 @@ def competing_io(scratch: Path) -> Iterator[None]:
     print(f"competing I/O: {rate.result() / 1e6:.0f} MB/s", file=sys.stderr)
 
 
-def cost_cell(run: Run) -> str:
+def cost_cell(run: TimedRun) -> str:
     """The blocked share is of the time from the job's start to its last snapshot, not of the whole process."""
     if not (snapshots := run.log.all(Snapshot)):
         return f"{run.seconds:.2f}"
@@ -95,7 +95,7 @@ def kill_in_time(child: subprocess.Popen, log: EventLog) -> None:
     child.wait()
 
 
-def ended_at(iteration: int, run: Run) -> float:
+def ended_at(iteration: int, run: TimedRun) -> float:
     return next(event.time for event in run.log.all(Iteration) if event.iteration == iteration)
 
 

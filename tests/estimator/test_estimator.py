@@ -25,7 +25,7 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 EXPECTED_FAILURES = {"check_sample_weight_equivalence_on_dense_data": "weights are not repeated rows when seeding"}
 
 
-@estimator_checks.parametrize_with_checks([KMeans(2, n_init=2)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
+@estimator_checks.parametrize_with_checks([KMeans(3, n_init=2)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

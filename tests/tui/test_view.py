@@ -7,14 +7,14 @@ from kmrt import events
 from kmrt.tui import forecast, view, words
 from kmrt.tui.history import History, load_history
 from kmrt.tui.story import tell_all
-from kmrt.tui.view import View, failures, fold, worker_rows
+from kmrt.tui.view import DashboardState, failures, fold, worker_rows
 from tests.tui.stories import START, iteration, story, worker
 
 STARTED = events.JobStarted("job", 1000, 2, time=START, job="j")
 
 
 def seen(*stream):
-    return reduce(fold, stream, View())
+    return reduce(fold, stream, DashboardState())
 
 
 def test_failures_are_placed_at_their_iterations():

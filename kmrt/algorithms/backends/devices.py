@@ -1,4 +1,4 @@
-"""From the device that a user asks for to the one that a worker uses. Nothing here changes a result.
+"""The device that a user asks for becomes the one that a worker uses. Nothing here changes a result.
 
 A request is `auto`, `cpu` or `cuda`; `auto:N` and `cuda:N` name a GPU by its index.
 """
@@ -53,7 +53,7 @@ def check_device(request: str, here: bool = True) -> None:
 
 
 def deal_devices(request: str, n_workers: int) -> list[str]:
-    """A request for each worker on this machine, so that no two share a GPU."""
+    """Return a request for each worker on this machine, so that no two share a GPU."""
     kind, index = _parse(request)
     if kind == "cpu" or index is not None:
         return [request] + ["cpu"] * (n_workers - 1)
@@ -62,7 +62,7 @@ def deal_devices(request: str, n_workers: int) -> list[str]:
 
 
 def choose_device(request: str, program: Program[Any], shape: Shape, threads: int) -> str:
-    """`Workspace.device` for a job. A GPU that failed in an earlier job gets a new self-check."""
+    """Return `Workspace.device` for a job. A GPU that failed in an earlier job gets a new self-check."""
     kind, index = _parse(request)
     if kind == "cpu":
         return "cpu"
@@ -81,7 +81,7 @@ def _is_big(program: Program[Any], shape: Shape, threads: int) -> bool:
 
 
 def gpu_of(workspace: Workspace) -> "Gpu | None":
-    """The workspace's GPU, if it has one that passed its self-check and has not failed since."""
+    """Return the workspace's GPU, if it has one that passed its self-check and has not failed since."""
     if workspace.device == "cpu":
         return None
     key = workspace.device, workspace.shape.dtype

@@ -1,4 +1,4 @@
-"""The Processor of a worker that has a GPU. Importing this imports numba-cuda."""
+"""This is the Processor of a worker that has a GPU. Importing it imports numba-cuda."""
 
 import threading
 

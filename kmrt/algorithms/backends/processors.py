@@ -1,4 +1,4 @@
-"""All that a pass does differently on a GPU: where points lie, and what labels, measures and sums them."""
+"""A processor holds all that differs on a GPU: where points lie, and what labels, measures and sums them."""
 
 import queue
 import threading
@@ -22,31 +22,31 @@ class AnyLabeller(Protocol):
     exact: Array  # the centroids, with no rounding
 
     def label(self, points: Any, known: Any = None) -> Any:
-        """Something that has `labels` and `nbytes`, and may be given back as `known` for the same points."""
+        """Return something that has `labels` and `nbytes`, and may be given back as `known` for the same points."""
 
 
 class Sums(Protocol):
-    """Clusters' sums, zero at first. Threads may call `move` at once."""
+    """The clusters' sums are zero at first. Threads may call `move` at once."""
 
     shape: tuple[int, int, int]
 
     def move(self, points: Any, before: Array, after: Array, grid: Grid, touched: Array) -> int:
-        """As `move_points`."""
+        """Do as `move_points` does."""
 
     def take(self, clusters: Array) -> Array:
-        """The sums of `clusters`, which become zero."""
+        """Return the sums of `clusters`, which become zero."""
 
 
 class Processor(Protocol):
     name: str
 
     def points(self, block: Block, view: View) -> Any:
-        """The view's points, in the form that the rest takes."""
+        """Return the view's points, in the form that the other methods take."""
 
     def labeller(self, centroids: Array, bytes_per_row: float, earlier: Any) -> AnyLabeller: ...
 
     def distances(self, points: Any, centroids: Array, labels: Array) -> Array:
-        """As `squared_distances`."""
+        """Do as `squared_distances` does."""
 
     def sums(self, shape: tuple[int, int, int]) -> Sums: ...
 

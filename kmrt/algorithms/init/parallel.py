@@ -1,4 +1,4 @@
-"""k-means||: candidates drawn in rounds, and the means of their cells as a summary."""
+"""k-means|| draws candidates in rounds. The means of their cells can serve as a summary."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ ROUNDS = 5
 
 @dataclass
 class _Nearest:
-    """Each point's nearest among the first `count` candidates of the seeding with this key."""
+    """It holds each point's nearest among the first `count` candidates of the seeding with this key."""
 
     key: tuple[int, int]
     count: int
@@ -51,7 +51,7 @@ def _nearest(
 
 
 class Draw(Choose, frozen=True):
-    """Rows at random, in proportion to weight times the squared distance to the nearest candidate, if there are any.
+    """It draws rows in proportion to weight times the squared distance to the nearest candidate, if there are any.
 
     Dividing by a uniform number and keeping the highest is priority sampling, which needs no total and no logarithm.
     """
@@ -68,7 +68,7 @@ class Draw(Choose, frozen=True):
 
 
 class Summarise(SummingPass, frozen=True):
-    """The sums of the rows nearest to each candidate."""
+    """It sums the rows that are nearest to each candidate."""
 
     key: tuple[int, int]
 
@@ -83,7 +83,7 @@ class Summarise(SummingPass, frozen=True):
 def oversample(
     selection: Selection, counts: list[int], key: tuple[int, int], state: SeedingState
 ) -> Steps[Array | None]:
-    """The rounds of k-means||, each drawing its count of rows."""
+    """Run the rounds of k-means||, each of which draws its count of rows."""
     while state.round < len(counts):
         rows = yield from choose(
             Draw(selection, counts[state.round], key, state.round, state.candidates), state.choosing
@@ -97,7 +97,7 @@ def oversample(
 
 
 def cell_means(rules: Rules, per_round: int, key: tuple[int, int], state: SeedingState) -> Steps[Summary | None]:
-    """Of the cells around the candidates of k-means||. None if no row has any weight."""
+    """Return the means of the cells around the candidates of k-means||, or None if no row has any weight."""
     candidates = yield from oversample(rules.selection, [1] + [per_round] * ROUNDS, key, state)
     if candidates is None:
         return None

@@ -1,4 +1,4 @@
-"""Starts from the dense regions of a summary, and from its canopies.
+"""These starts come from the dense regions of a summary, and from its canopies.
 
 Both take their scale from rough centres: the typical squared distance from a row to the nearest of them.
 """
@@ -19,7 +19,7 @@ _TABLE_ROWS = 64
 
 
 def _typical_square(summary: Summary, rough: Array) -> float:
-    """The weighted median over rows that are not on a centre, or 0 if there are none."""
+    """Return the weighted median over rows that are not on a centre, or 0 if there are none."""
     squares = squared_distances(as_points(summary.rows), rough, nearest_centres(summary.rows, rough))
     order = np.argsort(squares, kind="stable")
     below = np.cumsum((summary.weights * (squares > 0))[order])
@@ -27,14 +27,14 @@ def _typical_square(summary: Summary, rough: Array) -> float:
 
 
 def _all_pairs(rows: Array) -> Iterator[tuple[int, Array]]:
-    """The squared distances to all rows, from a few rows at a time, with the number of the first of those."""
+    """Yield the squared distances to all rows from a few rows at a time, with the number of the first of those."""
     strips = as_strips(rows)
     for first in range(0, len(rows), _TABLE_ROWS):
         yield first, table_of_squares(strips, len(rows), rows[first : first + _TABLE_ROWS])
 
 
 def density_peaks(summary: Summary, rough: Array) -> Array:
-    """The rows with the highest density times squared distance to a denser row (Rodriguez and Laio)."""
+    """Return the rows with the highest density times squared distance to a denser row (Rodriguez and Laio)."""
     if not (reach := 1.5 * _typical_square(summary, rough)):
         return rough
     rows, weights = (part[summary.weights > 0] for part in summary)
@@ -55,7 +55,7 @@ def density_peaks(summary: Summary, rough: Array) -> Array:
 
 
 def canopies(summary: Summary, rough: Array, key: tuple[int, int]) -> Summary:
-    """At least as many canopies as `rough` has centres (McCallum, Nigam and Ungar).
+    """Return at least as many canopies as `rough` has centres (McCallum, Nigam and Ungar).
 
     Each is the mean of the rows within the loose threshold, and weighs as much as those that the tight one took.
     """

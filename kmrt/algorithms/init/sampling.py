@@ -1,4 +1,4 @@
-"""A weighted sample of the rows as a summary, in which far rows and small clusters have their share."""
+"""A weighted sample of the rows makes a summary in which far rows and small clusters have their share."""
 
 import math
 from typing import ClassVar
@@ -25,7 +25,7 @@ class Sampled(Record, frozen=True):
 
 
 class Sample(Pass[Sampled], frozen=True):
-    """Takes each row by its own chance, and divides its weight by that chance."""
+    """It takes each row by its own chance, and divides its weight by that chance."""
 
     answer_type: ClassVar[type] = Sampled
 
@@ -88,7 +88,7 @@ def _make_guide(pilot: Summary, chance: float, k: int, size: int, key: tuple[int
     limit = math.sqrt(np.finfo(searched.dtype).max) / 2**14  # any centre will do for a row that is farther out
     labels = nearest_centres(pilot.rows.clip(-limit, limit).astype(searched.dtype), searched[halves])
     errors = (squared_distances(as_points(pilot.rows), centres, labels) * pilot.weights)[1::2]
-    # A stray row in the pilot would claim the whole error, though it can be taken only once.
+    # A far row in the pilot would claim the whole error, though it can be taken only once.
     error = 2 * math.fsum(np.sort(errors)[: len(errors) - 1 - len(errors) // 200].tolist())
     weights = np.bincount(labels, pilot.weights, len(centres))
     if not (error > 1e-290 and weights.min() > 1e-290):
@@ -99,9 +99,9 @@ def _make_guide(pilot: Summary, chance: float, k: int, size: int, key: tuple[int
 def weighted_sample(
     rules: Rules, k: int, size: int, key: tuple[int, int], state: SeedingState
 ) -> Steps[Summary | None]:
-    """Of about `size` rows, among which are the far ones and those of small clusters (sensitivity sampling).
+    """Return about `size` rows, with the far ones and those of small clusters among them (sensitivity sampling).
 
-    None if a uniform pilot sample is too unlike the rest to guide it.
+    Return None if a uniform pilot sample is too unlike the rest to guide it.
     """
     if state.guide is None and not state.sampling_failed:
         chance = min(1.0, size / 4 / rules.n_points)

@@ -1,4 +1,4 @@
-"""The named starts, and how much work each may take. That follows from n, d and k alone."""
+"""These are the named starts. How much work each may take follows from n, d and k alone."""
 
 from collections.abc import Callable
 
@@ -34,7 +34,7 @@ class First(Choose, frozen=True):
 
 
 def _growing_counts(k: int) -> list[int]:
-    """Rounds that make k centres in all, each adding half as many again."""
+    """Return rounds that make k centres in all, each adding half as many again."""
     counts = [1]
     while sum(counts) < k:
         counts.append(min(max(sum(counts) // 2, k // 64, 1), k - sum(counts)))
@@ -46,7 +46,7 @@ def _per_round(k: int) -> int:
 
 
 def _trials(n_rows: int, columns: int, k: int) -> int:
-    """For each centre of greedy k-means++: about 2 + ln k, if they can be afforded."""
+    """Return the trials for each centre of greedy k-means++: about 2 + ln k, if they can be afforded."""
     return min(2 + 7 * (k.bit_length() - 1) // 10, _GREEDY_OPERATIONS // (n_rows * (columns + 2) * k))
 
 

@@ -1,4 +1,4 @@
-"""A weighted summary of the rows, small enough to find a start on, and the state of a seeding that makes one."""
+"""A summary is a set of weighted rows that stands for the input, and is small enough to find a start on."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Choosing rows by a priority, in two passes: first which rows, then their coordinates."""
+"""Rows are chosen by a priority in two passes: the first finds which rows, and the second their coordinates."""
 
 from typing import ClassVar
 
@@ -13,7 +13,7 @@ from kmrt.rows import Array
 
 
 class Ranking(Record, frozen=True):
-    """Highest priority first; ties go to the earliest row."""
+    """The highest priority comes first, and ties go to the earliest row."""
 
     priorities: Array
     indexes: Array
@@ -21,7 +21,7 @@ class Ranking(Record, frozen=True):
 
 
 class Choose(Pass[Ranking], frozen=True):
-    """Up to `count` rows of the highest priority above zero, no two of them equal."""
+    """It finds up to `count` rows of the highest priority above zero, no two of them equal."""
 
     answer_type: ClassVar[type] = Ranking
     distinct: ClassVar[bool] = True
@@ -92,19 +92,19 @@ class Fetch(Pass[Finds], frozen=True):
 
 
 def fetch(selection: Selection, indexes: Array | None) -> Steps[Found]:
-    """In the input's order. Rows that the selection leaves out are missing."""
+    """Return the rows in the input's order. Those that the selection leaves out are missing."""
     finds: Finds = yield Fetch(selection, indexes)
     return in_order(finds.parts)
 
 
 class Choosing(msgspec.Struct, forbid_unknown_fields=True):
-    """The state between the two passes."""
+    """This is the state between the two passes."""
 
     indexes: Array | None = None
 
 
 def choose(work: Choose, state: Choosing) -> Steps[Array | None]:
-    """The chosen points in float64, highest priority first, or None if there are none."""
+    """Return the chosen points in float64, highest priority first, or None if there are none."""
     if state.indexes is None:
         ranking: Ranking = yield work
         if not len(ranking.indexes):

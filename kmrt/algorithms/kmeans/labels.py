@@ -1,4 +1,4 @@
-"""Labels on a worker: the caches that make them cheap, and the pass that measures and emits them."""
+"""A worker keeps caches that make labels cheap. The pass that measures and emits labels is here too."""
 
 import threading
 from typing import Any, ClassVar
@@ -18,7 +18,7 @@ START = "start"  # the series of a start's labellers, and the key of what it kee
 
 
 class Labellers:
-    """A worker's labellers for one series of centroids: the last two, each following the last so that bounds hold.
+    """A worker keeps the last two labellers of a series of centroids. Each follows the last, so that bounds hold.
 
     A job may have several series under way, each under its own name and with its own bounds.
     """
@@ -42,7 +42,7 @@ class Labellers:
         self._workspace.cache.pop(_cache_key(START, self._selection), None)
 
     def get(self, centroids: Array, afresh: bool = False, again: bool = True) -> AnyLabeller:
-        """`afresh`: these centroids do not follow from the last. `again`: more will, so bounds are worth room."""
+        """With `afresh`, these centroids do not follow from the last. With `again`, more will, so bounds pay."""
         with self._lock:
             for known, labeller in self._recent:
                 if known is centroids:
@@ -64,12 +64,12 @@ class Labellers:
         return self.processor.labeller(centroids, room if again else 0, earlier)
 
     def label(self, block: Block, view: View, labeller: AnyLabeller, keep: bool = True) -> Array:
-        """Valid until the block is next labelled."""
+        """Return labels that are valid until the block is next labelled."""
         labels: Array = self.labelled(block, view, labeller, keep).labels
         return labels
 
     def set_aside(self, labels: Array) -> Array:
-        """A copy, valid until this thread's next. A new array each time would cost its page faults again."""
+        """Return a copy that is valid until this thread's next. A new array would cost its page faults again."""
         if len(getattr(self._spare, "labels", ())) <= len(labels):
             self._spare.labels = np.empty(len(labels) + 1, np.int32)
         copied: Array = self._spare.labels[: len(labels)]
@@ -84,7 +84,7 @@ class Labellers:
         return labelled
 
     def distances(self, block: Block, view: View, centroids: Array, labels: Array) -> Array:
-        """Squared, from each point to the centroid that its label names."""
+        """Return the squared distance from each point to the centroid that its label names."""
         return self.processor.distances(self.processor.points(block, view), centroids, labels)
 
 

@@ -1,4 +1,4 @@
-"""A plane through the data, on which a dashboard can draw a sample of the rows and the centroids."""
+"""A plane through the data lets a dashboard draw a sample of the rows, and the centroids."""
 
 import numpy as np
 
@@ -20,12 +20,12 @@ class Plane(Record, frozen=True):
 
 
 def as_pairs(points: Array) -> list[tuple[float, float]]:
-    """To float32's precision, which keeps the events short."""
+    """Round the points to float32's precision, which keeps the events short."""
     return [(float(f"{x:.7g}"), float(f"{y:.7g}")) for x, y in points.tolist()]
 
 
 def _mix(lines: Array, shares: Array) -> Array:
-    """shares @ lines. The plane is journalled, so it must be the same everywhere: a running sum has only one order."""
+    """Return shares @ lines. The journalled plane must be the same everywhere, and a running sum has one order."""
     total: Array = np.cumsum(lines * shares[:, None], axis=0)[-1]
     return total
 

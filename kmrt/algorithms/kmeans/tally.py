@@ -1,4 +1,4 @@
-"""The pass of a Lloyd iteration: label the rows, and report how the clusters' sums changed."""
+"""The pass of a Lloyd iteration labels the rows, and reports how the clusters' sums changed."""
 
 from typing import ClassVar
 
@@ -18,7 +18,7 @@ NO_LABELS = readonly(np.empty(0, np.int32))
 
 
 class Pairs(Record, frozen=True):
-    """A mapper's output with no combiner: every row with its cluster."""
+    """With no combiner, a mapper's output is every row with its cluster."""
 
     labels: Array
     values: Array
@@ -39,7 +39,7 @@ def new_sums(k: int, grid: Grid) -> Array:
 
 
 def is_dense(tally: Tally, k: int) -> bool:
-    """Whether its sums can stand for every cluster's, and be added to."""
+    """Return whether its sums can stand for every cluster's, and be added to."""
     return len(tally.clusters) == k and not tally.pairs and tally.sums.flags.writeable and tally.sums.flags.c_contiguous
 
 
@@ -83,7 +83,7 @@ class SummingPass(Pass[Tally], frozen=True):
 
 
 class TallyMapper:
-    """Gathers the blocks of one task into one Tally."""
+    """It gathers the blocks of one task into one Tally."""
 
     def __init__(self, work: SummingPass, workspace: Workspace) -> None:
         self._work, self._workspace, self._grid = work, workspace, work.grid
@@ -114,7 +114,7 @@ class TallyMapper:
 
 
 class Assign(SummingPass, frozen=True):
-    """The sums under `centroids` less those under `previous`; or, if `whole`, the former alone."""
+    """It finds the sums under `centroids` less those under `previous` or, if `whole`, the former alone."""
 
     previous: Array | None
     whole: bool
@@ -143,7 +143,7 @@ class Assign(SummingPass, frozen=True):
 
 
 class AssignWithoutCombiner(Assign, frozen=True):
-    """Plain MapReduce: the rows themselves go to the reducer. Always `whole`."""
+    """As in plain MapReduce, the rows themselves go to the reducer. It is always `whole`."""
 
     one_block_a_task: ClassVar[bool] = True
 

@@ -1,4 +1,4 @@
-"""Passes over points in motion. A row is a position and then a velocity; these passes see where it stands at `time`."""
+"""A moving point's row is a position and then a velocity. These passes see where it stands at `time`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ class _MovedBlock(HeldBlock):
 
 
 class _MovedMapper:
-    """Gives another mapper blocks and a workspace of their own for each time, so no cache outlives its points."""
+    """It gives another mapper fresh blocks and a fresh workspace for each time, so no cache outlives its points."""
 
     def __init__(self, make: Callable[[Workspace], Mapper[Any]], workspace: Workspace, time: float) -> None:
         known_time, moved = workspace.cache.get("moved", (None, None))
@@ -63,7 +63,7 @@ class AssignMoved(Assign, frozen=True):
 
 
 class _Measuring(Pass[Answer], frozen=True):
-    """Measures from each point to the target of its cluster."""
+    """It measures from each point to the target of its cluster."""
 
     time: float
     labelled_by: Array
@@ -73,14 +73,14 @@ class _Measuring(Pass[Answer], frozen=True):
         return _MovedMapper(super().mapper, workspace, self.time)
 
     def measure(self, block: Block, workspace: Workspace) -> tuple[Array, Array]:
-        """The labels, and the squared distances."""
+        """Return the labels and the squared distances."""
         view, labellers = view_of(block, EVERY_ROW, workspace.shape), Labellers.of(workspace, EVERY_ROW)
         labels = labellers.label(block, view, labellers.get(self.labelled_by))
         return labels, labellers.distances(block, view, self.targets, labels)
 
 
 class Extremes(Record, frozen=True):
-    """For each cluster, the earliest of its points that are farthest from its target. All zero if it has none."""
+    """Each cluster has the earliest of its points that are farthest from its target, or zeros if it has none."""
 
     squares: Array
     indexes: Array
@@ -109,14 +109,14 @@ class FindExtremes(_Measuring[Extremes], frozen=True):
 
 
 class Rims(Record, frozen=True):
-    """Pieces, in no order that matters."""
+    """The points come in pieces, whose order does not matter."""
 
     labels: list[Array]
     points: list[Array]
 
 
 class FindRims(_Measuring[Rims], frozen=True):
-    """The points whose square is at least their cluster's `inner`."""
+    """It finds the points whose squared distance is at least their cluster's `inner`."""
 
     answer_type: ClassVar[type] = Rims
 

@@ -1,4 +1,4 @@
-"""Moving points: the first moment at which their clusters are compact and far apart."""
+"""This program finds the first moment at which the clusters of moving points are compact and far apart."""
 
 import math
 from collections.abc import Iterator
@@ -38,7 +38,7 @@ SHARED_CELLS = 1 << 20  # up to this many numbers, every worker gets all the poi
 
 
 class Clustering(Record, frozen=True):
-    """The clusters at one moment."""
+    """These are the clusters at one moment."""
 
     t: float
     q: float  # infinite where two centres coincide
@@ -46,13 +46,13 @@ class Clustering(Record, frozen=True):
 
 
 class Occurrence(Clustering, frozen=True):
-    """The first moment that qualifies or, if none is `found`, the first with the lowest q."""
+    """This is the first moment that qualifies or, if none is `found`, the first with the lowest q."""
 
     found: bool
 
 
 class Solving(msgspec.Struct, forbid_unknown_fields=True):
-    """The state within one moment."""
+    """This is the state within one moment."""
 
     lloyd: LloydState | None = None
     outermost: Extremes | None = None  # from each centre
@@ -60,7 +60,7 @@ class Solving(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Problem(Record, frozen=True):
-    """All that it takes to solve a moment, but the points."""
+    """It holds all that it takes to solve a moment, but the points."""
 
     first_rows: Array
     profile: Profile
@@ -112,7 +112,7 @@ def _squared_diameters(time: float, labelled_by: Array, centres: Array, state: S
 
 
 def _quality(diameters: Array, centres: Array) -> float:
-    """The mean, over ordered pairs of clusters, of the first one's diameter over the distance between their centres."""
+    """Return the mean, over ordered pairs of clusters, of the first's diameter over their centres' distance."""
     totals = []
     for cluster, centre in enumerate(centres):
         apart = lengths(centres - centre)

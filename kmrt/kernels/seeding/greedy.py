@@ -1,4 +1,4 @@
-"""Greedy k-means++ on points that fit in memory."""
+"""Greedy k-means++ runs here on points that fit in memory."""
 
 import math
 from collections.abc import Callable
@@ -28,7 +28,7 @@ class _Trials(NamedTuple):
 
 @inlined
 def _sample(weights: Array, closest: Array, lane_costs: Array, share: float) -> int:
-    """The row at `share` of the way through all weight * closest: first its lane, then its strip. -1 if all are 0."""
+    """Return the row at `share` of the way through all weight * closest, lane by lane, or -1 if all are 0."""
     total = 0.0
     for cost in lane_costs:
         total += cost
@@ -87,7 +87,7 @@ def _choose(
 
 
 def _greedy(rows: Array, weights: Array, draws: Array, on_progress: Callable[[int], None]) -> tuple[Array, float]:
-    """With the error that the chosen rows leave."""
+    """Return the chosen rows' indexes, and the error that they leave."""
     (k, trials), strips = draws.shape, as_strips(rows)
     padded_weights = np.zeros(len(strips) * LANES)
     padded_weights[: len(rows)] = weights
@@ -107,7 +107,7 @@ def _greedy(rows: Array, weights: Array, draws: Array, on_progress: Callable[[in
 def greedy_centres(
     rows: Array, weights: Array, draws: Array, on_progress: Callable[[int], None] = lambda count: None
 ) -> tuple[Array, Array]:
-    """Indexes of up to k of the float64 rows: fewer if fewer are distinct. `draws` is uniform (k, trials).
+    """Return indexes of up to k of the float64 rows: fewer if fewer are distinct. `draws` is uniform (k, trials).
 
     The rows are returned too, in float32 if that served: it is twice as fast, but must keep the clusters apart.
     """

@@ -1,4 +1,4 @@
-"""Lloyd's iteration on points that fit in memory, whole inside one kernel, for trying many starts quickly.
+"""Lloyd's iteration runs here whole inside one kernel, on points that fit in memory, to try many starts quickly.
 
 Neighbouring rows share a strip, and a ball around the strip rules most centres out. The sums are plain float64 and the
 balls have no margin, so this is not the definition's Lloyd. It finds starts, and every CPU finds the same ones.
@@ -35,7 +35,7 @@ CLUSTER = np.dtype(
     [
         ("error", "f8"),  # the weighted squares of its rows
         ("utility", "f8"),  # how much the total error would grow without its centre
-        ("stray", "i8"),  # one of its rows, drawn in proportion to weight times square
+        ("drawn", "i8"),  # one of its rows, drawn in proportion to weight times square
         ("neighbour", "i8"),  # the next nearest centre to its innermost row
         # The kernel's own:
         ("highest", "f8"),
@@ -49,7 +49,7 @@ CLUSTER = np.dtype(
 
 
 class Grouped(NamedTuple):
-    """Rows in strips of neighbours. A *place* is a lane of a strip."""
+    """Neighbouring rows share a strip. A *place* is a lane of a strip."""
 
     rows: Array  # float32 or float64 (n, d), in their first order
     order: Array  # (places,): the row in each
@@ -60,7 +60,7 @@ class Grouped(NamedTuple):
 
 
 def ungrouped(rows: Array, weights: Array) -> Grouped:
-    """With balls that rule nothing out."""
+    """Return the rows in strips whose balls rule nothing out."""
     strips = as_strips(rows)
     padded_weights, radii = np.zeros(len(strips) * LANES), np.full(len(strips), np.inf)
     padded_weights[: len(rows)] = weights
@@ -151,22 +151,22 @@ def _add(points: Grouped, place: np.uint64, label: np.uint32, sign: np.int64, cl
 
 
 @inlined
-def _appraise(points: Grouped, strip: int, luck: Array, clusters: Array, scratch: _Scratch) -> None:
+def _appraise(points: Grouped, strip: int, random_priority: Array, clusters: Array, scratch: _Scratch) -> None:
     for lane in range(LANES):
         place, square = np.uint64(strip * LANES + lane), scratch.squares[0, lane]
         cluster, weight = clusters[np.uint32(scratch.nearest[0, lane])], points.weights[place]
         if weight > 0:
             cluster.error += weight * square
             cluster.utility += weight * (scratch.squares[1, lane] - square)
-            if weight * square * luck[place] > cluster.highest:
-                cluster.highest, cluster.stray = weight * square * luck[place], points.order[place]
+            if weight * square * random_priority[place] > cluster.highest:
+                cluster.highest, cluster.drawn = weight * square * random_priority[place], points.order[place]
             if square < cluster.innermost:
                 cluster.innermost, cluster.neighbour = square, scratch.nearest[1, lane]
 
 
 @inlined
 def _move_centres(centres: Array, clusters: Array, iteration: int, scratch: _Scratch) -> float:
-    """Returns by how much that lowered the error."""
+    """Return by how much the move lowered the error."""
     gain = 0.0
     for centre in range(len(centres)):
         cluster = clusters[centre]
@@ -186,7 +186,7 @@ def _settle(
     centres: Array,
     least_gain: float,
     budget: int,
-    luck: Array,
+    random_priority: Array,
     labels: Array,
     clusters: Array,
     scratch: _Scratch,
@@ -206,7 +206,7 @@ def _settle(
             spent += count * scoring_cost
             found = load(scratch.nearest, (0, 0), LANES)
             if last:
-                _appraise(points, strip, luck, clusters, scratch)
+                _appraise(points, strip, random_priority, clusters, scratch)
                 spent += LANES * _ROW_OVERHEAD
             else:
                 changed = ~bits(found == load(labels, strip * LANES, LANES))
@@ -233,10 +233,10 @@ class Settled(NamedTuple):
     operations: int
 
 
-def settle(points: Grouped, centres: Array, least_gain: float, budget: int, luck: Array) -> Settled:
+def settle(points: Grouped, centres: Array, least_gain: float, budget: int, random_priority: Array) -> Settled:
     """Iterate until the error falls by `least_gain` or less, or `budget` operations are spent; then appraise.
 
-    `luck` is one over a uniform number for each place.
+    `random_priority` is one over a uniform number for each place.
     """
     k, centres = len(centres), centres.copy()
     labels, clusters = np.full(len(points.order), -1, np.int32), np.zeros(k, CLUSTER)
@@ -253,11 +253,14 @@ def settle(points: Grouped, centres: Array, least_gain: float, budget: int, luck
         nearest=np.empty((2, LANES), np.int32),
     )
     return Settled(
-        centres, labels, clusters, _settle(points, centres, least_gain, budget, luck, labels, clusters, scratch)
+        centres,
+        labels,
+        clusters,
+        _settle(points, centres, least_gain, budget, random_priority, labels, clusters, scratch),
     )
 
 
 def nearest_centres(rows: Array, centres: Array) -> Array:
-    """Each row's, with no other kernel to compile."""
+    """Return the index of each row's nearest centre. It reuses `settle`, so no other kernel is compiled."""
     points = ungrouped(rows, np.zeros(len(rows)))
     return settle(points, centres, 0.0, 0, points.weights).labels[: len(rows)]

@@ -1,4 +1,4 @@
-"""Points that fit in memory, in strips: a vector's lanes run across the rows of a strip.
+"""Points that fit in memory are laid out in strips: a vector's lanes run across the rows of a strip.
 
 Each lane adds in the definition's order, and a strip has the same width everywhere, so every CPU finds the same bits.
 """
@@ -14,7 +14,7 @@ LANES = 32
 
 
 def as_strips(rows: Array) -> Array:
-    """(strips, columns, LANES). The last strip is padded with zeros."""
+    """Return an array of shape (strips, columns, LANES). The last strip is padded with zeros."""
     (whole, rest), columns = divmod(len(rows), LANES), rows.shape[1]
     strips = aligned_zeros((whole + (rest > 0), columns, LANES), rows.dtype)
     strips[:whole] = rows[: whole * LANES].reshape(whole, LANES, columns).transpose(0, 2, 1)
@@ -24,7 +24,7 @@ def as_strips(rows: Array) -> Array:
 
 @inlined
 def squares_to(strips: Array, strip: int, targets: Array, target: int) -> Lanes:
-    """The squared distances from a strip's rows to one target."""
+    """Return the squared distances from a strip's rows to one target."""
     total = splat(strips.dtype.type(0), LANES)
     for column in range(strips.shape[1]):
         difference = load(strips, (strip, column, 0), LANES) - targets[np.uint64(target), np.uint64(column)]
@@ -40,7 +40,7 @@ def _measure(strips: Array, targets: Array, squares: Array) -> None:
 
 
 def table_of_squares(strips: Array, n_rows: int, targets: Array) -> Array:
-    """(targets, rows): the squared distance from each float64 target to each row."""
+    """Return the squared distance from each float64 target to each row, with shape (targets, rows)."""
     squares = np.empty((len(targets), len(strips) * LANES))
     _measure(strips, np.array(targets, order="C"), squares)
     return squares[:, :n_rows]

@@ -16,6 +16,6 @@ def demo(
     ] = None,
 ) -> None:
     """Start a small cluster here, kill parts of it in mid-job, and see that the answer is unchanged."""
-    from kmrt.cli.demo_job import run_demo
+    from kmrt.cli.demo.job import run_demo
 
     run_demo(pace)

@@ -21,7 +21,7 @@ from kmrt.rows import Array
 from kmrt.runner import LabelCollector, run_program
 from kmrt.tui import palette, story, watch, words
 from kmrt.tui.app import Action, Dashboard
-from kmrt.tui.view import View, fold
+from kmrt.tui.view import DashboardState, fold
 
 N_ROWS = 3_000_000
 PROGRAM = Fit(k=10, init="first", picture=True)
@@ -55,14 +55,14 @@ class FaultInjector:
         self._restarts: list[threading.Timer] = []
         self.workers_killed = self.masters_killed = 0
 
-    def kill_worker(self, view: View) -> None:
+    def kill_worker(self, view: DashboardState) -> None:
         shares = {worker.pid: worker.share for worker in view.workers}
         working = [node for node in self._cluster.workers if node.alive and node.pid in shares]
         if working and view.running:
             self._kill(max(working, key=lambda node: shares[node.pid]))
             self.workers_killed += 1
 
-    def kill_master(self, view: View) -> None:
+    def kill_master(self, view: DashboardState) -> None:
         for node in self._cluster.masters:
             if node.alive and node.address == view.master and view.running:
                 self._kill(node)
@@ -128,7 +128,7 @@ def _run_on_dashboard(rows: Array, expected: str, placement: Placement, faults: 
 
 
 def _run_with_lines(rows: Array, expected: str, placement: Placement, faults: FaultInjector) -> Text:
-    view = View()
+    view = DashboardState()
 
     def print_event(event: events.Event) -> None:
         nonlocal view
