@@ -5,7 +5,7 @@ import lzma
 import os
 import re
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -97,6 +97,7 @@ class _Seen:
 
     hashes: dict[_Part, int] = field(default_factory=dict)
     version: object = None  # of the file when all those hashes were last known to hold
+    together: Sequence["InputFile"] = ()  # all the files of its input
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -106,7 +107,8 @@ class InputFile:
 
     A part that is read again must have the hash that it had. A part that is new must come from a file of the size
     and time that were listed, and if anything else shows that the file was touched, all earlier parts are read again.
-    Files are opened for each use, as there may be any number of them.
+    So are those of any other file of the input that was touched. Files are opened for each use, as there may be any
+    number of them.
     """
 
     location: str  # an absolute path or a URL
@@ -204,12 +206,16 @@ class InputFile:
                 self._check_version()
             raise
 
-    def _check_version(self) -> None:
+    def _check_version(self, *, alone: bool = False) -> None:
         seen = self._seen
         with reading(self.location, found=True, opened=True), closing(self._open_unchecked()) as file:
             size, modified_ns, _ = version = _version(file)
         if size != self.size or modified_ns not in (None, self.modified_ns):
             raise ChangedInputError(self.name)
+        if version != seen.version and not alone:
+            for file in seen.together:
+                if file is not self:
+                    file._check_version(alone=True)
         with seen.lock:
             if version != seen.version:  # it was overwritten, or merely renamed and put back
                 for part in seen.hashes.copy():
@@ -225,6 +231,12 @@ class InputFile:
         except InputError as error:  # it could be read before
             raise ChangedInputError(self.name) from error
         return digest.intdigest()
+
+
+def check_together(files: Sequence[InputFile]) -> None:
+    """Make the files one input, so that none is read in its new version after another was read in its old one."""
+    for file in files:
+        file._seen.together = files
 
 
 def _version(file: Any) -> tuple[int, int | None, object]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kmrt.data.columns import choose, shares_names
 from kmrt.data.fields import Field
-from kmrt.data.files import URL, shown
+from kmrt.data.files import URL, check_together, shown
 from kmrt.data.formats.catalog import BY_SUFFIX, list_inputs, recognise
 from kmrt.data.formats.format import Request
 from kmrt.data.listing import find_files
@@ -35,8 +35,10 @@ def _open(request: Request) -> Table:
             has = f"{weights_file.n_rows:,} rows of {weights_file.n_columns:,}"
             raise InputError(f"{weights_file.title} has {has}; the weights must be {table.n_rows:,} rows of 1 number")
         table.weights_file = weights_file
+        check_together(table.files + weights_file.files)
         table.notes.append(f"The weights are from {weights_file.title}")
         return table
+    check_together(request.files)
     return recognise(request.files, options).open(request)
 
 

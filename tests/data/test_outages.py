@@ -101,6 +101,24 @@ def test_a_shard_that_is_replaced_before_its_turn_is_refused(tmp_path):
         table.read(40, 80)
 
 
+@pytest.mark.parametrize("is_raw", [False, True])
+@pytest.mark.parametrize("first_too", [False, True])
+def test_a_new_shard_of_the_same_size_and_time_never_follows_an_old_one(tmp_path, monkeypatch, is_raw, first_too):
+    monkeypatch.setattr(files, "STREAM_BUFFER_BYTES", 16)  # as with a large file, its header is read without its rows
+    newer = np.concatenate([ROWS[:30], ROWS[:29:-1]])
+    old, new = (rows.tobytes() if is_raw else content(".npy", rows) for rows in (ROWS, newer))
+    first, second = (saved(tmp_path / (name if is_raw else f"{name}.npy"), old) for name in "ab")
+    table = opened(first, second, **{"raw_type": "float64", "raw_width": 3} if is_raw else {})
+    table.read(0, 40)
+    replace_unseen(second, new)
+    if first_too:
+        replace_unseen(first, new)
+        with pytest.raises(ChangedInputError, match=first.name):
+            table.read(40, 80)
+    else:  # these are the rows that the input now holds
+        assert np.array_equal(table.read(40, 80).values, newer)
+
+
 def test_parquet_ids_are_those_that_stood_beside_the_rows(tmp_path):
     table = opened(path := saved(tmp_path / "a.parquet", content(".parquet")))
     table.read(0, 40)

@@ -77,6 +77,8 @@ def _layout(file: InputFile, options: ReadOptions) -> Layout:
         raise InputError(f"{file.name} is a compressed array, which cannot be read in parts; decompress it first")
     if is_raw:
         layout = _raw_layout(options)
+        with file.open() as stream:  # as reading a header does, this takes note of the file's version
+            stream.read(1)
     elif file.suffix in VECS_TYPES:
         width = _leading_integers(file, 1)[0] if file.size else 1
         layout = Layout(0, width, np.dtype(VECS_TYPES[file.suffix]), prefix_bytes=LENGTH_BYTES)
