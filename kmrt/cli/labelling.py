@@ -41,8 +41,16 @@ class Outcome(NamedTuple):
 
 
 def _deciding_options(program: Program[Any]) -> tuple[str, dict[str, Any]]:
-    """Return the options that identify the job. A result may gain tables without being another job's."""
+    """Return the options that identify the job. A result may gain tables without being another job's.
+
+    It stays this job's in a later release too, unless the answer changes, as that of the default start may.
+    """
     options = msgspec.structs.asdict(program)
+    if isinstance(program, Fit):
+        if program.effort == "normal":
+            del options["effort"]
+        if program.start is None and program.init == "auto":
+            options["version"] = program.version
     return type(program).__name__, {name: options[name] for name in options if name not in program.presentation}
 
 

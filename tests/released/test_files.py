@@ -1,6 +1,7 @@
 """What release 809ae9c wrote opens whole, and its unfinished jobs finish."""
 
 import json
+import os
 import pickle
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ import kmrt
 from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.cli.app import run
 from kmrt.cli.cluster import LocalCluster
+from kmrt.data.results import writer
 from kmrt.nodes.cluster import status
 from tests import oracle
 from tests.released import cases
@@ -54,6 +56,26 @@ def test_a_model_opens_whole_and_can_be_saved_again(rows, name):
 def test_a_result_folder_labels_new_rows_by_its_columns_and_ids():
     assert run(["predict", "result", "few.csv", "--out", "labelled"]) == 0
     assert Path("labelled/labels.csv").read_text() == Path("result/labels.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("command", "job", "status"),  # with the hash that the release gave the job
+    [
+        ("fit few.csv -k 7 --init start.npy", "27f6cb695b317a07cf6dd6eb389994b5", 0),
+        ("fit few.csv -k 7 --init start.npy --effort quick", "27f6cb695b317a07cf6dd6eb389994b5", 2),
+        ("fit few.csv -k 7 --init first --exclude z", "8e319ce8f500dd57d2f798e4c83c7db8", 2),
+        ("fit few.csv -k 7 --init first", "8e319ce8f500dd57d2f798e4c83c7db8", 0),
+        ("fit few.csv -k 7", "c7b8a99684c2b83b506831d3754b20b1", 2),
+        ("predict result few.csv", "1c11af25e053e651f9aef4aa03984c6e", 0),
+    ],
+)
+def test_a_rerun_needs_overwrite_only_if_its_answer_may_differ(monkeypatch, capsys, command, job, status):
+    monkeypatch.setattr(writer, "shown", os.path.basename)  # the hash covers the input's path and time
+    os.utime("few.csv", (1, 1))
+    shutil.copytree("result", "out")
+    Path("out/model.json").write_text(json.dumps(json.loads(Path("out/model.json").read_text()) | {"job": job}))
+    assert run([*command.split(), "--by-cluster", "--out", "out"]) == status
+    assert ("give --overwrite" in capsys.readouterr().err) == (status == 2)
 
 
 @pytest.mark.parametrize(("name", "iteration"), [("from_given", 1), ("from_default", 2)])

@@ -83,9 +83,9 @@ def save_model(
 
 def _job_hash(table: Table, job: Any) -> str:
     stamps = [(shown(file.location), file.size, file.modified_ns) for file in _input_files(table)]
-    described = msgspec.msgpack.encode(
-        (stamps, table.options, table.columns, job), enc_hook=lambda array: array.tobytes()
-    )
+    options = msgspec.structs.asdict(table.options)
+    del options["exclude"]  # the columns show it, and earlier results were hashed without it
+    described = msgspec.msgpack.encode((stamps, options, table.columns, job), enc_hook=lambda array: array.tobytes())
     return xxhash.xxh3_128_hexdigest(described)
 
 
