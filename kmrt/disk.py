@@ -82,9 +82,15 @@ class FolderLock:
 
     @property
     def held(self) -> bool:
-        """Whether it has been neither released nor taken over."""
-        loss = getattr(self._lock, "compromise", None)
-        return self._lock.is_locked and (loss is None or loss.reason == "refresh-failed")
+        """Tell whether it has been neither released nor taken over."""
+        if not self._lock.is_locked or (loss := getattr(self._lock, "compromise", None)) is None:
+            return self._lock.is_locked
+        try:  # an outage has ended the thread that renewed the lease, so each use must check and renew it
+            if is_ours := loss.token.encode() in Path(loss.lock_file).read_bytes():
+                os.utime(loss.lock_file)
+        except OSError as error:
+            return error.errno != errno.ENOENT
+        return bool(is_ours)
 
     def require_held(self) -> None:
         if not self.held:

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from kmrt import KMeans, disk
+from kmrt.data.results.writer import ResultWriter
 from kmrt.errors import InputError, KmrtError
 from kmrt.journal import Journal
 from kmrt.tui.history import load_history
@@ -97,6 +98,45 @@ def test_a_run_whose_lease_was_taken_writes_and_removes_nothing(no_flock):
     successor.release()
     with closing(Journal(Path("journal"))) as reopened:
         assert list(reopened.records("job")) == ["first"]
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_lease_outlasts_an_outage_unless_another_run_takes_it(no_flock, monkeypatch, is_taken):
+    lock, lease = disk.FolderLock(Path("lock")), Path("lock.lease")
+    with monkeypatch.context() as outage:
+        outage.setattr(os, "utime", lambda *_, **__: refusing(errno.EIO)())
+        wait_until(lambda: lock._lock.compromise)
+    os.utime(lease, (1, 1))
+    if is_taken:
+        successor = disk.FolderLock(Path("lock"))
+        assert not lock.held
+        lock.release(remove=True)
+        assert successor.held and lease.exists()
+        successor.release()
+    else:
+        assert lock.held and lease.stat().st_mtime > 1
+        lock.release(remove=True)
+        assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("has_flock", [True, False])
+def test_an_outage_of_the_folder_of_the_result_and_journal_loses_no_snapshot(kmrt, blobs, monkeypatch, has_flock):
+    if not has_flock:
+        monkeypatch.setattr(fcntl, "flock", refusing(errno.ENOLCK))
+        monkeypatch.setattr(disk, "LEASE_S", 0.5)
+    kmrt(f"{FIT}-undisturbed")
+    commit = ResultWriter.commit
+
+    def committing_during_an_outage(*args):
+        Path("result").rename("away")
+        commit(*args)
+
+    with monkeypatch.context() as outage:
+        outage.setattr(ResultWriter, "commit", committing_during_an_outage)
+        assert "cannot write the result" in kmrt(FIT, status=1).err
+    Path("away").rename("result")
+    assert "resumed from" in kmrt(FIT).err
+    assert Path("result/labels.npy").read_bytes() == Path("result-undisturbed/labels.npy").read_bytes()
 
 
 ON_ANOTHER_HOST = """
