@@ -14,7 +14,7 @@ import msgspec
 from kmrt.actors.wire import Broadcast
 from kmrt.algorithms.program import Shape
 from kmrt.data.source import Recipe
-from kmrt.errors import BadRowError, InputError, KmrtError
+from kmrt.errors import BadRowError, InputError, KmrtError, OutageError
 from kmrt.events import AnyEvent, Finished
 from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.fingerprint import Fingerprint
@@ -83,9 +83,12 @@ class RemoteError(Exception):
     """Its text is the traceback of an error in another process."""
 
 
+_ERRORS: dict[str, type[KmrtError]] = {"input": InputError, "outage": OutageError, "error": KmrtError}
+
+
 class Failure(msgspec.Struct, frozen=True, dict=True):
     reason: Text
-    kind: Literal["fault", "error", "input"] = "fault"  # only a fault is worth another try
+    kind: Literal["fault", "error", "input", "outage"] = "fault"  # only a fault is worth another try
     place: tuple[int, int | None] | None = None
     trace: str = ""  # the traceback of `cause`
 
@@ -96,7 +99,7 @@ class Failure(msgspec.Struct, frozen=True, dict=True):
         cause = error.__cause__ if isinstance(error, KmrtError) else error
         trace = str(cause or "") if isinstance(cause, RemoteError | None) else "".join(format_exception(cause))
         if isinstance(error, KmrtError):
-            kind: Literal["error", "input"] = "input" if isinstance(error, InputError) else "error"
+            kind: Any = next(name for name, known in _ERRORS.items() if isinstance(error, known))
             failure = cls(str(error)[:MAX_TEXT], kind, trace=trace[-MAX_TRACE:])
         else:
             failure = cls(f"{type(error).__name__}: {error}"[:MAX_TEXT], trace=trace[-MAX_TRACE:])
@@ -111,7 +114,7 @@ class Failure(msgspec.Struct, frozen=True, dict=True):
     def error(self) -> KmrtError:
         if self.place is not None:
             return BadRowError(*self.place, self.reason)
-        error = InputError(self.reason) if self.kind == "input" else KmrtError(self.reason)
+        error = _ERRORS.get(self.kind, KmrtError)(self.reason)
         error.__cause__ = self.cause
         return error
 

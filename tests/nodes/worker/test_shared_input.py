@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from kmrt import events
+from kmrt.data import outages
 from kmrt.data.inputs import open_inputs
+from kmrt.errors import OutageError
 from kmrt.nodes.deploy.environment import open_shared_input
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of, take_fingerprint
@@ -30,6 +32,15 @@ def test_a_job_outlasts_an_outage_in_mid_pass_and_spools_nothing(folder, monkeyp
         react = at_iteration(1, lambda _: folder.rename(away))
         seen = run_and_check(Churn(rounds=20), placement, source=source, react=react)
     assert notices and not of_kind(events.WorkerLost, seen)
+
+
+def test_an_outage_that_lasts_in_mid_pass_reaches_the_caller_as_one(folder, monkeypatch):
+    monkeypatch.setattr(outages, "PATIENCE_S", 0)
+    source, react = open_inputs([str(folder)]), at_iteration(1, lambda _: folder.rename(folder.with_name("away")))
+    with pytest.raises(OutageError, match="same command"):
+        run_and_check(
+            Churn(rounds=200), Placement(memory_bytes=NO_CACHE_BYTES, pace_s=0.02), source=source, react=react
+        )
 
 
 @pytest.mark.parametrize("gone_from_the_start", [False, True])
