@@ -33,7 +33,7 @@ from kmrt.nodes.worker.execution import Execution
 from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
 from scripts.faults.simulated import Disk, Journal, NetworkFaults, Process, Simulator
 from scripts.faults.unfenced import broken_fence
-from scripts.faults.workloads import SOURCE, VALUES, any_case, digest
+from scripts.faults.workloads import SOURCE, VALUES, any_case, digest, small_growth
 
 STORM_S = 4.0  # faults begin within this time, and last no longer
 DEADLINE_S = 120.0
@@ -246,6 +246,7 @@ def check_schedule(schedule: Schedule[Any]) -> None:
     require(owned == schedule.all or not schedule.pending or not schedule.workers, "a block has no owner")
 
 
+@small_growth()
 def simulate(seeds: range, program: str = "toy", trace: bool = False) -> tuple[dict[int, str], Counter[str]]:
     """Return the histories that went wrong, and counts of what happened in all."""
     failures, seen = {}, Counter[str]()

@@ -1,13 +1,17 @@
 """Each simulated job comes with the states, result and output of an undisturbed run that uses no engine."""
 
+import contextlib
 import functools
 import random
+from collections.abc import Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import msgspec
 import numpy as np
 
 from kmrt.actors.wire import plain
+from kmrt.algorithms.init import auto, stages
 from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, registered_name
 from kmrt.data.arrays import ArraySource
@@ -24,7 +28,19 @@ FITS: list[dict[str, Any]] = [
     {},
     {"seed": 1, "n_init": 2, "max_iter": 3, "metric": "cosine"},
     {"init": "random", "sample": 60, "max_iter": 5},
+    {"k": 6, "effort": "quick"},  # over four centres are grown
+    {"k": 5, "max_iter": 3},
 ]
+
+
+@contextlib.contextmanager
+def small_growth() -> Iterator[None]:
+    """Let the default start grow its centres on samples of a tiny table, as it does on those of a large one."""
+    with (
+        mock.patch.multiple(auto, _TINY_JOB=0, _FEW_CENTRES=0),
+        mock.patch.multiple(stages, _FEWEST_ROWS=16, _QUICK_ROWS=6, _NORMAL_ROWS=(8, 8), _MOST_BREATHS=1),
+    ):
+        yield
 
 
 class SmallFit(Fit, frozen=True, kw_only=True):
@@ -64,7 +80,7 @@ def _toy(rounds: int, rows_a_block: int) -> Case:
 
 @functools.cache
 def _fit(number: int, rows_a_block: int) -> Case:
-    return _undisturbed(SmallFit(k=4, tol=0.0, rows_a_block=rows_a_block, **FITS[number]))
+    return _undisturbed(SmallFit(tol=0.0, rows_a_block=rows_a_block, **{"k": 4, **FITS[number]}))
 
 
 def _undisturbed(program: Program[Any]) -> Case:

@@ -16,7 +16,14 @@ def digest():
     wide = rng.normal(size=(3000, 67)).astype(np.float16)
     for only in FILTERS:
         check_walk(wide[:500], wide[:90].astype(np.float32), rng, only)
-    for program, rows in (Fit(k=30), ties), (Fit(k=100, max_iter=8), wide), (Fit(k=40, metric="cosine"), wide):
+    tall = rng.normal(size=(12_000, 67)).astype(np.float16)
+    for program, rows in [
+        (Fit(k=30), ties),
+        (Fit(k=100, max_iter=8), wide),  # grown on every row
+        (Fit(k=40, metric="cosine"), wide),
+        (Fit(k=35, max_iter=6, tol=0), tall),  # grown on a sample, and then accelerated
+        (Fit(k=35, effort="quick"), tall.round()),  # with many ties
+    ]:
         outcome = run(program, rows, weights=rng.random(len(rows)) if program.k == 40 else None, block_rows=1000)
         result.update(outcome.result.centroids.tobytes() + outcome.labels.tobytes())
         result.update(outcome.result.labelling.inertia.hex().encode())
