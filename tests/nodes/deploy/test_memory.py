@@ -3,6 +3,7 @@ import resource
 import subprocess
 import sys
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -38,6 +39,22 @@ def test_a_limit_that_is_too_small_is_refused_before_any_row_is_read(hungry, wor
     with pytest.raises(InputError, match=f"needs --memory {least}M"):
         run_job(Churn(), source, Placement(workers=workers, memory_bytes=(least - 1) * MIB))
     assert Placement(workers=workers, memory_bytes=least * MIB).worker_bytes(Churn(), SHAPE) > 450 * MIB
+
+
+@pytest.mark.parametrize(("init", "k"), [("auto", 300), ("random", 1000)])
+def test_a_fit_allocates_no_more_than_its_least_limit_allows(init, k):
+    rows = np.random.default_rng(0).standard_normal((3000, 256), np.float32)
+    program = Fit(k=k, init=init, max_iter=2)
+    least_bytes = memory.least_bytes(program, Shape(*rows.shape, "float32"))
+    placement = Placement(threads=1, device="cpu", memory_bytes=least_bytes)
+    run_job(program, ArraySource(rows), placement)  # loading the kernels is part of PROCESS_BYTES
+    tracemalloc.start()
+    try:
+        run_job(program, ArraySource(rows), placement)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < least_bytes - memory.PROCESS_BYTES
 
 
 def test_the_default_limit_refuses_nothing(monkeypatch):
