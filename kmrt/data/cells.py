@@ -38,6 +38,8 @@ def number(cell: str, decimal: str, unit: str = "") -> float | None:
         except ValueError:
             pass
     cell, own_unit = split_unit(cell)
+    if cell == "-" and own_unit not in ("", "%"):  # a spreadsheet's accounting format writes zero so
+        cell = "0"
     if negative := NEGATIVE.fullmatch(cell):
         cell = "-" + (negative[1] or negative[2])
     if not NUMERAL[decimal].fullmatch(cell) or (cell.count(" ") > 1 and decimal not in cell):  # or a vector

@@ -34,18 +34,23 @@ ID_NAME = re.compile(
     r"|id .*|(.+ )(no|nr|#)|(s|sl|sr)no|.*[编編序番][号號]"
 )
 CODE_NAME = re.compile(
-    r"(.* )?((zip|post|postal|pin|bar|area|country|stock)?code(?<!of code)|zip ?\d?|postal|plz|cep|fips|sku|isbn ?\d*"
-    r"|ean|upc|gtin|ssn|imei|msisdn|mrn|npi|vin|ticket|(tele|cell)?phone|tel|fax)( ?(no|nr|num|number|home|work|\d))?"
-    r"|mobile ?(no|num|number)"
+    r"(.* )?((zip|post|postal|pin|bar|area|country|stock)?code(?<!of code)|zip ?\d?|postal|plz|cep|fips|zcta|sku"
+    r"|isbn ?\d*|ean|upc|gtin|ssn|imei|mmsi|msisdn|mrn|npi|vin|ticket|(tele|cell)?phone|tel|fax)"
+    r"( ?(no|nr|num|number|home|work|\d))?|mobile ?(no|num|number)"
 )
-ID_IF_DISTINCT = re.compile(rf"{ENTITY}|key|no|nr|pin|mobile|(.* )?num(ber)?")
+ID_IF_DISTINCT = re.compile(rf"{ENTITY}( ref)?|key|no|nr|pin|mobile|seqn|(.* )?num(ber)?|.* id .*")
+MEASURE_NAME = re.compile(r"(is|has|flag|(number|num|no) of) .*|.* (since|until|per) .*|.* (count|flag)")
 ENDS_LIKE_ID = re.compile(r"(?!(.* )?(b|k|l|m|a|ar|gr|madr|dav)id$).*id")
-WORD_IN_ID = re.compile(r".*(ac|lip|hum|pa|ca|val|sol|qu|flu|rap|hybr|cov|rig|rb|pyram|[chilmnprsv]o)id")
+WORD_IN_ID = re.compile(
+    r".*(ac|lip|hum|pa|ca|val|sol|qu|flu|rap|hybr|cov|rig|rb|pyram|res|orch|carot|eucl|[chilmnprsv]o)id"
+)
 DATE_NAME = re.compile(r"(.* )?((birth|order|start|end)?date(?<!to date)|datetime|timestamp|datum|dob)|date (of|key).*")
 TIME_NAME = re.compile(r"(.* )?(.*time|ts|dt|at|on|utc|epoch|date|timestamp|created|updated|modified)( \w{1,3})?")
 DAY_NAME = re.compile(r"(?!.*(to date|per day))(.* )?(date|day|dt|created|updated)( .*)?")
 AXIS_NAME = re.compile(
-    r"[a-z]{1,4} ?\d+|\d+|[a-z]|(.* )?(time|year|month|week|day|hour|minute|second|age|step)s?( .*)?"
+    r"[a-z]{1,4} ?\d+|\d+|[a-z]|.* ([kcmnµ]?[mgsv]|k?hz|ft|deg)|(.* )?(time|year|month|week|day|hour|minute|second|age"
+    r"|step|dose|depth|height|altitude|(wave)?length|width|size|weight|mass|distance|radius|angle|temp(erature)?|speed"
+    r"|pressure|voltage|frequency|price|quantity|count|score)s?( .*)?"
 )
 
 WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
@@ -57,6 +62,7 @@ WRITTEN_DATE = re.compile(
     r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T].*)?|\d\d?[ -](jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*", re.IGNORECASE
 )
 _N = r"[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?"
+INTERVAL = re.compile(rf"\({_N}, {_N}\]|\[{_N}, {_N}\)")  # a category, as `pandas.cut` names it
 VECTOR = re.compile(
     rf"\w*\s?[\[({{]+\s*{_N}([\s,;\[\]]++{_N})++[\s,.]*+([\])}}].*)?|{_N}([\s,;|]++{_N}){{2,}}+|(?=.*\.){_N}[\s,;|]++{_N}",
     re.DOTALL,
@@ -90,10 +96,11 @@ def looks_numeric(cell: str) -> bool:
     """Tell whether the cell is meant as one number or as several, even if it cannot be read as such."""
     if is_number(cell):
         return True
-    return bool(VECTOR.fullmatch(cell) or NEAR_NUMBER.fullmatch(cell[:200])) and not WRITTEN_DATE.fullmatch(cell)
+    is_near = VECTOR.fullmatch(cell) or NEAR_NUMBER.fullmatch(cell[:200])
+    return bool(is_near) and not (WRITTEN_DATE.fullmatch(cell) or INTERVAL.fullmatch(cell))
 
 
-def _are_plain(cells: Sequence[str]) -> bool:
+def are_plain(cells: Sequence[str]) -> bool:
     with suppress(ValueError):
         return isfinite(sum(map(float, cells))) and "_" not in "".join(cells)
     return False
@@ -101,7 +108,7 @@ def _are_plain(cells: Sequence[str]) -> bool:
 
 def holds_numbers(cells: Sequence[str]) -> bool:
     """Tell whether a quarter of the values are numbers, or the rest are a few words that stand in for numbers."""
-    if _are_plain(cells):
+    if are_plain(cells):
         return bool(cells)
     numbers, texts = list(filter(is_number, cells)), list(filter(is_text, cells))
     return bool(numbers) and (3 * len(numbers) >= len(texts) or len(set(numbers)) >= len(set(texts)))
@@ -137,11 +144,14 @@ def _of_text(name: str | None, words: str, cells: Sequence[str]) -> Field:
 
 def _of_numbers(name: str | None, words: str, cells: Sequence[str]) -> Field:
     numbers, unit = cells, ""
-    if not _are_plain(cells):
+    if not are_plain(cells):
         numbers = list(filter(is_number, cells))
         units = Counter(unit for numeral, unit in map(split_unit, numbers) if unit or numeral.strip("0.,"))
         unit = max(units, key=units.__getitem__, default="")
     field = Field(name, unit=unit)
+    is_flag = len(numbers) >= TELLING_ROWS and {"0", "1"} == set(numbers) and not words.endswith(("id", "code", "no"))
+    if is_flag or MEASURE_NAME.fullmatch(words):  # such as `phone` for whether there is one
+        words = ""
     is_day = DAY_NAME.fullmatch(words)
     is_time = is_day or TIME_NAME.fullmatch(words)
     if (

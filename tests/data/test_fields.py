@@ -47,8 +47,10 @@ def test_ids_codes_and_dates_are_left_out_unless_asked_for(write):
 def test_measurements_with_like_names_are_clustered(write):
     names = ["lipid", "HUMID", "year", "uric_acid", "paid", "grid", "bid", "thyroid", "uv_index", "number_of_rooms"]
     names += ["lines_of_code", "sales_to_date", "time", "update", "phone_calls", "valid", "income"]
+    names += ["days_since_date", "id_count", "has_id", "code_lines", "zip_income"]
     columns = dict.fromkeys(names, SERIALS) | {
         "room_number": SMALL,
+        "phone": SMALL % 2,
         "education-num": SMALL,
         "NO": ROWS[:, 0],
         "Id": ROWS[:, 1],
@@ -65,7 +67,7 @@ def test_a_name_that_may_be_an_ids_is_a_question(write):
 
 
 @pytest.mark.parametrize(
-    ("name", "start", "is_used"), [("car", 1, False), ("X", 1, False), ("t", 0, True), ("a", 1990, True)]
+    ("name", "start", "is_used"), [("car", 1, False), ("X", 1, False), ("depth", 0, True), ("a", 1990, True)]
 )
 def test_a_first_column_that_counts_the_rows_is_no_feature(write, name, start, is_used):
     assert opened(write(**{name: start + np.arange(N)})).n_columns == 2 + is_used

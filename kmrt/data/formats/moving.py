@@ -61,7 +61,7 @@ def read_moving(path: str, memory_bytes: float = MEMORY_BYTES, threads: int = 1)
     def find(head: str, options: ReadOptions, name: str, earlier: Dialect | None) -> Dialect:
         """The delimiter is found as for any table. The first line of numbers is the header, and the rest are points."""
         nonlocal header_line
-        delimiter = split_table(head, options, name).delimiter
+        delimiter = split_table(head, options).delimiter
         uncommented = (
             line for line in split_lines(head, delimiter) if not line.is_comment(False, range(len(line.cells)))
         )

@@ -65,6 +65,16 @@ WITH_NAMES = {
     "euros": "größe;y\n1,50 €;2\n3,00- €;4.000,25\n5 €;6\n",
     "hashes": "n,größe,y\n#1,1.5,2\n# a note, with, commas\n#b,-3,4000.25\n# 3,5,6\n",
     "unclosed quote": 'n,größe,y\n"a,1.5,2\nb,-3,4000.25\nc,5,6\n',
+    "dashes for units": CLEAN.replace("y\n", "y\n-,-\n"),
+    "rare units": CLEAN.replace("y\n", "y\nNTU,dbar\n"),
+    "psql": " größe | y\n-------+---\n" + BARE.replace(",", " | ") + "(3 rows)\n",
+    "mysql": "+---+---+\n| größe | y |\n+---+---+\n| 1.5 | 2 |\n| -3 | 4000.25 |\n| 5 | 6 |\n+---+---+\n",
+    "sqlplus": CLEAN.replace(",", " ") + "\n3 rows selected.\n",
+    "footnotes": CLEAN + '\nSource: the census\n"Note: rounded, twice",\n\x1a',
+    "a note that is a row": "n,größe,y\na,1.5,2\nNote: b,-3,4000.25\n3 rows,5,6\n",
+    "hive": CLEAN.replace(",", "\x01"),
+    "spark": 'n,größe,y\n"say \\"a, b\\"",1.5,2\n"c\\",-3,4000.25\nd,5,6\n',
+    "intervals": 'größe,y,bin\n1.5,2,"(0, 2.5]"\n-3,4000.25,"(-5, 0]"\n5,6,"(2.5, 5]"\n',
     "text between": 'größe,note,y\n1.5,"a, b\nc",2\n-3,5" disk,4000.25\n5,x,6\n',
 }
 WITHOUT_NAMES = {
@@ -116,7 +126,8 @@ def test_a_table_without_a_header_keeps_its_first_row(tmp_path, form):
         ("land,2020\n" + "x,0.5\n" * 3, {"header": True}, [[0.5]] * 3),
         ("12 2\n" + "5 7\n9 1\n" * 6, {"header": True}, [[5, 7], [9, 1]] * 6),
         (CLEAN.replace("größe", "x").encode("utf-16-le"), {"encoding": "utf-16-le"}, ROWS),
-        (b"n,x\n" + b"a,1\n" * 300_000 + b"\xe9,1\n", {"encoding": "cp1252"}, [[1]] * 300_001),
+        ("0\n" + "0.5\n" * 12, {"header": True}, [[0.5]] * 12),
+        ("0,1,2\n" + "1,5,30\n70,0,9\n0,40,2\n" * 4, {"header": True}, [[1, 5, 30], [70, 0, 9], [0, 40, 2]] * 4),
         ("x\n1,5\n2,25\n", {"decimal": ","}, [[1.5], [2.25]]),
         ("1,05\n2,25\n", {"decimal": ","}, [[1.05], [2.25]]),
         ("age,10\n1,2\n", {"header": True}, [[1, 2]]),
@@ -181,12 +192,16 @@ def test_stray_text_is_an_invalid_cell_with_a_place(tmp_path, small_chunks, line
             "x,y\n" + "".join(f"1,w{at}\n" for at in range(300)) + "".join(f"1,{at}\n" for at in range(300)),
             "has numbers",
         ),
+        (
+            "x,y\n" + "".join(f"1,{'w' * (not 900 < at < 990)}{at}\n" for at in range(3000)),
+            r"line 9\d\d: column 'y' has numbers",
+        ),
         ("".join(f"{at % 250},1.5,2\n" for at in range(900)), "column 1 stops counting"),
         ("4 2\na 1.5 2\nb 3 4\n", "line 1: it announces 4 rows, but 2 follow"),
         ("id,x,y\n1,2,5,3,5\n2,4,5,6,5\n", "line 1: it has 3 names, but the rows have 5"),
         ("n,x\nTotal,20\n" + "a,2\n" * 10, "line 2: it holds the totals"),
         ("n,x\n" + "a,2\n" * 10 + "Total,33\n", "line 12: it is labelled like a line of totals"),
-        (("1," * (1 << 20) + "1\n") * 3, "line 1 has over 1,048,576 columns"),
+        (("1," * (1 << 20) + "1\n") * 3, "line 1: it has over 1,048,576 columns"),
     ],
     ids=lambda value: value[:24],
 )
@@ -256,6 +271,20 @@ def test_every_line_is_accounted_for(tmp_path, small_chunks):
 def test_a_last_line_of_exact_sums_needs_no_label(tmp_path):
     assert opened(saved(tmp_path / "a.csv", "x,y\n" + "1.5,2\n" * 20 + "30,40\n")).n_rows == 20
     assert opened(saved(tmp_path / "a.csv", "x,y\n" + "1.5,2\n" * 20 + "30,41\n")).n_rows == 21
+
+
+def test_the_first_accent_may_come_at_any_depth(tmp_path, small_chunks):
+    table = opened(saved(tmp_path / "a.csv", b"n,x\n" + b"a,1\n" * 3000 + b"\xe9,1\n"), id_column="n")
+    assert ids(table)[-1] == "é" and "cp1252" in table.notes[0]
+
+
+def test_a_few_numbers_among_many_words_are_words(tmp_path):
+    text = "x,title\n" + "".join(f"1,{'w' * (at % 30 > 0)}{at}\n" for at in range(3000))
+    assert opened(saved(tmp_path / "a.csv", text)).columns.names == ["x"]
+
+
+def test_an_accountants_dash_is_zero(tmp_path):
+    assert values(opened(saved(tmp_path / "a.csv", "x,y\n $2.50 ,1\n $-   ,2\n"))).tolist() == [[2.5, 1], [0, 2]]
 
 
 def test_a_very_wide_table_is_read(tmp_path):

@@ -7,7 +7,6 @@ from itertools import chain, islice
 from math import inf
 
 import numpy as np
-from charset_normalizer import from_bytes
 
 from kmrt.data.files import InputFile
 from kmrt.data.formats.text.lines import ALIGNED, MOST_LINE_BYTES, BadLineError
@@ -32,31 +31,33 @@ def after_last_line(text: bytes, stop: int | None = None) -> int:
     return text.rfind(b"\n", 0, stop) + 1 or text.rfind(b"\r", 0, min(stop, len(text) - 1)) + 1
 
 
-def _encoding(start: bytes) -> str:
-    """A table has too few words for statistics, so the library is given none, and goes by what decodes."""
-    whole = next((end for end in range(CHUNK_BYTES, 0, -4) if start[end - 1 : end].isascii()), 0)  # no split character
-    found = from_bytes(
-        start[:whole], steps=1, chunk_size=1, threshold=inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
-    ).best()
-    return found.encoding if found else ENCODINGS[0]
-
-
 class TextFile:
     def __init__(self, file: InputFile, encoding: str | None) -> None:
         self.file, self.encoding = file, encoding
         # A small file too is cut in several, to be parsed on several threads.
         self._block_bytes = CHUNK_BYTES if file.size > 4 * CHUNK_BYTES or file.codec else CHUNK_BYTES // 4
 
+    def _encoding(self, block: bytes) -> str:
+        """A table has too few words for statistics, so the library is given none, and goes by what decodes."""
+        from charset_normalizer import from_bytes
+
+        block = block[: next((end for end in range(self._block_bytes, 0, -4) if block[end - 1 : end].isascii()), 0)]
+        found = from_bytes(block, 1, 1, threshold=inf, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+        return found.encoding if found else ENCODINGS[0]
+
     def _blocks(self) -> Iterator[bytes]:
+        """ASCII is UTF-8 already, so decoding starts at the first block that has anything else."""
         with self.file.stream() as stream:
-            start = stream.read(CHUNK_BYTES)
-            self.encoding = self.encoding or _encoding(start)
-            pieces = (start[at : at + self._block_bytes] for at in range(0, len(start), self._block_bytes))
-            try:
-                blocks = chain(pieces, iter(lambda: stream.read(self._block_bytes), b""))
-                yield from (text.removeprefix("\ufeff").encode() for text in codecs.iterdecode(blocks, self.encoding))
-            except (UnicodeError, LookupError, TypeError, AttributeError) as error:
-                raise InputError(f"{self.file.name} cannot be read as {self.encoding}; {NOT_TEXT_ADVICE}") from error
+            for block in (blocks := iter(lambda: stream.read(self._block_bytes), b"")):
+                if block.isascii() and not self.encoding:
+                    yield block
+                    continue
+                self.encoding = self.encoding or self._encoding(block)
+                try:
+                    texts = codecs.iterdecode(chain([block], blocks), self.encoding)
+                    yield from (text.removeprefix("\ufeff").encode() for text in texts)
+                except (UnicodeError, LookupError, TypeError, AttributeError) as error:
+                    raise InputError(f"{self.file.name} is not {self.encoding} text; {NOT_TEXT_ADVICE}") from error
 
     def head(self) -> str:
         """Return whole lines from the start: at least a few, however long."""

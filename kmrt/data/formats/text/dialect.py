@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from kmrt.data.cells import GAP, is_number, number, split_unit
-from kmrt.data.fields import MOST_COLUMNS, SAMPLE_ROWS, VECTOR, holds_numbers, looks_numeric
+from kmrt.data.fields import MOST_COLUMNS, SAMPLE_ROWS, VECTOR, are_plain, holds_numbers, looks_numeric
 from kmrt.data.formats.text.chunks import NOT_TEXT_ADVICE
 from kmrt.data.formats.text.header import Top, find_top
 from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, split_lines
@@ -46,9 +46,10 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     lines, n_lines, n_cells = [], 0, 0
     for line in split_lines(text, delimiter):
         lines.append(line)
-        n_lines, n_cells = n_lines + (not line.is_marked), n_cells + len(line.cells) * (not line.is_marked)
-        if n_lines >= (SAMPLE_ROWS if n_cells < SAMPLE_CELLS else FEWEST_SAMPLE_LINES):
-            break
+        if not line.is_marked:
+            n_lines, n_cells = n_lines + 1, n_cells + len(line.cells)
+            if n_lines >= (SAMPLE_ROWS if n_cells < SAMPLE_CELLS else FEWEST_SAMPLE_LINES):
+                break
     numeric = [line for line in lines if any(map(looks_numeric, line.cells))]
     numeric = numeric or [line for line in lines if all(map(GAP.fullmatch, line.cells))]
     uncommented = [line for line in numeric if not line.is_marked or re.fullmatch(r"#\w*\d\w*", line.cells[0])]
@@ -62,43 +63,39 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     is_regular = width > 1 and 3 * len(body) > 2 * widths.total() and 2 * len(body) >= n_lines
     if is_regular and delimiter == ALIGNED and split_unit(" ".join(body[0].cells))[0] == body[0].cells[0]:
         return _Reading((0, 0, 0), delimiter, lines, body)  # `26 %` is one cell
-    above = [line for line in lines[: lines.index(body[0])] if not line.is_marked][-1:] if is_regular else []
-    heading = "".join(
-        "".join(line.cells) for line in above if len(line.cells) == width and line.last + 1 == body[0].number
-    )
+    heads = [line for line in lines[: lines.index(body[0])] if line.last + 1 == body[0].number] if is_regular else []
+    heading = "".join(cell for line in heads if len(line.cells) == width and not line.is_marked for cell in line.cells)
     is_named = sum(map(str.isalpha, heading)) > sum(map(str.isdigit, heading))
     cells = [cell for line in body for cell in line.cells if cell]
-    n_numbers = sum(map(is_number, cells))
+    n_numbers = len(cells) if are_plain(cells) else sum(map(is_number, cells))
     is_rare = is_regular and n_numbers > 0 and delimiter in "\t;|" and not (delimiter == "\t" and widths[1])
     if width > 1 and n_numbers < len(cells):  # a vector in a cell shows numbers too
         n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ,;|]+", cell))) > 1)
     return _Reading((is_named + is_rare, n_numbers, -len(cells)), delimiter, lines, body)
 
 
-def split_table(text: str, options: ReadOptions, name: str) -> _Reading:
-    candidates = [each for each in "\t;|," + ALIGNED if each in text]
-    if options.decimal == "," and '"' not in text:
-        candidates = [each for each in candidates if each != ","]
+def split_table(text: str, options: ReadOptions) -> _Reading:
+    comma = "," * (options.decimal != "," or '"' in text)
+    candidates = [each for each in "\t;|\x01" + comma + ALIGNED if each in text]
     if options.delimiter is not None:
         candidates = [delimiter := DELIMITER_NAMES.get(options.delimiter, options.delimiter)]
-        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0\\':
             raise InputError(f"--delimiter takes one character, 'tab' or 'space', not {delimiter!r}")
     for at, line in enumerate(text.splitlines() if len(text) > MOST_COLUMNS else (), 1):
         if max((len(line.split(each.strip(" ") or None)) for each in candidates), default=0) > MOST_COLUMNS:
-            raise InputError(f"{name}, line {at} has over {MOST_COLUMNS:,} columns, the most that can be read")
-    readings = [_read_as(each, text) for each in candidates]
-    if options.delimiter or any(reading.merit[0] for reading in readings):
-        return max(readings, key=lambda reading: reading.merit)
-    best = max([one_column := _read_as(NO_DELIMITER, text), *readings], key=lambda reading: reading.merit)
-    if best.delimiter == "," and 0 < len(best.body) <= len(one_column.body):
+            raise BadLineError(at, f"it has over {MOST_COLUMNS:,} columns, the most that can be read")
+    best = max((_read_as(each, text) for each in candidates or NO_DELIMITER), key=lambda reading: reading.merit)
+    if options.delimiter or best.merit[0]:
+        return best
+    if best.merit[1] <= len(best.lines):  # else a lone column cannot have as many numbers
+        best = max(_read_as(NO_DELIMITER, text), best, key=lambda reading: reading.merit)
+    if best.delimiter == "," and best.body and all(is_number(",".join(line.cells)) for line in best.body):
         first = best.body[0]
         above = [line for line in best.lines if line.number < first.number and not line.is_marked]
         is_split = any(PADDED_PART.match(cell) for line in best.body for cell in line.cells[1:])  # as in 1,05
-        is_named = above and len(above[-1].cells) == 1
-        if (is_named or is_split) and all(is_number(",".join(line.cells)) for line in best.body) and first.cells[1:]:
-            cell = ",".join(first.cells)
-            doubt = f"{name}, line {first.number}: {cell!r} may be one number or several"
-            raise InputError(f"{doubt}; say which with --decimal , or --delimiter ,")
+        if first.cells[1:] and (is_split or (above and len(above[-1].cells) == 1)):
+            doubt = f"{','.join(first.cells)!r} may be one number or several"
+            raise BadLineError(first.number, f"{doubt}; say which with --decimal , or --delimiter ,")
     return best
 
 
@@ -113,11 +110,7 @@ def _decimal_mark(rows: list[Line], numeric: list[int], delimiter: str, known: s
             unit = split_unit(cell)[1]
             if len(marks := [mark for mark in ".," if number(cell, mark, unit) is not None]) == 1:
                 telling.setdefault(marks[0], f"{cell!r} on line {line.number}")
-            elif (
-                "," in cell
-                or delimiter == ";"
-                or (cell.endswith("0") and any(other.cells[at].isdigit() for other in rows))
-            ):
+            elif "," in cell or delimiter == ";" or (cell[-1] == "0" and any(row.cells[at].isdigit() for row in rows)):
                 doubts.append((line.number, cell, unit))
     if len(telling) > 1:
         raise BadLineError(rows[0].number, f"the table has {' but '.join(telling.values())}; {DECIMAL_ADVICE}")
@@ -129,21 +122,18 @@ def _decimal_mark(rows: list[Line], numeric: list[int], delimiter: str, known: s
 
 
 def two_readings(line: int, cell: str, unit: str) -> BadLineError:
-    return BadLineError(
-        line, f"{cell!r} may be {number(cell, '.', unit)} or {number(cell, ',', unit)}; {DECIMAL_ADVICE}"
-    )
+    either = " or ".join(str(number(cell, mark, unit)) for mark in ".,")
+    return BadLineError(line, f"{cell!r} may be {either}; {DECIMAL_ADVICE}")
 
 
 def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | None = None) -> Dialect | None:
     """Look at the start of a file, and return None if it has no rows. An `earlier` shard settles what is in doubt."""
     if options.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {options.decimal!r}")
-    _, delimiter, lines, body = split_table(text, options, name)
+    _, delimiter, lines, body = split_table(text, options)
     if not body:
-        if (
-            len(lines := [line for line in lines if not line.is_marked]) > 1
-            or not re.sub(r"\s", "", text[:999]).isprintable()
-        ):
+        lines = [line for line in lines if not line.is_marked]
+        if len(lines) > 1 or not "".join(text[:999].split()).isprintable():
             last = "".join(f": line {line.number} begins {delimiter.join(line.cells)[:60]!r}" for line in lines[-1:])
             raise InputError(f"found no table of numbers in {name}{last}; {NOT_TEXT_ADVICE}")
         return None

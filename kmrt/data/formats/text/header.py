@@ -17,7 +17,7 @@ YEAR = re.compile(r"(19|20)\d\d")
 UNIT = re.compile(  # or a statistic, a type, or a rule under the names
     r"[\[(].*[\])]|.*[%°$€£µ²³/^].*|[kcmn]?([gmlsvawj]|hz|pa|mol|bar|wh)|[hckn]|hr|sec|in|ft|lb|pp[mb]|deg.*|usd|eur|db"
     r"|rpm|psi|(kilo|centi|milli)?(met(er|re)|gram|second|minute|hour|day|year|inch|pound|dollar|percent|unit)e?s?"
-    r"|min|max|mean|avg|sum|std|count|int\d*|float\d*|double|numeric|continuous|[-=:+_]{3,}",
+    r"|min|max|mean|avg|sum|std|count|int\d*|float\d*|double|numeric|continuous|\d+[sdn]|[-=:+_]{3,}",
     re.IGNORECASE,
 )
 QUESTION = "it may be a row or the header, which names the columns; say which with --no-header or --header"
@@ -57,7 +57,9 @@ def _numbers_are_names(first: list[str], rest: list[list[str]], numeric: list[in
         return has_corner or (are_usual and len(names) > (2 if places.any() else 3)) or None
     is_scale = len(names) > 6 or (len(names) > 2 and len(set(steps[0])) == 1)
     is_odd = (has_label and is_neat and len(names) > 1) or (is_scale and in_order[0] and in_order[1:].mean() < 0.1)
-    return None if is_odd else False
+    is_plain = places[1:].all(axis=1).mean() > 0.7 or (len(names) > 2 and high.min() > 2 * len(names))
+    is_default = names == list(map(str, range(len(first)))) and len(rows) > 9 and names not in rows  # of pandas
+    return None if is_odd or (is_default and is_plain) else False
 
 
 def _as_names(line: Line, rows: list[Line], is_aligned: bool) -> list[str]:
@@ -88,9 +90,13 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
     main = max(full, key=lambda line: (line.number >= last_gap, len(set(over[line.number]) - {""})))
     is_partial = len(set(over[main.number][1:]) - {""} | set(over[main.number][:1])) < len(over[main.number])
     block = [line for line in above if line.number in over and line.last == main.number - 1 and not line.is_marked]
-    for line in above[above.index(main) :]:
-        texts = list(filter(is_text, over.get(line.number, [])))
-        if line is not main and not (any(map(UNIT.fullmatch, texts)) or (texts and is_partial and block[-1] is main)):
+    block.append(main)
+    for line in above[above.index(main) + 1 :]:
+        texts = list(filter(is_text, cells := over.get(line.number, [])))
+        are_words = len(set(texts)) > 1 and texts == cells and not any(map(may_be_no_feature, texts))
+        are_dashes = cells.count("-") == len(numeric) > 1 and set(line.cells) <= {"-", ""}
+        completes = texts and is_partial and block[-1] is main
+        if not (any(map(UNIT.fullmatch, texts)) or completes or are_words or are_dashes):
             break
         block.append(line)
     return block
@@ -99,7 +105,7 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
 def _pandas_levels(lines: list[Line], width: int) -> list[Line]:
     """Return the header, if it has levels and then a line with the names of the index alone."""
     at = next((at for at, line in enumerate(lines[:6]) if len(line.cells) != width or not line.cells[-1]), 0)
-    is_spanned = at > 1 and is_text(lines[0].cells[-1]) and len(set(lines[0].cells[1:])) < width - 1
+    is_spanned = at > 1 and any(is_text(each.cells[-1]) and len(set(each.cells[1:])) < width - 1 for each in lines[:2])
     names = list(filter(None, lines[at].cells))
     is_index = len(lines[at].cells) == width and names == lines[at].cells[: len(names)] and all(map(is_text, names))
     return lines[: at + 1] if is_spanned and is_index else []

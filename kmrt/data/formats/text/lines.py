@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from kmrt.data.cells import GAP, is_number, is_text
 ALIGNED = " "  # as a delimiter: any run of spaces and tabs
 MOST_LINE_BYTES = 64 << 20
 COMMENT_MARKS = ("#", "%", "//", "```")
+NOTE = re.compile(r"\+?-{3,}\+|\(?\d+ rows?\b|(Source|Note)s?: |>>>|EOF$|\x1a$")  # as SQL clients and reports add
 SWALLOWS_ROWS = "a quotation mark opens a field here that takes in the rows below it; remove the mark, or close it"
 
 
@@ -24,14 +26,14 @@ class Line(NamedTuple):
     last: int
     cells: list[str]
 
-    @property
-    def is_marked(self) -> bool:
-        return self.cells[0].startswith(COMMENT_MARKS)
+    is_marked: bool  # it begins like a comment
 
     def is_comment(self, is_ragged: bool, numeric: Sequence[int]) -> bool:
         """Tell whether the line begins like a comment and lacks a row's shape, which `#7,1.5` and `####,2` have."""
         if not self.is_marked:
             return False
+        if not self.cells[0].startswith(COMMENT_MARKS):
+            return not any(map(is_number, self.cells[1:]))
         is_spaced = (first := self.cells[0])[1:2] in ("", " ")
         if is_ragged or GAP.fullmatch(first):
             return is_ragged and (is_spaced or not any(map(is_number, self.cells[1:])))
@@ -53,11 +55,12 @@ def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
 
     while at < len(lines):
         cells, span = unquoted(lines[at]), 1
-        if '"' in lines[at]:
+        for escape in (None, "\\") if '"' in lines[at] else ():  # Spark writes \" for ""
             source = map(lines.__getitem__, range(at, at + 1 if is_aligned else len(lines)))
-            reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+            reader = csv.reader(source, delimiter=delimiter, escapechar=escape, skipinitialspace=True, strict=True)
             with suppress(csv.Error):
                 cells, span = next(reader), reader.line_num
+                break
         if span > 1 and width:
             widths = Counter(len(row) for row in map(unquoted, lines[at : at + span]) if any(map(is_number, row)))
             if widths[width] > 1:
@@ -66,5 +69,6 @@ def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
         if delimiter == "\t" and len(cells) > width == len(cells) - cells.count("") > 0:  # doubled tabs
             cells = list(filter(None, cells))
         if any(cells) or lines[at].strip() == '""':  # pandas writes a lone column's gap so
-            yield Line(at + 1, at + span, cells)
+            is_marked = cells[0].startswith(COMMENT_MARKS) or NOTE.match(" ".join(cells[:2]).rstrip())
+            yield Line(at + 1, at + span, cells, bool(is_marked))
         at += span

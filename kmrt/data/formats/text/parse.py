@@ -13,7 +13,7 @@ from pyarrow import csv
 from kmrt.data.arrow import to_arrow_text, to_matrix, to_vector
 from kmrt.data.cells import is_text, number
 from kmrt.data.columns import EXCLUDED, Choice
-from kmrt.data.fields import COUNTS_ROWS, DATES, EMPTY, looks_numeric
+from kmrt.data.fields import COUNTS_ROWS, DATES, EMPTY, SAMPLE_ROWS, looks_numeric
 from kmrt.data.formats.text.chunks import count_lines
 from kmrt.data.formats.text.dialect import Dialect, two_readings
 from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, split_lines
@@ -21,7 +21,9 @@ from kmrt.rows import Array
 
 GAPS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-", ".", "#N/A")
 WORDS = pa.dictionary(pa.int32(), pa.string())
-PROBED_CELLS = 32  # of each chunk, in a column that was left out for what its first cells hold
+PROBED_CELLS = 32  # of a chunk's suspect cells, in a column that was left out for what its first cells hold
+FEW_WORDS = 8
+EDGE_OF_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.()% $" + "€£".encode()))
 MOST_ARROW_COLUMNS = 1 << 14  # pyarrow takes some kB for each
 
 
@@ -39,10 +41,19 @@ def _single_spaced(chunk: bytes) -> Array:
     return spaced
 
 
+def _dense_numerals(cells: Any) -> list[int]:
+    """Return the cells that begin and end like a number, where they are as dense as a column of numbers needs."""
+    ends, text = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1), np.frombuffer(cells.buffers()[2], "u1")
+    rows, run = np.flatnonzero(ends[:-1] < ends[1:]), SAMPLE_ROWS // 4
+    rows = rows[EDGE_OF_NUMBER.take(text.take(ends.take(rows)))]
+    rows = rows[EDGE_OF_NUMBER.take(text.take(ends.take(rows + 1) - 1))]
+    return list(rows[run:][rows[run:] - rows[:-run] < SAMPLE_ROWS].tolist())
+
+
 class Parser:
     def __init__(self, dialect: Dialect, choice: Choice, sample: Sequence[Sequence[str]]) -> None:
         self.dialect, self._choice, fields = dialect, choice, choice.fields
-        self._numbers, self._width = choice.numbers, len(fields)
+        self._numbers, self._width, self._sample = choice.numbers, len(fields), sample
         self._units = [fields[at].unit for at in self._numbers]
         unused = [at for at, why in choice.left_out.items() if why != EXCLUDED] if choice.is_default else []
         self._watched = {
@@ -50,7 +61,7 @@ class Parser:
         }
         if choice.is_default:
             self._watched |= {at: "count" for at in (*unused, choice.id or 0) if fields[at].no_feature == COUNTS_ROWS}
-        types = {at: WORDS if len(set(sample[at])) < PROBED_CELLS // 4 else pa.string() for at in self._watched}
+        types = {at: WORDS if len(set(sample[at])) < FEW_WORDS else pa.string() for at in self._watched}
         types |= {at: WORDS if fields[at].unit else pa.float64() for at in self._numbers}
         self._is_simple = choice.id not in self._numbers and self._width <= MOST_ARROW_COLUMNS
         self._types = types | ({} if choice.id is None else {choice.id: pa.string()})
@@ -77,15 +88,22 @@ class Parser:
             raise two_readings(line, cell, unit)
         return comma if point is None else point
 
-    def _check_left_out(self, at: int, cells: Sequence[Any], rows: Sequence[Line] = ()) -> None:
+    def _check_left_out(self, at: int, cells: Any, rows: Sequence[Line] = ()) -> None:
         """A column that was left out for what its first cells hold must go on as it began."""
-        probed = [str(cells[row]).strip() for row in range(len(cells) - 1, -1, -(len(cells) // PROBED_CELLS + 1))]
+        suspects: Sequence[int] = range(len(cells))
+        if len(cells) > SAMPLE_ROWS:
+            suspects = suspects if self._watched[at] == "count" else _dense_numerals(cells)
+            suspects = suspects[:: -(len(suspects) // PROBED_CELLS + 1)][::-1]
+        probed = [str(cells[row]).strip() for row in suspects]
         if self._watched[at] == "count":
             counts = [number(cell, ".") or 0 for cell in probed if not is_text(cell)]
-            odd, problem = {probed[0]} if any(a <= b for a, b in pairwise(counts)) else set(), "stops counting the rows"
+            odd = {probed[-1]} if any(a >= b for a, b in pairwise(counts)) else set()
+            problem = "stops counting the rows"
         else:
-            odd, problem = set(filter(looks_numeric, probed)), "has numbers, which it lacks at the top of the file"
-            odd = odd if len(odd) >= min(len(set(filter(is_text, probed)) - odd), PROBED_CELLS // 4) else set()
+            odd = set(filter(looks_numeric, set(probed).difference(self._sample[at])))
+            n_texts = len(set(filter(is_text, probed)) - odd) if odd else 0
+            odd = odd if len(odd) >= min(n_texts, max(FEW_WORDS, n_texts // 3)) else set()
+            problem = "has numbers, which it lacks at the top of the file"
         if odd:
             line = next((line.number for line in rows if line.cells[at] in odd), 1)
             advice = "cluster it with --columns, or leave it out with --exclude"
@@ -155,7 +173,8 @@ class Parser:
             values.append([None if is_ragged else self._value(cells[at], unit, line.number) for at, unit in pairs])
         for at in self._watched:
             cells = [line.cells[at] for line in whole]
-            self._check_left_out(at, list(dict.fromkeys(cells)) if self._types[at] == WORDS else cells, whole)
+            cells = list(dict.fromkeys(cells)) if self._types[at] == WORDS else cells
+            self._check_left_out(at, to_arrow_text(cells), whole)
         kinds["blank"] = count_lines(chunk) - kinds.total()
         ids = None if self._choice.id is None else to_arrow_text([line.cells[self._choice.id] for line in lines])
         return Parsed(np.array(values, np.float64).reshape(-1, len(self._numbers)), ids, kinds)  # None becomes NaN

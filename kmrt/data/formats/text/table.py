@@ -131,14 +131,12 @@ class TextTable(Table):
         width, start = len(choice.used), self.n_rows
         if not self.shards:
             # Room that is never filled costs nothing, and growing costs a tenth of the time.
-            row_bytes = sum(len(cell) + 1 for row in dialect.sample for cell in row) / len(dialect.sample)
+            row_bytes = sum(len(" ".join(row)) + 1 for row in dialect.sample) / len(dialect.sample)
             likely_rows = sum(each.size for each in self.files) / row_bytes
             share = self._request.memory_bytes / len(choice.numbers)
             self._values = ParsedMatrix(width, self.dtype, share * width, int(min(likely_rows, share / 9)))
             self._weights = None if choice.weights is None else ParsedMatrix(1, self.dtype, share)
             self.notes += ["The comma is the decimal mark"] * (dialect.decimal == ",")
-            if not self.options.encoding and not str(file.encoding).lower().startswith("utf"):
-                self.notes.append(f"The text is read as {file.encoding}; if names or ids look wrong, give --encoding")
         text, stop = _Text(file, Parser(dialect, choice, sample), len(sample)), start
         totals = Totals(self._values, start, width)
         self.lines += dialect.top.kinds
@@ -151,6 +149,9 @@ class TextTable(Table):
             if len(numbers):
                 self._keep(stop, Parsed(numbers, ids, lines), width)
                 stop += len(numbers)
+        note = f"The text is read as {file.encoding}; if names or ids look wrong, give --encoding"
+        if file.encoding == "cp1252" and not self.options.encoding and note not in self.notes:
+            self.notes.append(note)
         if stop > start:
             self._add(Shard(file.file, choice, stop - start), width)
             self._texts.append(text)

@@ -22,6 +22,12 @@ MOST_MISSES = 50  # after so many, "Total" is a value of some column, and only a
 TAIL_ROWS = 8
 
 
+def _holds(chunk: bytes, word: bytes) -> bool:
+    """Look for four bytes, several times as fast as `in` does."""
+    views = (np.frombuffer(chunk, "<u4", (len(chunk) - at) // 4, at) for at in range(min(4, len(chunk))))
+    return all(byte in chunk for byte in word) and any(int.from_bytes(word, "little") in view for view in views)
+
+
 @np.errstate(all="ignore")
 def _sums_up(row: Array, sums: Array, count: int, is_plainly_labelled: bool) -> bool:
     """Under a plain label, some columns may hold means, and others whatever the report's author liked."""
@@ -58,10 +64,11 @@ class Totals:
     @np.errstate(all="ignore")
     def find(self, chunk: bytes, values: Array, start: int, rows: Callable[[bytes], Iterator[Line]]) -> list[int]:
         """Return the positions of the totals among the chunk's rows, of which the rest will be kept from `start` on."""
-        tail = chunk[-TAIL_ROWS * (len(chunk) // len(values) + 32) :].decode(errors="ignore")
+        tail = chunk[-TAIL_ROWS * (len(chunk) // len(values) + 32) :].translate(None, b"0123456789.")
+        is_in_tail = tail.strip(b"+-eE,;\t\r\n ") and WITH_WORD.search(tail.decode(errors="ignore"))
         stands_out = len(values) > 9 and (abs(values[-1]) > 4 * abs(values[-9:-1]).mean(axis=0)).all()
-        is_anywhere = any(word[-1] in chunk and word in chunk for word in (b"otal", b"OTAL"))
-        if not (stands_out or (self._n_misses < MOST_MISSES and (is_anywhere or WITH_WORD.search(tail)))):
+        is_anywhere = any(_holds(chunk, word) for word in (b"otal", b"OTAL"))
+        if not (stands_out or (self._n_misses < MOST_MISSES and (is_anywhere or is_in_tail))):
             return []
         step = max(1, SCAN_BYTES // self._sums.nbytes)
         for at in range(self._summed, start, step):
