@@ -53,8 +53,8 @@ AXIS_NAME = re.compile(
     r"|pressure|voltage|frequency|price|quantity|count|score)s?( .*)?"
 )
 
-WHOLE = re.compile(r"[+-]?\d+(\.0*)?")
-PADDED = re.compile(r"0\d+")
+WHOLE = re.compile(r"[+-]?\d+(,\d{3})*(\.0*)?|\d(\.\d+)?[eE]\+1\d")  # a spreadsheet shortens long ones
+PADDED = re.compile(r"0\d+|\+\d{10,15}")  # or a telephone number
 COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
 SERIAL_DATE = re.compile(r"[2-5]\d{4}(\.\d*)?")  # days since 1900, as spreadsheets count
 UNIX_TIME = re.compile(r"([3-9]|[12]\d)\d{8}(\d{3}){0,3}(\.\d*)?")
@@ -69,7 +69,7 @@ VECTOR = re.compile(
 )
 NEAR_NUMBER = re.compile(
     rf"""[<>~≤≥]=?\s?{_N} | {_N}\s?(±|\+/-|\().*\d\)? | {_N}[*+]+  # a bound, a margin, or stars
-    | [-+]?\d[\d.,]*+(?!st$|nd$|rd$|th$)\s?([a-z°µ][a-z/²³]{{0,7}}([ ][a-z]{{1,4}})?\.? | °[CF] | [KMGT]B?)  # a unit
+    | [-+]?\d[\d.,]*+(?<!\.)(?!st$|nd$|rd$|th$)\s?([a-z°µ][a-z/²³]{{0,7}}([ ][a-z]{{1,4}})?\.? | °[CF] | [KMGT]B?)  # a unit
     | [-+]?\d+(\.\d+\s?|\s)[^\d\s.]{{1,4}} | [$€£]\d[\d.,]*+[kKMB] | Rs\.?\s?[\d.,]+ | [A-Z]{{3}}\s[\d,]+\.\d+
     | =?['"]{_N}['"]?  # a number marked as text
     | \w*[\[({{]+{_N}[\])}}]*,? | {_N}([\])}}]+[,;]? | [,;])  # one end of a list
@@ -102,15 +102,16 @@ def looks_numeric(cell: str) -> bool:
 
 def are_plain(cells: Sequence[str]) -> bool:
     with suppress(ValueError):
-        return isfinite(sum(map(float, cells))) and "_" not in "".join(cells)
+        return bool(cells) and isfinite(sum(map(float, cells))) and "_" not in "".join(cells)
     return False
 
 
 def holds_numbers(cells: Sequence[str]) -> bool:
     """Tell whether a quarter of the values are numbers, or the rest are a few words that stand in for numbers."""
     if are_plain(cells):
-        return bool(cells)
-    numbers, texts = list(filter(is_number, cells)), list(filter(is_text, cells))
+        return True
+    numbers = list(filter(is_number, cells))
+    texts = list(filter(is_text, cells)) if numbers else []
     return bool(numbers) and (3 * len(numbers) >= len(texts) or len(set(numbers)) >= len(set(texts)))
 
 
@@ -142,9 +143,9 @@ def _of_text(name: str | None, words: str, cells: Sequence[str]) -> Field:
     return Field(name, unusable, doubt=f"it holds numbers within text, such as {near[0][:30]!r}; write them plainly")
 
 
-def _of_numbers(name: str | None, words: str, cells: Sequence[str]) -> Field:
+def _of_numbers(name: str | None, words: str, cells: Sequence[str], is_plain: bool) -> Field:
     numbers, unit = cells, ""
-    if not are_plain(cells):
+    if not is_plain:
         numbers = list(filter(is_number, cells))
         units = Counter(unit for numeral, unit in map(split_unit, numbers) if unit or numeral.strip("0.,"))
         unit = max(units, key=units.__getitem__, default="")
@@ -173,7 +174,7 @@ def _of_numbers(name: str | None, words: str, cells: Sequence[str]) -> Field:
         return field._replace(no_feature="it is named like a code")
     padded = list(filter(PADDED.fullmatch, numbers))
     if padded and (10 * len(padded) >= len(numbers) or len(set(map(len, numbers))) == 1):
-        return field._replace(no_feature=f"it holds codes with leading zeros, such as {padded[0][:30]!r}")
+        return field._replace(no_feature=f"it holds codes with a leading zero or plus, such as {padded[0][:30]!r}")
     return field._replace(doubt="its whole numbers may be ids; name it in --columns") if ends_like_id else field
 
 
@@ -209,8 +210,10 @@ def describe(
     for at, (name, cells) in enumerate(zip(names, samples, strict=True)):
         if isinstance(cells, Field):
             field = cells
+        elif (is_plain := are_plain(cells)) or holds_numbers(cells):
+            field = _of_numbers(name, _words(name or ""), cells, is_plain)
         else:
-            field = (_of_numbers if holds_numbers(cells) else _of_text)(name, _words(name or ""), cells)
+            field = _of_text(name, _words(name or ""), cells)
         fields.append(field._replace(no_feature=INDEX, doubt=None) if at in index else field)
     free = [at for at, field in enumerate(fields) if not (field.unusable or field.no_feature)]
     for at in {free[0], free[-1]} if len(free) > 2 else ():

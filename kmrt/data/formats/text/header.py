@@ -67,8 +67,8 @@ def _as_names(line: Line, rows: list[Line], is_aligned: bool) -> list[str]:
     names, width = list(line.cells), len(rows[0].cells)
     if names[0][:1] == "#" and is_text(names[0]) and (is_aligned or width == 1 or names[0] != "#"):  # numpy.savetxt
         names = [name for name in [names[0].lstrip("# ")] if name or not is_aligned] + names[1:]
-    elif len(names) == width - 1 and not any(row.cells[-1] for row in rows):
-        names.append("")
+    elif len(names) < width and not any(cell for row in rows for cell in row.cells[len(names) :]):
+        names += [""] * (width - len(names))
     elif len(names) == width - 1 and len(labels := {row.cells[0] for row in rows}) == len(rows):
         names = [""] * all(cell.isdigit() or is_text(cell) for cell in labels) + names  # R's row names have no heading
     if len(names) < width or any(names[width:]) or line.cells[0].startswith("sep="):
@@ -93,7 +93,8 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
     block.append(main)
     for line in above[above.index(main) + 1 :]:
         texts = list(filter(is_text, cells := over.get(line.number, [])))
-        are_words = len(set(texts)) > 1 and texts == cells and not any(map(may_be_no_feature, texts))
+        are_words = len(set(texts)) > 1 and texts == cells == list(filter(None, line.cells))
+        are_words = are_words and not any(map(may_be_no_feature, texts))
         are_dashes = cells.count("-") == len(numeric) > 1 and set(line.cells) <= {"-", ""}
         completes = texts and is_partial and block[-1] is main
         if not (any(map(UNIT.fullmatch, texts)) or completes or are_words or are_dashes):

@@ -13,7 +13,7 @@ from kmrt.data.cells import GAP, is_number, is_text
 ALIGNED = " "  # as a delimiter: any run of spaces and tabs
 MOST_LINE_BYTES = 64 << 20
 COMMENT_MARKS = ("#", "%", "//", "```")
-NOTE = re.compile(r"\+?-{3,}\+|\(?\d+ rows?\b|(Source|Note)s?: |>>>|EOF$|\x1a$")  # as SQL clients and reports add
+NOTE = re.compile(r"\+?-{3,}\+|\(?\d+ rows?\b|(Source|Note)s?: |Copyright |>>>|EOF$|\x1a$")  # footers and rules
 SWALLOWS_ROWS = "a quotation mark opens a field here that takes in the rows below it; remove the mark, or close it"
 
 
