@@ -69,7 +69,8 @@ VECTOR = re.compile(
 )
 NEAR_NUMBER = re.compile(
     rf"""[<>~≤≥]=?\s?{_N} | {_N}\s?(±|\+/-|\().*\d\)? | {_N}[*+]+  # a bound, a margin, or stars
-    | [-+]?\d[\d.,]*+(?<!\.)(?!st$|nd$|rd$|th$)\s?([a-z°µ][a-z/²³]{{0,7}}([ ][a-z]{{1,4}})?\.? | °[CF] | [KMGT]B?)  # a unit
+    | [-+]?\d[\d.,]*+(?<!\.)(?!st$|nd$|rd$|th$)\s?  # a unit, which `7.png` and `2nd` lack
+      ([a-z°µ][a-z/²³]{{0,7}}([ ][a-z]{{1,4}})?\.? | °[CF] | [KMGT]B?)
     | [-+]?\d+(\.\d+\s?|\s)[^\d\s.]{{1,4}} | [$€£]\d[\d.,]*+[kKMB] | Rs\.?\s?[\d.,]+ | [A-Z]{{3}}\s[\d,]+\.\d+
     | =?['"]{_N}['"]?  # a number marked as text
     | \w*[\[({{]+{_N}[\])}}]*,? | {_N}([\])}}]+[,;]? | [,;])  # one end of a list

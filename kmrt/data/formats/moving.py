@@ -11,7 +11,7 @@ from kmrt.data.formats.catalog import list_inputs, recognise
 from kmrt.data.formats.format import Request
 from kmrt.data.formats.text.dialect import Dialect, split_table
 from kmrt.data.formats.text.header import Top
-from kmrt.data.formats.text.lines import BadLineError, Line, split_lines
+from kmrt.data.formats.text.lines import BadLineError, Line, first_lines, split_lines
 from kmrt.data.formats.text.table import TextTable
 from kmrt.data.inputs import AS_FOUND, MEMORY_BYTES
 from kmrt.data.source import ReadOptions, Source
@@ -79,7 +79,8 @@ def read_moving(path: str, memory_bytes: float = MEMORY_BYTES, threads: int = 1)
         width = max(at + 1 for at, cell in enumerate(rows[1].cells) if cell or not at)
         if width % 2:
             raise BadLineError(rows[1].number, f"{width} fields cannot be a position and a velocity")
-        return Dialect(delimiter, decimal, Top(header.last, Counter()), [["0"] * width])  # every column is used
+        sample = [["0"] * width]  # so that every column is used
+        return Dialect(delimiter, decimal, Top(header.last, Counter()), sample, first_lines(head, header.last))
 
     points = TextTable(Request(files, AS_FOUND, None, memory_bytes, threads), find)
     points.require_finite()

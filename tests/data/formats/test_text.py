@@ -291,6 +291,10 @@ def test_an_accountants_dash_is_zero(tmp_path):
     assert values(opened(saved(tmp_path / "a.csv", "x,y\n $2.50 ,1\n $-   ,2\n"))).tolist() == [[2.5, 1], [0, 2]]
 
 
+def test_a_comment_is_no_header_over_row_names(tmp_path):
+    assert values(opened(saved(tmp_path / "a.csv", "#\na,1\nb,5\n"))).tolist() == [[1], [5]]
+
+
 def test_a_very_wide_table_is_read(tmp_path):
     assert values(opened(saved(tmp_path / "a.csv", ("1," * 20_000 + "2\n") * 3))).sum() == 3 * 20_002
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from math import inf
 
 import numpy as np
@@ -16,7 +16,6 @@ CHUNK_BYTES = 1 << 20
 ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]  # what spreadsheets write
 NOT_TEXT_ADVICE = "for other text give --encoding, such as cp1252, and for a bare array --raw-type and --raw-width"
 HEAD_LINES = 12
-LINE_END = re.compile(rb"\r\n?|\n")
 
 
 def count_lines(text: bytes) -> int:
@@ -61,27 +60,24 @@ class TextFile:
 
     def head(self) -> str:
         """Return whole lines from the start: at least a few, however long."""
-        text, n_lines = bytearray(), 0
+        text, n_lines = b"", 0
         for block in self._blocks():
             if n_lines > HEAD_LINES or len(text) > MOST_LINE_BYTES:
-                return text[: after_last_line(bytes(text)) or None].decode()
+                return text[: after_last_line(text) or None].decode()
             text += block
             n_lines += count_lines(block) - 1
         return text.decode()
 
-    def chunks(self, n_lines_above: int, delimiter: str, width: int) -> Iterator[bytes]:
-        """Yield the lines below the header."""
+    def chunks(self, to_skip: int, delimiter: str, width: int) -> Iterator[bytes]:
+        """Yield the lines that follow the first `to_skip` bytes."""
         edge = re.escape(delimiter).encode() + rb"\r\n "
         # Matches up to the quotation mark that opens an unclosed field. One inside a field, as in 5" disk, opens none.
         closed = re.compile(rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"]++|"")*+")*+' % edge)
         least_bytes = min(width << 12, 16 * CHUNK_BYTES)  # parsing has a cost for each column and chunk
-        pending, to_skip = b"", n_lines_above
+        pending = b""
         for block in self._blocks():
-            pending += block
-            if to_skip:
-                ends = list(islice(LINE_END.finditer(pending, 0, after_last_line(pending)), to_skip))
-                pending, to_skip = pending[ends[-1].end() if ends else 0 :], to_skip - len(ends)
-            if to_skip or len(pending) < least_bytes:
+            pending, to_skip = pending + block[to_skip:], max(0, to_skip - len(block))
+            if len(pending) < least_bytes:
                 continue
             cut = after_last_line(pending)
             if delimiter != ALIGNED and b'"' in pending and pending.count(b'"', 0, cut) % 2:
@@ -92,5 +88,5 @@ class TextFile:
                 pending = pending[cut:]
             elif len(pending) > MOST_LINE_BYTES:
                 raise BadLineError(1, f"a line or a quoted field goes on for over {MOST_LINE_BYTES >> 20} MiB")
-        if pending := b"".join(pending.splitlines(keepends=True)[to_skip:]) if to_skip else pending:
+        if pending:
             yield pending

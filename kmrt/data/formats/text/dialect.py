@@ -1,17 +1,15 @@
 """Finding the table in a text: the lines that hold a number and have the most usual count of fields."""
 
-import io
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
 from kmrt.data.cells import GAP, is_number, number, split_unit
 from kmrt.data.fields import MOST_COLUMNS, SAMPLE_ROWS, VECTOR, are_plain, holds_numbers, looks_numeric
 from kmrt.data.formats.text.chunks import NOT_TEXT_ADVICE
 from kmrt.data.formats.text.header import Top, find_top
-from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, split_lines
+from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, first_lines, split_lines
 from kmrt.data.source import ReadOptions
 from kmrt.errors import InputError
 
@@ -29,7 +27,7 @@ class Dialect:
     decimal: str | None  # None if the first lines held no number that tells
     top: Top
     sample: list[list[str]]  # the cells of the first rows
-    header_text: str = ""  # the lines above the first row, if they name the columns
+    above: str  # the lines above the first row
 
 
 class _Reading(NamedTuple):
@@ -140,12 +138,12 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
     numeric = [at for at, cells in enumerate(zip(*(line.cells for line in body), strict=True)) if holds_numbers(cells)]
     is_bare = earlier and not earlier.top.names and lines[0] is body[0]  # as the first shard is
     wanted = False if is_bare and options.header is None else options.header
-    is_like_earlier = earlier and earlier.header_text and text.startswith(earlier.header_text)
+    is_like_earlier = earlier and earlier.top.names and text.startswith(earlier.above)
     top = earlier.top if earlier and is_like_earlier else find_top(lines, body, numeric, delimiter, wanted)
-    above = "".join(islice(io.StringIO(text, newline=""), top.n_lines))
+    above = first_lines(text, top.n_lines)
     list(split_lines(above, delimiter, width := len(body[0].cells)))  # no title may swallow rows
     rows = [line for line in lines if line.number > top.n_lines and len(line.cells) == width]
     if not (rows := [line for line in rows if not line.is_comment(False, numeric)]):
         return None
     decimal = options.decimal or _decimal_mark(rows, numeric, delimiter, earlier.decimal if earlier else None)
-    return Dialect(delimiter, decimal, top, [line.cells for line in rows], above * bool(top.names))
+    return Dialect(delimiter, decimal, top, [line.cells for line in rows], above)

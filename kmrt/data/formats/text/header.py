@@ -69,7 +69,7 @@ def _as_names(line: Line, rows: list[Line], is_aligned: bool) -> list[str]:
         names = [name for name in [names[0].lstrip("# ")] if name or not is_aligned] + names[1:]
     elif len(names) < width and not any(cell for row in rows for cell in row.cells[len(names) :]):
         names += [""] * (width - len(names))
-    elif len(names) == width - 1 and len(labels := {row.cells[0] for row in rows}) == len(rows):
+    elif len(names) == width - 1 and len(labels := {row.cells[0] for row in rows}) == len(rows) and names != ["#"]:
         names = [""] * all(cell.isdigit() or is_text(cell) for cell in labels) + names  # R's row names have no heading
     if len(names) < width or any(names[width:]) or line.cells[0].startswith("sep="):
         return []

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from kmrt.data.cells import GAP, is_number, is_text
@@ -41,6 +42,10 @@ class Line(NamedTuple):
         if any(map(is_number, [first[1:], *others])):
             return is_spaced and any(map(is_text, others))
         return is_spaced or 0 in numeric
+
+
+def first_lines(text: str, count: int) -> str:
+    return "".join(islice(io.StringIO(text, newline=""), count))
 
 
 def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:

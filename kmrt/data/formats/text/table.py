@@ -50,7 +50,7 @@ class _Text:
     chunks: list[tuple[int, int, list[int]]] = field(default_factory=list)  # the rows kept, the lines, and the totals
 
     def _chunks(self) -> Iterator[bytes]:
-        return self.file.chunks(self.parser.dialect.top.n_lines, self.parser.dialect.delimiter, self.width)
+        return self.file.chunks(len(self.parser.dialect.above.encode()), self.parser.dialect.delimiter, self.width)
 
     def line(self, row: int) -> Line | None:
         above = self.parser.dialect.top.n_lines
