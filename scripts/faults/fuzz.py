@@ -97,7 +97,7 @@ def check_wire(seed: int, _: Path) -> str:
     return "delivered"
 
 
-CHECKS = {"any-text": check_any_text, "one-row": check_one_row, "wire": check_wire}
+SUBJECTS = {"text": {"any-text": check_any_text, "one-row": check_one_row}, "wire": {"wire": check_wire}}
 
 if __name__ == "__main__":
-    campaign(__doc__, CHECKS)
+    campaign(__doc__, SUBJECTS)

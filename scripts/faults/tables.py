@@ -9,8 +9,10 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from multiprocessing import get_context
 from pathlib import Path
 from unittest import mock
 
@@ -27,7 +29,10 @@ NAMES = ["height", "width", "lipid", "humid", "year", "größe", "mass (kg)", "N
 TITLES = ["Report", "Survey of the northern plots", "Exported on 2024-01-31", "Table 3: all of the sites, by size"]
 COMMENTS = ["# checked by hand", "# new day, new meter", "#", "# see page 12 of the log book for more"]
 NOTES = ["fine", "red, green", 'say "so"', '5" disk', "two\nlines", "a;b|c", "#tag", "", "café", "Total eclipse"]
+FOOTERS = ["(40 rows)", "Source: the census of the north", "Note: rounded", "\x1a"]
 STRAY_CELLS = ["", "n/a", "#####", "#DIV/0!", "pending", "about 3", "1.2.3.4", "?", "inf"]
+
+Checks = dict[str, Callable[[int, Path], str]]
 
 
 @dataclass
@@ -100,7 +105,8 @@ def random_case(chance: random.Random) -> Case:
     rows, row_lines, is_spoiled = np.array(values).T, [], False
     spoiled = set(chance.sample(range(not has_header, n_rows), chance.choice([0, 0, 1, 2]) * (n_rows > 4)))
     for row, cells in enumerate(map(list, zip(*columns, strict=True))):
-        if chance.random() < 0.02:
+        # A line of names, a gap, and a line of words is exactly how a title and a header look.
+        if chance.random() < 0.02 and not (row == 0 and row in spoiled and n_columns == 1):
             lines.append(chance.choice(["", "  ", delimiter * (len(cells) - 1), *COMMENTS]))
         if row in spoiled:
             is_spoiled, rows[row] = True, np.nan
@@ -114,6 +120,8 @@ def random_case(chance: random.Random) -> Case:
         sums = iter(f"{total:.2f}".replace(".", decimal) for total in rows.sum(axis=0))
         if not any(re.search("%", column[0]) for column in columns):
             lines.append(joined(["Total", *(next(sums) if at in numeric else "" for at in range(1, len(names)))]))
+    if chance.random() < 0.1:
+        lines.append(chance.choice(FOOTERS))
     line_end = chance.choice(["\n", "\n", "\r\n", "\r"])
     text = line_end.join(lines) + line_end * (chance.random() < 0.8)
     content = text.encode(chance.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16", "cp1252"]))
@@ -155,32 +163,41 @@ def _compare(table: Table, case: Case) -> None:
         assert [each for part in table.ids() for each in part.to_pylist()] == case.ids, "other ids"
 
 
-def campaign(description: str | None, checks: dict[str, Callable[[int, Path], str]]) -> None:
-    """Run the checks on seed after seed under a memory cap, and exit 1 if any fails or hangs."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--seconds", type=float, default=60)
-    parser.add_argument("--seed", type=int, default=0, help="the first")
-    parser.add_argument("--only", choices=list(checks))
-    options = parser.parse_args()
+def _run(checks: Checks, first: int, seconds: float) -> Counter[str]:
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
     signal.signal(signal.SIGALRM, signal.default_int_handler)  # a hang ends the run, with its traceback
     outcomes: Counter[str] = Counter()
-    seed, deadline = options.seed, time.monotonic() + options.seconds
+    seed, deadline = first, time.monotonic() + seconds
     with tempfile.TemporaryDirectory() as folder:
         while time.monotonic() < deadline:
-            for name in [options.only] if options.only else checks:
+            for name, check in checks.items():
                 signal.alarm(CASE_LIMIT_S)
                 try:
-                    outcomes[f"{name}: {checks[name](seed, Path(folder))}"] += 1
+                    outcomes[f"{name}: {check(seed, Path(folder))}"] += 1
                 except BaseException as error:
                     outcomes["FAILED"] += 1
                     print(f"{name}, seed {seed}: {error!r}"[:400], flush=True)
                     if not isinstance(error, Exception):
                         raise
             seed += 1
-    print(f"Seeds {options.seed} to {seed - 1}:", dict(sorted(outcomes.items())))
-    raise SystemExit(bool(outcomes["FAILED"]))
+    signal.alarm(0)
+    cost = f"{seconds:.0f} s, {time.process_time():.0f} s of CPU, under {MEMORY_CAP_BYTES >> 30} GiB"
+    print(f"Seeds {first} to {seed - 1} ({cost}):", dict(sorted(outcomes.items())), flush=True)
+    return outcomes
+
+
+def campaign(description: str | None, subjects: dict[str, Checks]) -> None:
+    """Give each subject the whole time, in a process of its own under a memory cap. Exit 1 if a check fails."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", type=int, default=0, help="the first")
+    parser.add_argument("--only", choices=list(subjects))
+    options = parser.parse_args()
+    chosen = [subjects[options.only]] if options.only else list(subjects.values())
+    with ProcessPoolExecutor(len(chosen), get_context("spawn")) as pool:
+        runs = [pool.submit(_run, checks, options.seed, options.seconds) for checks in chosen]
+        raise SystemExit(any(run.result()["FAILED"] for run in runs))
 
 
 if __name__ == "__main__":
-    campaign(__doc__, {"tables": check_table})
+    campaign(__doc__, {"tables": {"tables": check_table}})

@@ -2,8 +2,10 @@
 
 import pytest
 
-from scripts.faults.fuzz import CHECKS
+from scripts.faults.fuzz import SUBJECTS
 from scripts.faults.tables import check_table
+
+CHECKS = SUBJECTS["text"] | SUBJECTS["wire"]
 
 
 def test_a_random_table_is_read_as_itself_or_refused_by_line(tmp_path):
