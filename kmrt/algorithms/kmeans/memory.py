@@ -14,7 +14,7 @@ _ONE_TASK_CELLS = 1 << 27  # a larger input is summed in several tasks, whose to
 
 
 def labelling_bytes(shape: Shape, k: int, threads: int) -> int:
-    return 3 * k * shape.n_columns * centroid_type(shape).itemsize + labeller_bytes(k, shape.n_columns, threads)
+    return 2 * k * shape.n_columns * centroid_type(shape).itemsize + labeller_bytes(k, shape.n_columns, threads)
 
 
 def iterating_bytes(shape: Shape, k: int, threads: int) -> int:
