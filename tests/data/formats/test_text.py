@@ -200,6 +200,7 @@ def test_stray_text_is_an_invalid_cell_with_a_place(tmp_path, small_chunks, line
             "x,y\n" + "".join(f"1,{'w' * (not 900 < at < 990)}{at}\n" for at in range(3000)),
             r"line 9\d\d: column 'y' has numbers",
         ),
+        ("x,y\n" + "1,\n" * 300 + "".join(f"1,{at} kg\n" for at in range(300)), "column 'y' has numbers"),
         ("".join(f"{at % 250},1.5,2\n" for at in range(900)), "column 1 stops counting"),
         ("4 2\na 1.5 2\nb 3 4\n", "line 1: it announces 4 rows, but 2 follow"),
         ("id,x,y\n1,2,5,3,5\n2,4,5,6,5\n", "line 1: it has 3 names, but the rows have 5"),
@@ -293,6 +294,13 @@ def test_an_accountants_dash_is_zero(tmp_path):
 
 def test_a_comment_is_no_header_over_row_names(tmp_path):
     assert values(opened(saved(tmp_path / "a.csv", "#\na,1\nb,5\n"))).tolist() == [[1], [5]]
+
+
+def test_a_number_beside_the_word_rows_is_a_row(tmp_path):
+    assert values(opened(saved(tmp_path / "a.csv", "x,kind\n3,rows selected\n4,flat\n(2 rows)\n"))).tolist() == [
+        [3],
+        [4],
+    ]
 
 
 def test_a_very_wide_table_is_read(tmp_path):

@@ -14,7 +14,8 @@ from kmrt.data.cells import GAP, is_number, is_text
 ALIGNED = " "  # as a delimiter: any run of spaces and tabs
 MOST_LINE_BYTES = 64 << 20
 COMMENT_MARKS = ("#", "%", "//", "```")
-NOTE = re.compile(r"\+?-{3,}\+|\(?\d+ rows?\b|(Source|Note)s?: |Copyright |>>>|EOF$|\x1a$")  # footers and rules
+FOOTER = r"\(\d+ rows?\b|\d+ rows? (selected|in set)|(Source|Note)s?: |Copyright |>>>|(EOF|\x1a)\s*$"
+NOTE = re.compile(rf'[ "]*(\+?---+\+|{FOOTER})')  # as SQL clients, instruments and reports add them
 SWALLOWS_ROWS = "a quotation mark opens a field here that takes in the rows below it; remove the mark, or close it"
 
 
@@ -74,6 +75,5 @@ def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
         if delimiter == "\t" and len(cells) > width == len(cells) - cells.count("") > 0:  # doubled tabs
             cells = list(filter(None, cells))
         if any(cells) or lines[at].strip() == '""':  # pandas writes a lone column's gap so
-            is_marked = cells[0].startswith(COMMENT_MARKS) or NOTE.match(" ".join(cells[:2]).rstrip())
-            yield Line(at + 1, at + span, cells, bool(is_marked))
+            yield Line(at + 1, at + span, cells, cells[0].startswith(COMMENT_MARKS) or bool(NOTE.match(lines[at])))
         at += span

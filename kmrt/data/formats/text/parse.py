@@ -92,7 +92,7 @@ class Parser:
         """A column that was left out for what its first cells hold must go on as it began."""
         suspects: Sequence[int] = range(len(cells))
         if len(cells) > SAMPLE_ROWS:
-            suspects = suspects if self._watched[at] == "count" else _dense_numerals(cells)
+            suspects = (self._watched[at] == "numbers" and _dense_numerals(cells)) or suspects
             suspects = suspects[:: -(len(suspects) // PROBED_CELLS + 1)][::-1]
         probed = [str(cells[row]).strip() for row in suspects]
         if self._watched[at] == "count":
