@@ -12,7 +12,7 @@ from kmrt.algorithms.init.sampling import uniform_sample
 from kmrt.algorithms.init.stages import plan_stages
 from kmrt.algorithms.init.starts import First, greedy, summarise
 from kmrt.algorithms.init.summary import SeedingState, Summary
-from kmrt.algorithms.kmeans.choosing import Choosing, choose
+from kmrt.algorithms.kmeans.choosing import Choosing, Found, choose
 from kmrt.algorithms.kmeans.lloyd import Rules
 from kmrt.algorithms.profile import Profile
 from kmrt.algorithms.program import Shape, Steps
@@ -98,9 +98,10 @@ def _coreset(rules: Rules, profile: Profile, count: int, key: tuple[int, int]) -
     if pilot is None or not pilot.weights.any():
         if (rows := (yield from choose(First(rules.selection, 1), Choosing()))) is None:
             return None
-        pilot = Summary(rows, profile.largest[-2:-1])
-    centres = _search(pilot, count, key, budget=0).astype(np.float64)
+        pilot = Found(np.empty(0, np.int64), rows, profile.largest[-2:-1])
+    centres = _search(Summary(pilot.rows, pilot.weights), count, key, budget=0).astype(np.float64)
     errors = squared_distances(as_points(pilot.rows), centres, nearest_centres(pilot.rows, centres)) * pilot.weights
     # A far row in the pilot would claim the whole error, though it can be taken only once.
     error = math.fsum(np.sort(errors)[: len(errors) - len(errors) // 200].tolist())
-    return Coreset(key, centres, 0.5 / max(math.fsum(pilot.weights.tolist()), 1e-250), 0.5 / max(error, 1e-250))
+    weight = math.fsum(pilot.weights.tolist())
+    return Coreset(key, centres, 0.5 / max(weight, 1e-250), 0.5 / max(error, 1e-250), pilot.indexes)

@@ -31,13 +31,15 @@ from kmrt.algorithms.program import Record, Shape, Steps
 from kmrt.algorithms.views import Selection
 from kmrt.kernels.definition import lengths
 from kmrt.kernels.momentum import extrapolate
-from kmrt.kernels.seeding.appraisal import CEILING, DRAWS
+from kmrt.kernels.seeding.appraisal import CEILING
 from kmrt.kernels.seeding.neighbours import children_near
 from kmrt.kernels.sums import Grid
 from kmrt.rows import Array
 
 _NEIGHBOURS = 2 * CANDIDATES  # that are kept for each centre
 _WORTHWHILE = 0.004  # of the error, for a breath to be followed by a spare one
+_DRAWS, _MOST_DRAWS = 4, 60  # rows from each cluster, and so its new centres; more where a few clusters hold the error
+_LEVELS_PER_STAGE = 4  # on average, after which a stage that falls short of its centres is not repeated
 _DEAR = 4  # times the utility of the last centre that ought to go, beyond which none goes in its place
 _FAR = 6  # times its cluster's mean square, from which a row is worth a centre of its own
 _NUDGE = 0.02  # of the way to a row; with many columns, a centre on the row would win that row alone
@@ -51,7 +53,7 @@ class Level(Record, frozen=True):
     masses: Array
     errors: Array  # each cluster's weighted squares
     utilities: Array  # how much the error would grow without its centre
-    drawn: Array  # int64 (centres, DRAWS): rows of each cluster, drawn by their error, or -1
+    drawn: Array  # int64 (centres, any): rows of each cluster, drawn by their error, or -1
 
     @property
     def centres(self) -> Array:
@@ -68,6 +70,7 @@ class GrowthState(msgspec.Struct, forbid_unknown_fields=True):
     level: Level
     stage: int = 0
     levels: int = 0  # so far; a stage may take several
+    gained_much: bool = False  # the last breath did, so the next may fail without ending the breathing
     before_breath: Level | None = None  # while one is under way
 
 
@@ -76,7 +79,7 @@ def first_level(coreset: Coreset) -> Level:
     k = len(coreset.centres)
     route = Route(coreset, None, [Hop(coreset.name, coreset.centres)])
     everyone, ones = np.tile(np.arange(k, dtype=np.int32), (k, 1)), np.ones(k)
-    return Level(route, everyone, ones, ones * (0.5 / k / coreset.per_square), ones, np.full((k, DRAWS), -1))
+    return Level(route, everyone, ones, ones * (0.5 / k / coreset.per_square), ones, np.full((k, 1), -1))
 
 
 @dataclass(frozen=True)
@@ -99,22 +102,26 @@ class Growth:
             hops = [Hop((*name, 0), level.centres)] if stage.exact else level.route.hops
             route = Route(level.route.coreset, stage.size, hops)
             centres, firsts = yield from self._resize(level, stage.n_centres)
-            candidates = children_near(level.neighbours, firsts, range(len(level.centres)), stage.candidates)
+            most = max(stage.candidates, int(np.diff(firsts).max()) + 3)
+            candidates = children_near(level.neighbours, firsts, range(len(level.centres)), most)
             hop = Hop((*name, 1), centres.astype(self._float_type(level)), candidates)
             hop, masses = yield from self._iterate(route, hop, stage)
             if state.stage == len(self.stages) - 1 and not stage.breath and len(centres) <= stage.n_centres:
-                return hop.centres.compress(masses > 0, axis=0)
+                return _in_use(hop.centres, masses)
             appraisal = yield from self._appraise(route, hop, level.error)
             neighbours = yield from self._neighbours(hop.centres, level.neighbours, firsts)
             route = Route(route.coreset, route.size, [*hops, hop])
             self._advance(state, Level(route, neighbours, masses, *appraisal))
-        return state.level.centres.compress(state.level.masses > 0, axis=0)
+        return _in_use(state.level.centres, state.level.masses)
 
     def _advance(self, state: GrowthState, level: Level) -> None:
-        """Go on to the next stage. A breath that did harm is taken back, and ends the breathing."""
+        """Go on to the next stage. A breath that did harm is taken back."""
         stage, last, before = self.stages[state.stage], state.level, state.before_breath
         state.level, state.levels = level, state.levels + 1
         if len(level.centres) > stage.n_centres:  # not all of the surplus could safely go at once
+            return
+        is_short = np.count_nonzero(last.masses) < np.count_nonzero(level.masses) < 0.9 * stage.n_centres
+        if is_short and level.error and not stage.breath and state.levels < _LEVELS_PER_STAGE * len(self.stages):
             return
         state.stage, state.before_breath = state.stage + 1, None
         if stage.breath and before is None:
@@ -124,8 +131,10 @@ class Growth:
             later = [stage for stage in self.stages[state.stage :] if stage.breath]
             if before.error < level.error and len(before.centres) >= len(level.centres):
                 state.level = before
-            if later and not level.error < before.error * (1 - _WORTHWHILE * later[0].spare):
+            pays = level.error < before.error * (1 - _WORTHWHILE)
+            if later and later[0].spare and not (pays or state.gained_much):
                 state.stage += len(later)
+            state.gained_much = level.error < before.error * (1 - 4 * _WORTHWHILE)
 
     def _share_done(self, done: int) -> float:
         costs = [0 if stage.spare else (stage.size or self.profile.n_valid) * stage.iterations for stage in self.stages]
@@ -143,7 +152,7 @@ class Growth:
             largest[-2] = max(largest[-2], 1.001 / route.size / route.coreset.per_weight)
         profile = replace(self.profile, largest=largest)
         grid = profile.grid(replace(self.shape, weighted=True), self.selection.cosine)
-        return grid._replace(limbs=1) if centres.dtype == np.float32 else grid
+        return grid._replace(limbs=1) if centres.dtype == np.float32 and not self.shape.weighted else grid
 
     def _iterate(self, route: Route, hop: Hop, stage: Stage) -> Steps[tuple[Hop, Array]]:
         """Return the hop with its centres moved, and their clusters' masses. The first and last steps are plain."""
@@ -163,13 +172,16 @@ class Growth:
     def _appraise(self, route: Route, hop: Hop, expected_error: float) -> Steps[tuple[Array, Array, Array]]:
         """Return the errors, the utilities and the drawn rows. Scaling the totals may take two tries."""
         scale = 2.0**48 / max(expected_error, 1e-250)
-        found: Appraisal = yield Appraise(self.selection, route, hop, scale)
+        found: Appraisal = yield Appraise(self.selection, route, hop, scale, _DRAWS)
         if (highest := float(found.priorities.max())) and not 2**20 < found.totals[:, 0].max() < CEILING:
             scale = 2.0 ** (60 - self.shape.n_rows.bit_length()) / min(max(highest, 1e-250), 1e280)
-            found = yield Appraise(self.selection, route, hop, scale)
+            found = yield Appraise(self.selection, route, hop, scale, _DRAWS)
+        errors = found.totals[:, 0] / scale
+        if errors.max() * min(len(errors) / 8, 16) > math.fsum(errors.tolist()) and len(errors) <= 1 << 16:
+            found = yield Appraise(self.selection, route, hop, scale, _MOST_DRAWS)
         order = np.argsort(-found.priorities, axis=1, kind="stable")
         drawn = np.take_along_axis(np.where(found.priorities > 0, found.winners, -1), order, axis=1)
-        return found.totals[:, 0] / scale, found.totals[:, 1] / scale, drawn
+        return errors, found.totals[:, 1] / scale, drawn
 
     def _neighbours(self, centres: Array, parents_neighbours: Array, firsts: Array) -> Steps[Array]:
         lists: NeighbourLists = yield FindNeighbours(centres, parents_neighbours, firsts, self.pool, _NEIGHBOURS)
@@ -178,6 +190,7 @@ class Growth:
     def _resize(self, level: Level, count: int) -> Steps[tuple[Array, Array]]:
         """Return up to `count` centres, and `firsts`: old centre c has become those from firsts[c] to firsts[c + 1]."""
         children = ((level.masses > 0) | (level.drawn[:, 0] >= 0)).astype(np.int64)
+        children[0] |= not children.any()
         if (lacking := count - int(children.sum())) <= 0:
             _remove_least_useful(level, children, -lacking)
             return level.centres[children > 0], np.append(0, np.cumsum(children))
@@ -192,6 +205,10 @@ class Growth:
             steps *= np.where(is_far, 1, _NUDGE)[:, None]
             centres[firsts[parents] + 1 + ranks] += steps
         return centres, firsts
+
+
+def _in_use(centres: Array, masses: Array) -> Array:
+    return centres.compress(masses > 0, axis=0) if masses.any() else centres[:1]
 
 
 def _remove_least_useful(level: Level, children: Array, count: int) -> None:
@@ -218,8 +235,9 @@ def _best_splits(level: Level, count: int) -> tuple[Array, Array]:
     utility is high in the first case and low in the second, so a claim follows the smaller of the two.
     """
     with np.errstate(divide="ignore", over="ignore"):
-        gains = 1 / (1 / level.errors + 6 / level.utilities)
-    claims = np.where(level.drawn >= 0, gains[:, None] / (1 + 1.5 * np.arange(DRAWS)), -1).ravel()
+        gains = np.maximum(1 / (1 / level.errors + 6 / level.utilities), level.errors / 50)  # far rows have no utility
+    draws = level.drawn.shape[1]
+    claims = np.where(level.drawn >= 0, gains[:, None] / (1 + 1.5 * np.arange(draws)), -1).ravel()
     won = np.sort(np.argsort(-claims, kind="stable")[:count])
-    parents, ranks = np.divmod(won[claims[won] >= 0], DRAWS)
+    parents, ranks = np.divmod(won[claims[won] >= 0], draws)
     return parents, ranks

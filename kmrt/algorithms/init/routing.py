@@ -38,6 +38,7 @@ class Coreset(Record, frozen=True):
     centres: Array
     per_weight: float
     per_square: float
+    sure: Array  # rows that are in every sample, in rising order: those that the centres were found on
 
 
 class Hop(Record, frozen=True):
@@ -125,7 +126,7 @@ class Searcher:
         return labeller.label(points).labels, labeller.exact
 
     def _draw(self, whole: View, size: int) -> View:
-        coreset, (values, weights, norms) = self._route.coreset, whole.points
+        coreset, (values, weights, norms), indexes = self._route.coreset, whole.points, whole.indexes
         if self._known.shares is None:
             labels, centres = self._label(whole.points, coreset.centres)
             shares = OnCpu.distances(whole.points, centres, labels)
@@ -133,7 +134,9 @@ class Searcher:
                 shares *= coreset.per_square
                 shares += coreset.per_weight
                 self._known.shares = (shares * weights if len(weights) else shares).astype(np.float32)
-        indexes = whole.indexes
+            # A far row that has become a centre would look ordinary.
+            sure = coreset.sure[slice(*np.searchsorted(coreset.sure, [self._block.start, self._block.stop]))]
+            self._known.shares[np.searchsorted(indexes, sure)] = np.inf
         rows = np.flatnonzero(uniform((*coreset.name, _SAMPLE_KEY), indexes) / size < self._known.shares)
         chances = np.minimum(self._known.shares[rows].astype(np.float64) * size, 1)
         stands_for = (weights[rows] if len(weights) else 1) / chances
@@ -189,6 +192,7 @@ class Appraise(Pass[Appraisal], frozen=True):
     route: Route
     hop: Hop
     scale: float
+    lotteries: int
 
     def mapper(self, workspace: Workspace) -> Mapper[Appraisal]:
         return _Appraiser(self, workspace)
@@ -205,7 +209,7 @@ class _Appraiser:
     def add(self, block: Block) -> None:
         work, hop, thread = self._work, self._work.hop, threading.get_ident()
         if thread not in self._by_thread:
-            self._by_thread[thread] = new_tallies(len(hop.centres))
+            self._by_thread[thread] = new_tallies(len(hop.centres), work.lotteries)
         searcher = Searcher(block, self._workspace, work.selection, work.route)
         found, indexes = search(searcher.view.points, searcher.lists(hop), hop.centres), searcher.view.indexes
         draws = uniform((*hop.name, _LOTTERY_KEY), indexes)

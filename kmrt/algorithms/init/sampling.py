@@ -61,20 +61,17 @@ class Sample(Pass[Sampled], frozen=True):
         return Sampled(count, total.parts + part.parts if count <= self.limit else [])
 
 
-def _take(work: Sample) -> Steps[Summary | None]:
+def _take(work: Sample) -> Steps[Found | None]:
     sampled: Sampled = yield work
-    if not sampled.parts or not sampled.count:
-        return None
-    found = in_order(sampled.parts)
-    return Summary(found.rows, found.weights)
+    return in_order(sampled.parts) if sampled.parts and sampled.count else None
 
 
-def uniform_sample(rules: Rules, size: int, key: tuple[int, int]) -> Steps[Summary | None]:
+def uniform_sample(rules: Rules, size: int, key: tuple[int, int]) -> Steps[Found | None]:
     """Take about `size` rows, all with the same chance."""
     return (yield from _take(Sample(rules.selection, (*key, _PILOT_KEY), 4 * size, min(1.0, size / rules.n_points))))
 
 
-def _make_guide(pilot: Summary, chance: float, k: int, size: int, key: tuple[int, int]) -> Guide | None:
+def _make_guide(pilot: Found, chance: float, k: int, size: int, key: tuple[int, int]) -> Guide | None:
     """Half the sample is shared out equally among rough clusters, and half goes by the error under them.
 
     The centres come from one half of the pilot and the error from the other, since centres fit their own rows too well.

@@ -11,6 +11,7 @@ _SHORTLIST = 4  # in a stage of a dozen iterations this loses under 0.02% agains
 _FEWEST_ROWS = 4096
 _QUICK_ROWS, _NORMAL_ROWS = 48, (128, 400)  # for each cluster, in the sample on which the centres are placed
 _MOST_BREATHS = 12
+_SMALL_SAMPLE = 200_000
 _NARROW = 8  # columns, up to which exact labels are cheap at any k
 _CHEAP_K = {True: 256, False: 2048}  # quick or not: up to here, a new sample begins from exact labels
 
@@ -39,7 +40,7 @@ def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> 
             stages[at] = stage._replace(
                 exact=not at or columns <= _NARROW or stages[at - 1].n_centres <= _CHEAP_K[quick]
             )
-    return stages if quick else [*stages, *_breaths(k, top, n_points), *_enlargements(k, top, n_points, columns)]
+    return stages if quick else [*stages, *_breaths(k, top, n_points, columns), *_enlargements(k, top, n_points, columns)]
 
 
 def _sample(size: int, n_points: int) -> int | None:
@@ -60,9 +61,10 @@ def _doublings(base: int, peak: int, top: int, n_points: int) -> list[Stage]:
     return stages
 
 
-def _breaths(k: int, top: int, n_points: int) -> list[Stage]:
+def _breaths(k: int, top: int, n_points: int, columns: int) -> list[Stage]:
     """Each is shallower than the last. The smaller the sample is beside the input, the more of them are sure."""
-    sure, stages = min(max(1, 2 * n_points // (3 * top)), 8), []
+    fewest = 4 if columns <= _NARROW and top <= _SMALL_SAMPLE else 1  # where breaths gain most and cost least
+    sure, stages = min(max(fewest, 2 * n_points // (3 * top)), 8), []
     for number in range(_MOST_BREATHS):
         half = Stage(k, _sample(top, n_points), 6, shortlist=_SHORTLIST, breath=True, spare=number >= sure)
         # Exact labels also keep the route, and so the state, from growing with each breath.

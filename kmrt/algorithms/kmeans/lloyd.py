@@ -45,6 +45,7 @@ class LloydState(msgspec.Struct, forbid_unknown_fields=True):
     # The default start's fits take longer steps for as long as those pay, and may stop on the inertia's gain.
     least_gain: float = 0.0  # as a share of the inertia; 0 for plain Lloyd
     accelerated: bool = False
+    sample: int | None = None  # the rows on which the quick effort iterates, if not all
     finished: bool = False  # the start is the result
     first_inertia: float = 0.0
     inertia: float | None = None  # as estimated after the last iteration

@@ -186,17 +186,17 @@ class Fit(Program[Model], frozen=True, kw_only=True):
 
         if not current.finished:
             report(Phase("iterating"))
-            yield from lloyd(self._quickened(rules), current, on_iteration)
+        if current.sample is not None:
+            selection = msgspec.structs.replace(rules.selection, sample=current.sample, seed=self.seed)
+            yield from lloyd(
+                dataclasses.replace(rules, selection=selection, n_points=current.sample), current, on_iteration
+            )
+            if current.n_distinct is not None:  # the other rows may have more to offer
+                state.lloyd = current = LloydState(current.centroids, least_gain=current.least_gain)
+        if not current.finished and current.sample is None:
+            yield from lloyd(rules, current, on_iteration)
         inertia = round_total((yield Measure(rules.selection, current.centroids)).inertia) if self._runs > 1 else 0.0
         return FinishedRun(current.centroids, current.iteration, current.converged, current.n_distinct, inertia)
-
-    def _quickened(self, rules: Rules) -> Rules:
-        """The quick effort iterates on a sample, unless the start is the default, which has done so already."""
-        size = QUICK_ROWS * self.k
-        if self.effort == "normal" or self._is_auto or 2 * size > rules.n_points:
-            return rules
-        selection = msgspec.structs.replace(rules.selection, sample=size, seed=self.seed)
-        return dataclasses.replace(rules, selection=selection, n_points=size)
 
     def _start(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[LloydState]:
         if self.start is None:
@@ -210,7 +210,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         if rules.selection.cosine:
             centres = directions(centres.astype(np.float64, order="C"))[0]
         start = LloydState(centres.astype(centroid_type(shape), order="C"))
-        if self.effort == "quick" and self._is_auto and len(found) == self.k:
+        if self.effort == "quick" and self._is_auto and len(found) == self.k and self.tol:
             start.finished = True
         elif self.effort == "quick" or self._is_auto:
             per_cluster = rules.n_points / self.k if grows(rules.n_points, shape.n_columns, self.k) else math.inf
@@ -218,6 +218,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             factor = 10 if self.effort == "quick" else max(0.5, 500 / per_cluster)
             start.least_gain = factor * (self.tol or DEFAULT_TOL)
             start.accelerated = per_cluster > _FEWEST_ACCELERATED or not self._is_auto
+            if not self._is_auto and self.tol and 2 * QUICK_ROWS * self.k <= rules.n_points:
+                start.sample = QUICK_ROWS * self.k
         return start
 
     def _seed(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[Array | None]:

@@ -10,19 +10,18 @@ from kmrt.kernels.simd.jit import kernel
 from kmrt.rows import Array
 
 CEILING = 1 << 61  # totals saturate here, which keeps their addition associative
-DRAWS = 4
 
 
 class Tallies(NamedTuple):
-    """Each cluster has DRAWS lotteries. A row takes part in one, with a chance in proportion to its error."""
+    """Each cluster has a few lotteries. A row takes part in one, with a chance in proportion to its error."""
 
     totals: Array  # int64 (k, 2): the error, and how much it would grow without this centre; both scaled
-    priorities: Array  # float64 (k, DRAWS): those of the winners, or zero
-    winners: Array  # int64 (k, DRAWS): their rows in the whole input
+    priorities: Array  # float64 (k, lotteries): those of the winners, or zero
+    winners: Array  # int64 (k, lotteries): their rows in the whole input
 
 
-def new_tallies(k: int) -> Tallies:
-    return Tallies(np.zeros((k, 2), np.int64), np.zeros((k, DRAWS)), np.zeros((k, DRAWS), np.int64))
+def new_tallies(k: int, lotteries: int) -> Tallies:
+    return Tallies(np.zeros((k, 2), np.int64), np.zeros((k, lotteries)), np.zeros((k, lotteries), np.int64))
 
 
 @kernel
@@ -35,8 +34,9 @@ def _add(
             error, utility = weight * squares[row, 0], weight * (squares[row, 1] - squares[row, 0])
             to.totals[label, 0] = min(to.totals[label, 0] + np.int64(min(error * scale, CEILING)), CEILING)
             to.totals[label, 1] = min(to.totals[label, 1] + np.int64(min(utility * scale, CEILING)), CEILING)
-            lottery = np.uint32(draws[row] * DRAWS)
-            priority, held = error / (lottery + 1 - draws[row] * DRAWS), to.priorities[label, lottery]
+            draw = draws[row] * to.winners.shape[1]
+            lottery = np.uint32(draw)
+            priority, held = error / (lottery + 1 - draw), to.priorities[label, lottery]
             if priority > held or (priority == held and indexes[row] < to.winners[label, lottery]):
                 to.priorities[label, lottery], to.winners[label, lottery] = priority, indexes[row]
 

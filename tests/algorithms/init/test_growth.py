@@ -124,3 +124,32 @@ def test_every_type_of_row_is_grown_alike(growing, row_type):
     rows, truth = mixture(3000, 20, 8)
     labels = run(Fit(k=8), (3 * rows + 128).round().clip(0, 255).astype(row_type)).labels
     assert len(set(zip(truth, labels, strict=True))) == len(set(labels)) == 8
+
+
+def test_a_far_row_in_the_pilot_keeps_its_centre(growing):
+    rows = mixture(6000, 20, 4)[0]
+    rows[::1500] = 1e4 * np.random.default_rng(0).normal(size=(4, 20))
+    for seed in range(16):  # enough that some far row falls in the pilot
+        assert run(Fit(k=12, seed=seed, effort="quick"), rows).result.labelling.inertia < 2e5
+
+
+def test_one_cluster_may_need_nearly_all_the_centres():
+    rows = np.eye(150, dtype=np.float32)[np.random.default_rng(0).integers(150, size=3000)]
+    auto, greedy = (run(Fit(k=120, init=init), rows).result.labelling.inertia for init in ("auto", "k-means++"))
+    assert auto < 1.1 * greedy
+
+
+def test_one_huge_weight_hides_no_other_row(growing):
+    (rows, truth), weights = mixture(3000, 20, 8), np.ones(3000)
+    weights[777] = 1e15
+    labels = run(Fit(k=8), rows, weights).labels
+    assert len(set(zip(truth, labels, strict=True))) == len(set(labels)) == 8
+    weights[:], weights[1] = 1e-100, 1e50
+    assert len(run(Fit(k=8, sample=600), np.ones((3000, 20), np.float32), weights).result.centroids) == 8
+
+
+def test_the_quick_effort_looks_beyond_a_sample_that_has_too_few_distinct_rows():
+    rows = np.zeros((30_000, 20), np.float32)
+    rows[::1500] = mixture(20, 20, 20)[0]
+    result = run(Fit(k=12, init="first", effort="quick"), rows).result
+    assert result.n_distinct is None and result.labelling.sizes.all()
