@@ -10,6 +10,7 @@ from typer import Argument
 
 from kmrt.cli.options import RESULTS, Json, Reporting, Running, option
 from kmrt.cli.streams import print_answer
+from kmrt.disk import sync
 from kmrt.errors import InputError
 
 if TYPE_CHECKING:
@@ -104,8 +105,7 @@ def _prepare(out: Path, file: Path, overwrite: bool) -> None:
 
 def _write(out: Path, text: str) -> None:
     draft = out.with_name(f".{out.name}.partial")
-    with draft.open("w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
+    draft.write_text(text)
+    sync(draft)
     draft.replace(out)
+    sync(out.parent)
