@@ -92,6 +92,7 @@ WITHOUT_NAMES = {
     "mostly doubled tabs": "1.5\t\t2\n-3\t\t4000.25\n5\t6\n",
     "doubled tabs": "1.5\t\t2\n-3\t4000.25\n5\t6\n",
     "counts": "3 2\na 1.5 2\nb -3 4000.25\nc 5 6\n",
+    "a byte-order mark before cp1252": b"\xef\xbb\xbf1.5,2,a\n-3,4000.25,caf\xe9\n5,6,b\n",
     "a count": "3\n" + BARE,
     "unpaired quotation marks": '" 1.5 2\n"the -3 4000.25\n# 5 6\n',
 }

@@ -53,7 +53,7 @@ class TextFile:
                     continue
                 self.encoding = self.encoding or self._encoding(block)
                 try:
-                    texts = codecs.iterdecode(chain([block], blocks), self.encoding)
+                    texts = codecs.iterdecode(chain([block.removeprefix(codecs.BOM_UTF8)], blocks), self.encoding)
                     yield from (text.removeprefix("\ufeff").encode() for text in texts)
                 except (UnicodeError, LookupError, TypeError, AttributeError) as error:
                     raise InputError(f"{self.file.name} is not {self.encoding} text; {NOT_TEXT_ADVICE}") from error
