@@ -40,7 +40,9 @@ def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> 
             stages[at] = stage._replace(
                 exact=not at or columns <= _NARROW or stages[at - 1].n_centres <= _CHEAP_K[quick]
             )
-    return stages if quick else [*stages, *_breaths(k, top, n_points, columns), *_enlargements(k, top, n_points, columns)]
+    if not quick:
+        stages += _breaths(k, top, n_points, columns) + _enlargements(k, top, n_points, columns)
+    return stages
 
 
 def _sample(size: int, n_points: int) -> int | None:
@@ -64,7 +66,7 @@ def _doublings(base: int, peak: int, top: int, n_points: int) -> list[Stage]:
 def _breaths(k: int, top: int, n_points: int, columns: int) -> list[Stage]:
     """Each is shallower than the last. The smaller the sample is beside the input, the more of them are sure."""
     fewest = 4 if columns <= _NARROW and top <= _SMALL_SAMPLE else 1  # where breaths gain most and cost least
-    sure, stages = min(max(fewest, 2 * n_points // (3 * top)), 8), []
+    sure, stages = min(max(fewest, 2 * n_points // (3 * top)), _MOST_BREATHS), []
     for number in range(_MOST_BREATHS):
         half = Stage(k, _sample(top, n_points), 6, shortlist=_SHORTLIST, breath=True, spare=number >= sure)
         # Exact labels also keep the route, and so the state, from growing with each breath.
