@@ -60,10 +60,10 @@ def recount_sizes(info: ModelInfo, centroids: Array, labels: Array | None, fitte
     return replace(info, sizes=sizes.tolist())
 
 
-def too_few_distinct(model: Model) -> str | None:
+def warning_of_empty_clusters(model: Model) -> str | None:
     if model.n_distinct is None:
         n_empty = int(np.count_nonzero(model.labelling.sizes == 0))
-        advice = "The normal effort fills them, given enough iterations."
+        advice = "Iterating on all rows would fill them: use the normal effort, or allow more iterations."
         return f"{n_empty:,} of the {len(model.centroids):,} clusters came out empty. {advice}" if n_empty else None
     rows = "is only 1 distinct row" if model.n_distinct == 1 else f"are only {model.n_distinct:,} distinct rows"
     return f"There {rows} for {len(model.centroids):,} clusters, so some clusters are empty."

@@ -22,7 +22,7 @@ from threadpoolctl import ThreadpoolController
 from kmrt.algorithms.backends.devices import check_device
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Predict
 from kmrt.algorithms.program import Shape
-from kmrt.clustering import centroid_hashes, describe_fit, recount_sizes, too_few_distinct
+from kmrt.clustering import centroid_hashes, describe_fit, recount_sizes, warning_of_empty_clusters
 from kmrt.data.arrays import as_rows, unmasked
 from kmrt.data.model import load_model
 from kmrt.distances import Distances
@@ -154,7 +154,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.inertia_ = float(model.labelling.inertia)
         self.n_iter_ = model.n_iter
         self._info, self._centroid_hashes = describe_fit(program, model), centroid_hashes(model.centroids)
-        if shortfall := too_few_distinct(model):
+        if shortfall := warning_of_empty_clusters(model):
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
 

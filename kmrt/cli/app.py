@@ -68,7 +68,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        command = typer.main.get_command(app)
-        return exit_status(lambda: command.main(arguments or ["--help"], "kmrt", standalone_mode=False))
+        return exit_status(
+            lambda: typer.main.get_command(app).main(arguments or ["--help"], "kmrt", standalone_mode=False)
+        )
     finally:
         signal.signal(signal.SIGTERM, before)

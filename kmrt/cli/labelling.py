@@ -19,7 +19,7 @@ from kmrt.cli.logs import Listeners
 from kmrt.cli.options import Reading, Reporting, Results, Running
 from kmrt.cli.reporting import run_reported
 from kmrt.cli.summary import describe_result
-from kmrt.clustering import describe_fit, describe_labelling, too_few_distinct
+from kmrt.clustering import describe_fit, describe_labelling, warning_of_empty_clusters
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import ModelInfo, info_fields, load_model, read_info
 from kmrt.data.results.folder import HISTORY_SO_FAR, MODEL
@@ -82,7 +82,7 @@ class LabellingRun:
             )
 
         def conclude(program: Fit, model: Model) -> Outcome:
-            warnings = [too_few_distinct(model)]
+            warnings = [warning_of_empty_clusters(model)]
             if program.n_init > 1 and (program.start is not None or program.init == "first"):
                 warnings.append("That --init gives only one start, so --n-init had no effect.")
             if model.n_iter and not model.converged:

@@ -1,12 +1,13 @@
 import re
 import shlex
+import signal
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 import typer
 
-from kmrt.cli.app import app
+from kmrt.cli.app import app, run
 from kmrt.cli.options import size_in_bytes
 
 COMMANDS = typer.main.get_command(app).commands
@@ -54,3 +55,8 @@ def test_the_shell_can_complete_options(kmrt, monkeypatch, capsys):
 
 def test_sizes():
     assert [size_in_bytes(text) for text in ("512M", "1.5g", "2 GiB", "64kB")] == [1 << 29, 3 << 29, 1 << 31, 1 << 16]
+
+
+def test_a_signal_while_the_commands_are_being_built_gives_no_traceback(monkeypatch):
+    monkeypatch.setattr("typer.main.get_command", lambda _: signal.raise_signal(signal.SIGTERM))
+    assert run(["--version"]) == 130
