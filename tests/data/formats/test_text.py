@@ -304,6 +304,11 @@ def test_a_number_beside_the_word_rows_is_a_row(tmp_path):
     ]
 
 
+def test_a_damaged_first_row_does_not_change_the_delimiter(tmp_path):
+    table = opened(saved(tmp_path / "a.csv", "fat,mean size\n1 %,2,2\n" + "3 %,4\n" * 5))
+    assert table.columns.names == ["fat", "mean size"] and values(table)[1:].tolist() == [[3, 4]] * 5
+
+
 def test_a_very_wide_table_is_read(tmp_path):
     assert values(opened(saved(tmp_path / "a.csv", ("1," * 20_000 + "2\n") * 3))).sum() == 3 * 20_002
 

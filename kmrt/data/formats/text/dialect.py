@@ -59,9 +59,11 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     body = [line for line in numeric if len(line.cells) == width]
     is_regular = width > 1 and 3 * len(body) > 2 * widths.total() and 2 * len(body) >= n_lines
-    if is_regular and delimiter == ALIGNED and split_unit(" ".join(body[0].cells))[0] == body[0].cells[0]:
+    row = " ".join(body[0].cells) if is_regular and delimiter == ALIGNED else ""
+    if row and (split_unit(row)[0] == body[0].cells[0] or re.search(r"\d [%€][,;|]\S", row)):
         return _Reading((0, 0, 0), delimiter, lines, body)  # `26 %` is one cell
-    heads = [line for line in lines[: lines.index(body[0])] if line.last + 1 == body[0].number] if is_regular else []
+    firsts = (body[0].number, numeric[0].number) if is_regular else ()  # the first row may be damaged
+    heads = [line for line in lines if line.last + 1 in firsts and line.number < body[0].number]
     heading = "".join(cell for line in heads if len(line.cells) == width and not line.is_marked for cell in line.cells)
     is_named = sum(map(str.isalpha, heading)) > sum(map(str.isdigit, heading))
     cells = [cell for line in body for cell in line.cells if cell]
