@@ -26,6 +26,7 @@ from kmrt.algorithms.init.routing import (
 from kmrt.algorithms.init.stages import CANDIDATES, Stage
 from kmrt.algorithms.kmeans.choosing import fetch
 from kmrt.algorithms.kmeans.lloyd import Means
+from kmrt.algorithms.kmeans.tally import Tally
 from kmrt.algorithms.profile import Profile
 from kmrt.algorithms.program import Record, Shape, Steps
 from kmrt.algorithms.views import Selection
@@ -163,10 +164,14 @@ class Growth:
             previous = step
             step = Step((*hop.name, iteration), centres, running.weights.copy() if previous else None)
             work = AssignNearby(self.selection, centres, *grid, route, hop, stage.shortlist, step, previous)
-            running.add((yield work))
+            tally: Tally = yield work
+            running.add(tally)
+            is_last = not tally.changed or iteration == stage.iterations - 1
+            del tally  # it may be large, and the next is about to be built
             means, masses = running.targets(self.selection.cosine)
-            before = previous.centres if previous and iteration < stage.iterations - 1 else None
-            centres = extrapolate(means, masses, centres, before)[0]
+            centres = extrapolate(means, masses, centres, previous.centres if previous and not is_last else None)[0]
+            if is_last:
+                break
         return Hop(hop.name, centres, hop.candidates), masses
 
     def _appraise(self, route: Route, hop: Hop, expected_error: float) -> Steps[tuple[Array, Array, Array]]:
