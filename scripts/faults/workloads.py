@@ -38,7 +38,7 @@ def small_growth() -> Iterator[None]:
     """Let the default start grow its centres on samples of a tiny table, as it does on those of a large one."""
     with (
         mock.patch.multiple(auto, _TINY_JOB=0, _FEW_CENTRES=0),
-        mock.patch.multiple(stages, _FEWEST_ROWS=16, _QUICK_ROWS=6, _NORMAL_ROWS=(8, 8), _MOST_BREATHS=1),
+        mock.patch.multiple(stages, _FEWEST_ROWS=16, _QUICK_ROWS=(6, 6), _NORMAL_ROWS=(8, 8), _MOST_BREATHS=1),
     ):
         yield
 

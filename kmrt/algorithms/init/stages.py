@@ -9,7 +9,8 @@ CANDIDATES = 16  # that a row meets; twice as many gain 0.1 to 0.3%, and take ha
 
 _SHORTLIST = 4  # in a stage of a dozen iterations this loses under 0.02% against all the candidates
 _FEWEST_ROWS = 4096
-_QUICK_ROWS, _NORMAL_ROWS = 48, (128, 400)  # for each cluster, in the sample on which the centres are placed
+# The sample on which the centres are placed has between so many rows for each.
+_QUICK_ROWS, _NORMAL_ROWS = (40, 96), (96, 400)
 _MOST_BREATHS = 12
 _SMALL_SAMPLE = 200_000
 _NARROW = 8  # columns, up to which exact labels are cheap at any k
@@ -31,7 +32,8 @@ class Stage(NamedTuple):
 
 def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> list[Stage]:
     """Return the stages from `base` centres to k."""
-    per_cluster = _QUICK_ROWS if quick else min(max(_NORMAL_ROWS[0], n_points // (16 * k)), _NORMAL_ROWS[1])
+    fewest, most = _QUICK_ROWS if quick else _NORMAL_ROWS
+    per_cluster = min(max(fewest, n_points // ((5 if quick else 12) * k)), most)
     top = max(_FEWEST_ROWS, min(per_cluster * k, n_points))
     stages = _doublings(base, min(k + -(-k // 5), n_points), top, n_points)
     stages.append(Stage(k, _sample(top, n_points), 3 if quick else 6, shortlist=0 if quick else _SHORTLIST))
@@ -81,6 +83,8 @@ def _enlargements(k: int, top: int, n_points: int, columns: int) -> list[Stage]:
         stages.append(Stage(k, size, 12, exact=True, shortlist=_SHORTLIST))
         size *= 4
     # With few rows to a cluster, each holds its own centroid in place unless Hartigan's rule frees it.
-    if n_points < 4 * columns * k or (columns > _NARROW and k >= 512):
-        stages.append(Stage(k, None, 10, exact=True, candidates=2 * CANDIDATES, shortlist=_SHORTLIST))
+    is_held = n_points < 4 * columns * k
+    if is_held or (columns > _NARROW and k >= 512):
+        on_all = Stage(k, None, 10, exact=True, candidates=2 * CANDIDATES, shortlist=_SHORTLIST)
+        stages += [on_all] * (2 if is_held and n_points >= 3 * top and not stages else 1)  # a long step takes two
     return stages
