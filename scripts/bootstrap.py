@@ -67,7 +67,7 @@ def main() -> None:
         run("kmrt", *fit)
     elif command == ["test"]:
         install("test")
-        run("python", "-m", "pytest", "--numprocesses", "2", *arguments)
+        run("python", "-m", "pytest", "--numprocesses", "3", "--dist", "worksteal", *arguments)
     elif command == ["install"]:
         install(*arguments[:1])
     elif command == ["lowest"]:
