@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from kmrt import runner
+from kmrt.cli.budget import COLUMN_BYTES
 from tests import oracle
 from tests.algorithms.moving.test_moving import closing_in, plain_moment
 from tests.cli.traces import events, wait_until
@@ -84,4 +85,4 @@ def test_the_workers_get_the_memory_that_the_parsed_points_leave(kmrt, monkeypat
     write_input(rows, "4 0 1 30 0")
     monkeypatch.setattr(runner, "run_job", lambda *job, **more: given.append(job[2]) or run_job(*job, **more))
     kmrt("moving in.txt --memory 640M")
-    assert given[0].caller_bytes(640 << 20) == rows.nbytes
+    assert given[0].caller_bytes(640 << 20) == rows.nbytes + COLUMN_BYTES * rows.shape[1]
