@@ -475,3 +475,19 @@ def test_moving_points_may_have_decimal_commas_under_a_line_of_whole_numbers(tmp
 def test_a_bad_moving_points_file_is_refused_by_line(tmp_path, old, new, cause):
     with pytest.raises(InputError, match=cause):
         read_moving(str(saved(tmp_path / "input.txt", MOVING.replace(old, new))))
+
+
+def test_a_first_row_with_a_gap_is_no_level_under_units_that_repeat(tmp_path):
+    table = opened(saved(tmp_path / "t.csv", "a,b,c\ncm,cm,cm\n,2.5,3.5\n4.5,5.5,6.5\n7.5,1.5,9.5\n2.5,0.5,1.5\n"))
+    assert (table.n_rows, table.lines["header"]) == (4, 2)
+    assert "line 3" in table.locate(0, None)
+
+
+def test_thousands_commas_do_not_split_aligned_rows_into_a_vector_and_a_number(tmp_path):
+    table = opened(saved(tmp_path / "t.txt", "Report\n\n-9.5  4.25  -13,401.5\n1.5  2.5  91,355.75\n3.5  1.5  2,527.5"))
+    assert values(table).tolist() == [[-9.5, 4.25, -13401.5], [1.5, 2.5, 91355.75], [3.5, 1.5, 2527.5]]
+
+
+def test_an_empty_comment_is_no_header_over_rows_that_end_in_a_delimiter(tmp_path):
+    table = opened(saved(tmp_path / "t.csv", "#\n15523,\n8227,\n1276,\n-461,\n"))
+    assert values(table).tolist() == [[15523], [8227], [1276], [-461]]

@@ -17,6 +17,7 @@ SAMPLE_CELLS = 10_000  # fewer lines of a wide table are looked at
 FEWEST_SAMPLE_LINES = 10
 NO_DELIMITER = "\x1f"  # for a table of one column
 PADDED_PART = re.compile(r"0\d")
+THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}\b)")
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED}
 DECIMAL_ADVICE = "say which is the decimal mark with --decimal . or --decimal ,"
 
@@ -37,6 +38,12 @@ class _Reading(NamedTuple):
     delimiter: str
     lines: list[Line]
     body: list[Line]
+
+
+def _cuts_thousands(line: Line) -> bool:
+    """Tell whether a line that was split at commas is a row of numbers between spaces, such as `1 2 3,400.5`."""
+    text = ",".join(line.cells)
+    return "," not in THOUSANDS_COMMA.sub("", text) and all(map(is_number, text.split()))
 
 
 def _read_as(delimiter: str, text: str) -> _Reading:
@@ -69,7 +76,8 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     cells = [cell for line in body for cell in line.cells if cell]
     n_numbers = len(cells) if are_plain(cells) else sum(map(is_number, cells))
     is_rare = is_regular and n_numbers > 0 and delimiter in "\t;|" and not (delimiter == "\t" and widths[1])
-    if width > 1 and n_numbers < len(cells):  # a vector in a cell shows numbers too
+    if width > 1 and n_numbers < len(cells) and not (delimiter == "," and all(map(_cuts_thousands, body))):
+        # A vector in a cell shows numbers too.
         n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ,;|]+", cell))) > 1)
     return _Reading((is_named + is_rare, n_numbers, -len(cells)), delimiter, lines, body)
 

@@ -67,9 +67,11 @@ def _as_names(line: Line, rows: list[Line], is_aligned: bool) -> list[str]:
     names, width = list(line.cells), len(rows[0].cells)
     if names[0][:1] == "#" and is_text(names[0]) and (is_aligned or width == 1 or names[0] != "#"):  # numpy.savetxt
         names = [name for name in [names[0].lstrip("# ")] if name or not is_aligned] + names[1:]
+    elif names == ["#"]:  # an empty comment
+        return []
     elif len(names) < width and not any(cell for row in rows for cell in row.cells[len(names) :]):
         names += [""] * (width - len(names))
-    elif len(names) == width - 1 and len(labels := {row.cells[0] for row in rows}) == len(rows) and names != ["#"]:
+    elif len(names) == width - 1 and len(labels := {row.cells[0] for row in rows}) == len(rows):
         names = [""] * all(cell.isdigit() or is_text(cell) for cell in labels) + names  # R's row names have no heading
     if len(names) < width or any(names[width:]) or line.cells[0].startswith("sep="):
         return []
@@ -152,7 +154,9 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
             if not names.get(line.number) and (block or n_words > 2):
                 raise BadLineError(line.number, f"it has {len(line.cells)} names, but the rows have {width} fields")
     elif not by_pandas and len(set(names[block[-1].number])) < width - 1 and not plain.cells[0] and rows[-1].cells[0]:
-        block, names[plain.number] = [*block, plain], plain.cells  # a level of numbers, under names that repeat
+        is_named = any(len(set(names[line.number]) - {""}) == width for line in block)
+        if not (is_named and 0 in numeric):  # else only the units repeat, and this is a row with a gap
+            block, names[plain.number] = [*block, plain], plain.cells  # a level of numbers, under names that repeat
     n_lines = block[-1].last if block else first.number - 1
     kinds: Counter[str] = Counter()
     for line in (line for line in lines if line.number <= n_lines):
