@@ -1,0 +1,165 @@
+"""`kmrt.KMeans` puts the engine behind scikit-learn's interface. `base` has what it shares with its relatives."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import check_scalar
+
+from kmrt.algorithms.kmeans.programs import Fit
+from kmrt.clustering import centroid_hashes
+from kmrt.data.model import load_model
+from kmrt.errors import InputError
+from kmrt.estimator.base import BaseKMeans
+from kmrt.estimator.parameters import as_seed, as_start, whole_number
+
+RESTORED_OPTIONS = ("n_init", "max_iter", "tol", "effort", "sample")  # in model.json under their parameters' names
+RANDOM_STARTS = 10  # what n_init="auto" means for a start that is mere chance, as in scikit-learn
+
+
+class KMeans(BaseKMeans):
+    """Exact k-means. The same rows, options and seed give the same bytes, wherever the fit runs.
+
+    X may also be a Dask array or frame. The active Dask client's workers then do the work on the chunks that they hold,
+    and `labels_`, `predict` and `transform` are lazy Dask arrays.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : str, array of shape (n_clusters, n_features) or callable, default="auto"
+        "auto", "k-means++", "random", "first", "density" or "canopy"; the centroids to start from; or a function
+        `init(X, n_clusters, random_state)` that returns them.
+    n_init : int or "auto", default="auto"
+        Fit from this many starts and keep the best. "auto" is 10 for "random" and a callable, else 1.
+    max_iter : int, default=300
+    tol : float, default=1e-4
+        The fit ends when the centroids' summed squared shift is at most `tol` times the columns' mean variance, and
+        at most a share of `10 * tol` of the rows changed cluster.
+    verbose : int, default=0
+        Print a line for each iteration.
+    random_state : int, RandomState, Generator or None, default=0
+        None draws a seed from NumPy's global state.
+    copy_x, algorithm
+        Accepted for scikit-learn's sake. The input is never changed, and both algorithms have the same answer.
+    metric : "euclidean" or "cosine", default="euclidean"
+    effort : "quick" or "normal", default="normal"
+        "quick" accepts a higher inertia for a shorter fit.
+    sample : int, default=None
+        Fit on a seeded sample of this many rows. The labels and the inertia still cover every row.
+    threads : int, default=None
+        For each worker. By default, the CPUs that this process may use, within its limit for OpenMP.
+    workers : int, default=None
+        Start this many worker processes. By default the work is done in this process.
+    master : str or list of str, default=None
+        Fit on a standing cluster: "tcp://HOST:PORT", or all of its masters in rank order. No other method needs it.
+    device : "auto", "cpu", "cuda" or "cuda:INDEX", default="auto"
+    checkpoint_dir : path, default=None
+        Keep a journal in this folder, so that the same fit resumes after an interruption.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        float32 for float32 and float16 input, else float64.
+    labels_ : int32 ndarray of shape (n_samples,)
+        Always equal to `predict(X)`.
+    inertia_ : float
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only after a fit on a table whose columns have names.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: str | ArrayLike | Callable[..., ArrayLike] = "auto",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+        metric: str = "euclidean",
+        effort: str = "normal",
+        sample: int | None = None,
+        threads: int | None = None,
+        workers: int | None = None,
+        master: str | Sequence[str] | None = None,
+        device: str = "auto",
+        checkpoint_dir: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.metric = metric
+        self.effort = effort
+        self.sample = sample
+        self.threads = threads
+        self.workers = workers
+        self.master = master
+        self.device = device
+        self.checkpoint_dir = checkpoint_dir
+
+    def _fit_program(self, table: Any) -> Fit:
+        if self.algorithm not in ("lloyd", "elkan"):
+            raise InputError(f"algorithm must be 'lloyd' or 'elkan', not {self.algorithm!r}")
+        k = whole_number(self.n_clusters, "n_clusters")
+        named = isinstance(self.init, str)
+        if self.n_init == "auto":
+            n_init = RANDOM_STARTS if callable(self.init) or (named and self.init == "random") else 1
+        else:
+            n_init = whole_number(self.n_init, "n_init")
+        seed, start = as_seed(self.random_state), None
+        if callable(self.init):
+            chance = np.random.RandomState(np.random.MT19937(seed))
+            rows = table[:]
+            start = np.stack([as_start(self.init(rows, k, random_state=chance)) for _ in range(n_init)])
+        elif not named:
+            if n_init != 1:
+                message = f"init gives the starting centroids, so there is one run and not n_init={n_init}."
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            start, n_init = as_start(self.init), 1
+        return Fit(
+            k=k,
+            init=str(self.init) if named else "auto",
+            start=start,
+            seed=seed,
+            n_init=n_init,
+            max_iter=whole_number(self.max_iter, "max_iter"),
+            tol=float(check_scalar(self.tol, "tol", Real, min_val=0)),
+            metric=self.metric,
+            effort=self.effort,
+            sample=None if self.sample is None else whole_number(self.sample, "sample"),
+            progress=bool(self.verbose or self.master or self.checkpoint_dir),
+            picture=bool(self.master),  # for whoever watches the cluster
+        )
+
+
+def load(path: str | os.PathLike[str]) -> KMeans:
+    """Return the fitted estimator in a folder that `kmrt fit` or `KMeans.save` wrote."""
+    saved = load_model(path)
+    info = saved.info
+    model = KMeans(info.k, metric=info.metric, random_state=info.options.get("seed", 0))
+    model.set_params(**{name: info.options[name] for name in RESTORED_OPTIONS if name in info.options})
+    if info.options.get("init", "given") != "given":
+        model.init = info.options["init"]
+    model.cluster_centers_, model.n_features_in_ = saved.centroids, saved.centroids.shape[1]
+    model.inertia_, model.n_iter_, model._info = info.inertia, info.n_iter, info
+    model._centroid_hashes = centroid_hashes(saved.centroids)
+    if info.columns is not None:
+        model.feature_names_in_ = np.array(info.columns, dtype=object)
+    if (labels := saved.labels()) is not None:
+        model.labels_ = labels
+    return model
