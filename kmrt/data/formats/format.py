@@ -27,3 +27,4 @@ class Format:
     suffixes: str = ""  # with spaces between them
     signature: bytes | None = None  # a regular expression for the first bytes
     marker: str | None = None  # or one for a path, within a folder, that makes the whole folder one table
+    parts: str = ""  # those of PART_OPTIONS that it takes, with spaces between them
