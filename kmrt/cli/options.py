@@ -101,6 +101,8 @@ class Reading:
     skip_invalid: Annotated[
         bool, option(READING, None, "Give label -1 to rows with gaps, text or NaN, and go on.", "--skip-invalid")
     ] = False
+    dataset: Annotated[str | None, option(READING, "NAME", "The array, tensor or split, if there are several.")] = None
+    sheet: Annotated[str | None, option(READING, "NAME", "The sheet of a workbook, if there are several.")] = None
     header: Annotated[bool | None, option(READING, None, "Whether a table's first row holds names.")] = None
     delimiter: Annotated[str | None, option(READING, "CHAR", "What separates a table's cells.")] = None
     decimal: Annotated[str | None, option(READING, "CHAR", "A table's decimal mark.")] = None

@@ -21,6 +21,11 @@ class ReadOptions(msgspec.Struct, frozen=True):
     decimal: str | None = None
     encoding: str | None = None
     exclude: tuple[str, ...] = ()  # as `columns`
+    dataset: str | None = None  # this and `sheet` choose among the parts of a file
+    sheet: str | None = None
+
+
+PART_OPTIONS = ("dataset", "sheet")
 
 
 class Columns(msgspec.Struct, frozen=True):

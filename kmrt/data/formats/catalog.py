@@ -7,7 +7,7 @@ from kmrt.data.files import InputFile
 from kmrt.data.formats import binary, parquet, text, unread
 from kmrt.data.formats.format import Format
 from kmrt.data.listing import Listing
-from kmrt.data.source import ReadOptions
+from kmrt.data.source import PART_OPTIONS, ReadOptions
 from kmrt.errors import InputError
 
 FORMATS = [
@@ -47,4 +47,7 @@ def recognise(files: list[InputFile], options: ReadOptions) -> Format:
     if others:
         mixed = f"{file.name} is {first.name}, {others[0][1].name} is {others[0][0].name}"
         raise InputError(f"the input mixes kinds of file ({mixed}); choose one with a pattern, such as 'folder/*.csv'")
+    for part in PART_OPTIONS:
+        if getattr(options, part) is not None and part not in first.parts.split():
+            raise InputError(f"{file.name} has no {part}s to choose from; leave out --{part}")
     return first

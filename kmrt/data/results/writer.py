@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from kmrt.data.files import InputFile, shown
 from kmrt.data.model import CENTROIDS, LABELS, ModelInfo, encode_info, read_info
 from kmrt.data.results.folder import CLUSTERS, HISTORY, MODEL, ResultFolder
-from kmrt.data.source import Columns
+from kmrt.data.source import PART_OPTIONS, Columns
 from kmrt.data.table import Table
 from kmrt.errors import InputError, KmrtError
 from kmrt.rows import Array
@@ -84,6 +84,7 @@ def save_model(
 def _job_hash(table: Table, job: Any) -> str:
     stamps = [(shown(file.location), file.size, file.modified_ns) for file in _input_files(table)]
     options = msgspec.structs.asdict(table.options)
+    options = {name: value for name, value in options.items() if value is not None or name not in PART_OPTIONS}
     del options["exclude"]  # the columns show it, and earlier results were hashed without it
     described = msgspec.msgpack.encode((stamps, options, table.columns, job), enc_hook=lambda array: array.tobytes())
     return xxhash.xxh3_128_hexdigest(described)
