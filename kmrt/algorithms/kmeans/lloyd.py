@@ -31,6 +31,8 @@ class Rules:
     combiner: bool = True
     refill: bool = True  # or leave an empty cluster where it is
     progress: bool = False  # work out each iteration's Progress
+    least_gain: float = 0.0  # stop once a step gains less than this share of the inertia; 0 for plain Lloyd
+    accelerated: bool = False  # take longer steps for as long as they gain that much
 
 
 class LloydState(msgspec.Struct, forbid_unknown_fields=True):
@@ -42,13 +44,15 @@ class LloydState(msgspec.Struct, forbid_unknown_fields=True):
     empty: Array | None = None  # clusters waiting to be refilled
     refilling: Choosing = msgspec.field(default_factory=Choosing)
     n_distinct: int | None = None
-    # The default start's fits take longer steps for as long as those pay, and may stop on the inertia's gain.
-    least_gain: float = 0.0  # as a share of the inertia; 0 for plain Lloyd
-    accelerated: bool = False
-    sample: int | None = None  # the rows on which the quick effort iterates, if not all
-    finished: bool = False  # the start is the result
+    slowed: bool = False  # longer steps have stopped paying
     first_inertia: float = 0.0
     inertia: float | None = None  # as estimated after the last iteration
+
+    def restart(self) -> None:
+        """Forget all but the centroids."""
+        fresh = LloydState(self.centroids)
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(fresh, name))
 
 
 class Progress(NamedTuple):
@@ -148,7 +152,7 @@ def lloyd(
     """Iterate until `state` has converged or reached `max_iter`."""
     k, columns = state.centroids.shape
     assign = Assign if rules.combiner else AssignWithoutCombiner
-    needs_spread = rules.tol > 0 or rules.progress or state.least_gain > 0
+    needs_spread = rules.tol > 0 or rules.progress or rules.least_gain > 0
     running, overall = None, None
     while True:
         if state.empty is not None:
@@ -171,16 +175,17 @@ def lloyd(
 
         means, weights = running.targets(rules.selection.cosine)
         inertia = 0.0
-        if rules.progress or state.least_gain:
+        if rules.progress or rules.least_gain:
             inertia = (state.spread or 0.0) - running.cost(overall)
             inertia = max(0.0, inertia + (running.cost(means) if rules.selection.cosine else 0.0))
-        gain_goal = state.least_gain * min(inertia, state.first_inertia)
-        was_plain = not state.accelerated or state.iteration < 2
-        if state.accelerated:
+        gain_goal = rules.least_gain * min(inertia, state.first_inertia)
+        accelerated = rules.accelerated and not state.slowed
+        was_plain = not accelerated or state.iteration < 2
+        if accelerated:
             pays = state.inertia is None or state.inertia - inertia > gain_goal
-            state.accelerated = pays and changed > 0 and bool(weights.all()) and state.iteration + 2 < rules.max_iter
-            state.inertia = inertia
-        centroids, gain = _step(rules, state, means, weights)
+            accelerated = pays and changed > 0 and bool(weights.all()) and state.iteration + 2 < rules.max_iter
+            state.inertia, state.slowed = inertia, not accelerated
+        centroids, gain = _step(rules, state, means, weights, accelerated)
         if rules.refill and not weights.all():
             state.empty = np.flatnonzero(weights == 0)
 
@@ -189,19 +194,19 @@ def lloyd(
         changed_goal = int(min(10 * rules.tol, 1.0) * rules.n_points)
         gain_goal *= rules.tol > 0
         is_still = changed == 0 or (shift <= shift_goal and changed <= changed_goal) or gain < gain_goal
-        state.converged = is_still and was_plain and not (state.accelerated and state.previous is not None)
+        state.converged = is_still and was_plain and not (accelerated and state.previous is not None)
         state.previous, state.centroids, state.iteration = state.centroids, centroids, state.iteration + 1
         progress = Progress(inertia, shift, changed, shift_goal, changed_goal, running.weights, gain, gain_goal)
         on_iteration(progress if rules.progress else None)
 
 
-def _step(rules: Rules, state: LloydState, means: Array, weights: Array) -> tuple[Array, float]:
+def _step(rules: Rules, state: LloydState, means: Array, weights: Array, accelerated: bool) -> tuple[Array, float]:
     """Return the next centroids and, if the fit may stop on it, the gain of a plain step. Empty clusters stay."""
-    if not state.least_gain:
+    if not rules.least_gain:
         centroids = means.astype(state.centroids.dtype)
         centroids[weights == 0] = state.centroids[weights == 0]
         return centroids, 0.0
-    previous = state.previous if state.accelerated else None
+    previous = state.previous if accelerated else None
     centroids, gains = extrapolate(means, weights, state.centroids, previous)
     if rules.selection.cosine and previous is not None:
         centroids = directions(centroids.astype(np.float64))[0].astype(centroids.dtype)

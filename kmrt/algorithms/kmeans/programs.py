@@ -1,6 +1,5 @@
 """The k-means programs: fit and predict."""
 
-import dataclasses
 import math
 from typing import Any, ClassVar
 
@@ -11,8 +10,9 @@ from kmrt.algorithms.init import INITS
 from kmrt.algorithms.init.auto import auto_start, grows, summary_size
 from kmrt.algorithms.init.starts import MAX_K, most_summary_rows, seed
 from kmrt.algorithms.init.summary import SeedingState
+from kmrt.algorithms.kmeans.effort import DEFAULT_TOL, EFFORTS, IterationPlan, iterate, plan_iterations
 from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
-from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions, lloyd
+from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions
 from kmrt.algorithms.kmeans.memory import growing_bytes, iterating_bytes, labelling_bytes, summary_bytes
 from kmrt.algorithms.kmeans.picture import Plane, as_pairs, find_plane
 from kmrt.algorithms.profile import Profile, Survey, centroid_type
@@ -25,10 +25,6 @@ from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
 
 METRICS = ("euclidean", "cosine")
-EFFORTS = ("quick", "normal")
-DEFAULT_TOL = 1e-4
-_FEWEST_ACCELERATED = 128  # rows to a cluster; with fewer, longer steps cost more in bounds than they gain
-QUICK_ROWS = 256  # for each cluster, in the sample on which the quick effort iterates from a start of the user's choice
 MAX_CENTROID_CELLS = 1 << 28  # k times d
 
 
@@ -61,6 +57,7 @@ class FitState(State):
     plane: Plane | None = None
     run: int = 0
     seeding: SeedingState = msgspec.field(default_factory=SeedingState)
+    plan: IterationPlan = msgspec.field(default_factory=IterationPlan)
     lloyd: LloydState | None = None
     best: FinishedRun | None = None
 
@@ -175,7 +172,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
 
     def _one_run(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[FinishedRun]:
         if state.lloyd is None:
-            state.lloyd = yield from self._start(rules, shape, state, report)
+            state.lloyd, state.plan = yield from self._start(rules, shape, state, report)
             state.seeding, state.iteration = SeedingState(), 0
         current = state.lloyd
 
@@ -184,21 +181,15 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             if progress:
                 report(self._iteration_event(progress, current, state))
 
-        if not current.finished:
+        if state.plan.iterates:
             report(Phase("iterating"))
-        if current.sample is not None:
-            selection = msgspec.structs.replace(rules.selection, sample=current.sample, seed=self.seed)
-            yield from lloyd(
-                dataclasses.replace(rules, selection=selection, n_points=current.sample), current, on_iteration
-            )
-            if current.n_distinct is not None:  # the other rows may have more to offer
-                state.lloyd = current = LloydState(current.centroids, least_gain=current.least_gain)
-        if not current.finished and current.sample is None:
-            yield from lloyd(rules, current, on_iteration)
+        yield from iterate(state.plan, rules, current, self.seed, on_iteration)
         inertia = round_total((yield Measure(rules.selection, current.centroids)).inertia) if self._runs > 1 else 0.0
         return FinishedRun(current.centroids, current.iteration, current.converged, current.n_distinct, inertia)
 
-    def _start(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[LloydState]:
+    def _start(
+        self, rules: Rules, shape: Shape, state: FitState, report: Report
+    ) -> Steps[tuple[LloydState, IterationPlan]]:
         if self.start is None:
             report(Phase("seeding"))
             found = yield from self._seed(rules, shape, state, report)
@@ -209,18 +200,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         centres = np.resize(found, (self.k, shape.n_columns))  # repeats start empty, and are refilled
         if rules.selection.cosine:
             centres = directions(centres.astype(np.float64, order="C"))[0]
-        start = LloydState(centres.astype(centroid_type(shape), order="C"))
-        if self.effort == "quick" and self._is_auto and len(found) == self.k and self.tol:
-            start.finished = True
-        elif self.effort == "quick" or self._is_auto:
-            per_cluster = rules.n_points / self.k if grows(rules.n_points, shape.n_columns, self.k) else math.inf
-            # With few rows to a cluster, a small gain only fits the centroids to the rows' noise.
-            factor = 10 if self.effort == "quick" else max(0.5, 500 / per_cluster)
-            start.least_gain = factor * (self.tol or DEFAULT_TOL)
-            start.accelerated = per_cluster > _FEWEST_ACCELERATED or not self._is_auto
-            if not self._is_auto and self.tol and 2 * QUICK_ROWS * self.k <= rules.n_points:
-                start.sample = QUICK_ROWS * self.k
-        return start
+        plan = plan_iterations(rules, self.k, shape.n_columns, self.effort == "quick", self._is_auto, len(found))
+        return LloydState(centres.astype(centroid_type(shape), order="C")), plan
 
     def _seed(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[Array | None]:
         def on_stage(count: int, done: float) -> None:
