@@ -85,7 +85,7 @@ def _job_hash(table: Table, job: Any) -> str:
     stamps = [(shown(file.location), file.size, file.modified_ns) for file in _input_files(table)]
     options = msgspec.structs.asdict(table.options)
     options = {name: value for name, value in options.items() if value is not None or name not in PART_OPTIONS}
-    del options["exclude"]  # the columns show it, and earlier results were hashed without it
+    del options["exclude"], options["fills_gaps"]  # the rest shows them, and earlier results were hashed without them
     described = msgspec.msgpack.encode((stamps, options, table.columns, job), enc_hook=lambda array: array.tobytes())
     return xxhash.xxh3_128_hexdigest(described)
 
