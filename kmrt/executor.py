@@ -1,7 +1,8 @@
 """Futures on daemon threads."""
 
 import contextvars
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from typing import Any, TypeVar
 
@@ -51,3 +52,15 @@ class DaemonExecutor(futures.Executor):
 
     def __exit__(self, error_type: object, *_: object) -> None:
         self.shutdown(cancel_futures=error_type is not None)
+
+
+def map_ahead(work: Callable[[Any], Value], items: Iterable[Any], threads: int) -> Iterator[Value]:
+    """Yield the work's results in order, with only two items under way for each thread."""
+    under_way: deque[futures.Future[Value]] = deque()
+    with DaemonExecutor(threads) as pool:
+        for item in items:
+            under_way.append(pool.submit(work, item))
+            if len(under_way) >= 2 * threads:
+                yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from math import isfinite
+from math import inf, isfinite, nan
 
 GAP = re.compile(r"|n/?a|<na>|\\N|[+-]?(nan|inf|infinity)|null|none|[?.]|--?|##+|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
 LONGEST_NUMBER = 400  # characters, so that the cache holds no long text
@@ -46,6 +46,11 @@ def number(cell: str, decimal: str, unit: str = "") -> float | None:
         return None
     value = float(cell.translate(TO_PLAIN[decimal]))
     return value if own_unit == unit or (not own_unit and (unit != "%" or not value)) else None  # 0.26 may be 26%
+
+
+def unreadable(cell: str) -> float:
+    """Return what stands for a cell that is no number when gaps are filled: NaN for a gap, and else infinity."""
+    return nan if GAP.fullmatch(cell.strip()) and "inf" not in cell.lower() else inf
 
 
 def is_number(cell: str) -> bool:

@@ -108,6 +108,12 @@ class _Finder:
         return InputError(f"{self.file_name} has no column {name!r}: {has}")
 
 
+def find_columns(fields: Sequence[Field], words: Sequence[str], file_name: str) -> list[int]:
+    """Return the positions that names, positions from 1 and ranges stand for, each once."""
+    find = _Finder(fields, file_name)
+    return list(dict.fromkeys(at for word in words for at in find.many(word)))
+
+
 def _same_as(like: Columns, find: _Finder) -> tuple[list[int], int | None]:
     """Return the fields that match those of a model or an earlier shard (none if there is no telling), and its id."""
     fields = find.fields

@@ -23,6 +23,7 @@ class ReadOptions(msgspec.Struct, frozen=True):
     exclude: tuple[str, ...] = ()  # as `columns`
     dataset: str | None = None  # this and `sheet` choose among the parts of a file
     sheet: str | None = None
+    fills_gaps: bool = False  # NaN will be filled in, so text that is no gap, and a ragged line, must be infinite
 
 
 PART_OPTIONS = ("dataset", "sheet")

@@ -92,6 +92,10 @@ class Table(ABC):
     def ids(self) -> Iterator[Any]:
         """Yield the id column, if the input has one, as consecutive pyarrow arrays."""
 
+    def cells(self, shard: int, positions: list[int]) -> Iterator[Any]:
+        """Read a shard again, and yield its rows of those fields as record batches, just as the file has them."""
+        raise InputError(f"{self.title} is an array of numbers; --keep and --categorical are for tables")
+
     def read(self, start: int, stop: int) -> Rows:
         stop = min(stop, self.n_rows)
         rows = self._read(start, stop)

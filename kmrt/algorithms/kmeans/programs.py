@@ -128,6 +128,13 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         return {**state, "seeding": {}} if self._is_auto else state
 
     def run(self, shape: Shape, state: FitState, report: Report) -> Steps[Model]:
+        everything, best = yield from self.train(shape, state, report)
+        report(Phase("labelling"))
+        labelling = _labelling((yield Emit(everything, best.centroids, distances=self.distances)), shape)
+        return Model(best.centroids, labelling, best.n_iter, best.converged, best.n_distinct)
+
+    def train(self, shape: Shape, state: FitState, report: Report) -> Steps[tuple[Selection, FinishedRun]]:
+        """Do all but the labelling. Return the selection of the valid rows, and the best run."""
         everything = Selection(self.metric == "cosine", self.skip_invalid)
         if state.profile is None:
             report(Phase("profiling"))
@@ -153,12 +160,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             if state.best is None or run.inertia < state.best.inertia:
                 state.best = run
             state.run, state.lloyd = state.run + 1, None
-
-        best = state.best
-        assert best is not None
-        report(Phase("labelling"))
-        labelling = _labelling((yield Emit(everything, best.centroids, distances=self.distances)), shape)
-        return Model(best.centroids, labelling, best.n_iter, best.converged, best.n_distinct)
+        assert state.best is not None
+        return everything, state.best
 
     @property
     def _is_auto(self) -> bool:

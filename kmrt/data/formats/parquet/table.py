@@ -115,6 +115,7 @@ def _tiles(
     dtype: np.dtype,
     width: int = 1,
     use_threads: bool = False,
+    fills_gaps: bool = False,
 ) -> Iterator[Array]:
     """Yield `step` rows at a time, for each panel of columns in turn. A list must hold `width` numbers."""
     kind = pa.from_numpy_dtype(dtype)
@@ -126,7 +127,7 @@ def _tiles(
                     if is_vector(batch.field(0).type):
                         yield _vectors(batch[0], width, dtype, group.file_name, group.first_row + at * step)
                         continue
-                    batch = pa.record_batch([_numbers(batch[name], kind) for name in names], names)
+                    batch = pa.record_batch([_numbers(batch[name], kind, fills_gaps) for name in names], names)
                 yield to_vector(batch[0])[:, None] if len(names) == 1 else to_matrix(batch)
 
 
@@ -163,9 +164,13 @@ def _spark_vectors(vectors: Any, is_whole: Array, width: int, dtype: np.dtype, f
     return matrix
 
 
-def _numbers(column: Any, kind: Any) -> Any:
+def _numbers(column: Any, kind: Any, fills_gaps: bool) -> Any:
     if is_string(column.type):
-        column = to_arrow(np.array([cells.number(cell or "", ".") for cell in column.to_pylist()], np.float64))
+        texts = [cell or "" for cell in column.to_pylist()]
+        values = np.array([cells.number(cell, ".") for cell in texts], np.float64)
+        for row in np.flatnonzero(np.isnan(values)) if fills_gaps else ():
+            values[row] = cells.unreadable(texts[row])
+        column = to_arrow(values)
     return _as(column, kind)
 
 
@@ -289,7 +294,8 @@ class ParquetTable(Table):
         else:
             # pyarrow's own pool takes a thread for each column, whatever the limit here.
             use_threads = n_threads > 1 and min(len(names), pa.cpu_count()) <= self._threads
-            pieces = file.read(_tiles, group, tiles.step, (names,), self.dtype, self.n_columns, use_threads)
+            how = self.dtype, self.n_columns, use_threads, self.options.fills_gaps
+            pieces = file.read(_tiles, group, tiles.step, (names,), *how)
             for first, values in zip(tiles, pieces, strict=True):
                 self._values.put(first, values)
         if self._weights is not None and choice.weights is not None:
@@ -310,7 +316,8 @@ class ParquetTable(Table):
         def fill(thread: int) -> None:
             columns = range(thread * width, len(names), n_threads * width)
             panels = tuple(names[column : column + width] for column in columns)
-            pieces = self.shards[group.shard].file.read(_tiles, group, tiles.step, panels, self.dtype)
+            how = self.dtype, 1, False, self.options.fills_gaps
+            pieces = self.shards[group.shard].file.read(_tiles, group, tiles.step, panels, *how)
             for (column, first), values in zip(product(columns, tiles), pieces, strict=True):
                 self._values.put_columns(first, column, values)
 
@@ -328,6 +335,15 @@ class ParquetTable(Table):
         if choice.fields[choice.used[0]].is_vector:
             return f"{place}, column {choice.label(choice.used[0])}, element {column}"
         return f"{place}, column {choice.label(choice.used[column])}"
+
+    def cells(self, shard: int, positions: list[int]) -> Iterator[Any]:
+        names = _names(self.shards[shard].choice, positions)
+        with self.shards[shard].file.open() as stream:
+            parquet = pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
+            for number in range(parquet.num_row_groups):
+                group = parquet.metadata.row_group(number)
+                step = min(TEXT_ID_BATCH_ROWS, TILE_BYTES * group.num_rows // max(1, group.total_byte_size) + 1)
+                yield from (batch.select(names) for batch in parquet.iter_batches(step, [number], names, False))
 
     def ids(self) -> Iterator[Any]:
         for at in range(len(self._groups)):

@@ -29,6 +29,7 @@ class Line(NamedTuple):
     cells: list[str]
 
     is_marked: bool  # it begins like a comment
+    written: Sequence[str] = ()  # the cells with the spaces around them
 
     def is_comment(self, is_ragged: bool, numeric: Sequence[int]) -> bool:
         """Tell whether the line begins like a comment and lacks a row's shape, which `#7,1.5` and `####,2` have."""
@@ -71,9 +72,11 @@ def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
             widths = Counter(len(row) for row in map(unquoted, lines[at : at + span]) if any(map(is_number, row)))
             if widths[width] > 1:
                 raise BadLineError(at + 1, SWALLOWS_ROWS)
+        written = cells if span > 1 else [*cells[:-1], "".join(cells[-1:]).rstrip("\r\n")]
         cells = [cell.strip(" \t\r\n") for cell in cells]
         if delimiter == "\t" and len(cells) > width == len(cells) - cells.count("") > 0:  # doubled tabs
-            cells = list(filter(None, cells))
+            cells = written = list(filter(None, cells))
         if any(cells) or lines[at].strip() == '""':  # pandas writes a lone column's gap so
-            yield Line(at + 1, at + span, cells, cells[0].startswith(COMMENT_MARKS) or bool(NOTE.match(lines[at])))
+            is_marked = cells[0].startswith(COMMENT_MARKS) or bool(NOTE.match(lines[at]))
+            yield Line(at + 1, at + span, cells, is_marked, written)
         at += span

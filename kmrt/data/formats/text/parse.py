@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from kmrt.data.arrow import to_arrow_text, to_matrix, to_vector
-from kmrt.data.cells import is_text, number
+from kmrt.data.cells import is_text, number, unreadable
 from kmrt.data.columns import EXCLUDED, Choice
 from kmrt.data.fields import COUNTS_ROWS, DATES, EMPTY, SAMPLE_ROWS, looks_numeric
 from kmrt.data.formats.text.chunks import count_lines
@@ -51,7 +51,8 @@ def _dense_numerals(cells: Any) -> list[int]:
 
 
 class Parser:
-    def __init__(self, dialect: Dialect, choice: Choice, sample: Sequence[Sequence[str]]) -> None:
+    def __init__(self, dialect: Dialect, choice: Choice, sample: Sequence[Sequence[str]], fills_gaps: bool) -> None:
+        self._fills_gaps, self._ragged = fills_gaps, np.inf if fills_gaps else None
         self.dialect, self._choice, fields = dialect, choice, choice.fields
         self._numbers, self._width, self._sample = choice.numbers, len(fields), sample
         self._units = [fields[at].unit for at in self._numbers]
@@ -81,12 +82,12 @@ class Parser:
         return self._parse_cells(chunk)
 
     def _value(self, cell: str, unit: str, line: int = 0) -> float | None:
-        if self.dialect.decimal:
-            return number(cell, self.dialect.decimal, unit)
-        point, comma = number(cell, ".", unit), number(cell, ",", unit)
-        if comma not in (None, point) and (("," in cell) if self.dialect.delimiter != ";" else point is not None):
-            raise two_readings(line, cell, unit)
-        return comma if point is None else point
+        value = number(cell, self.dialect.decimal or ".", unit)
+        if not self.dialect.decimal and (comma := number(cell, ",", unit)) not in (None, value):
+            if ("," in cell) if self.dialect.delimiter != ";" else value is not None:
+                raise two_readings(line, cell, unit)
+            value = comma if value is None else value
+        return unreadable(cell) if value is None and self._fills_gaps else value
 
     def _check_left_out(self, at: int, cells: Any, rows: Sequence[Line] = ()) -> None:
         """A column that was left out for what its first cells hold must go on as it began."""
@@ -109,17 +110,21 @@ class Parser:
             advice = "cluster it with --columns, or leave it out with --exclude"
             raise BadLineError(line, f"column {self._choice.label(at)} {problem}; {advice}")
 
-    def _parse_clean(self, chunk: bytes) -> Parsed | None:
-        delimiter, has_quotes, n_lines = self.dialect.delimiter, b'"' in chunk, count_lines(chunk)
+    def read_clean(self, chunk: bytes, conversion: Any) -> Any:
+        """Return pyarrow's table of the chunk, or None if pyarrow would split the lines wrongly."""
+        delimiter, has_quotes = self.dialect.delimiter, b'"' in chunk
         if has_quotes and b' "' in chunk and (delimiter == ALIGNED or delimiter.encode() + b" " in chunk):
             return None  # pyarrow sees no quotation mark after a space, and spaces within quotes must stay
         text = pa.py_buffer(_single_spaced(chunk) if delimiter == ALIGNED else chunk)
         reading = csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=self._names)
-        table = csv.read_csv(
-            text, reading, csv.ParseOptions(delimiter=delimiter, quote_char=has_quotes and '"'), self._conversion
-        )
-        kinds = Counter(row=table.num_rows)
-        if has_quotes and table.num_rows < n_lines:  # pyarrow lets a stray quotation mark swallow rows
+        parsing = csv.ParseOptions(delimiter=delimiter, quote_char=has_quotes and '"')
+        return csv.read_csv(text, reading, parsing, conversion)
+
+    def _parse_clean(self, chunk: bytes) -> Parsed | None:
+        if (table := self.read_clean(chunk, self._conversion)) is None:
+            return None
+        kinds, n_lines = Counter(row=table.num_rows), count_lines(chunk)
+        if b'"' in chunk and table.num_rows < n_lines:  # pyarrow lets a stray quotation mark swallow rows
             deque(self.rows(chunk, kinds := Counter()), 0)
         if not 0 < table.num_rows == kinds["row"]:
             return None
@@ -170,7 +175,9 @@ class Parser:
             cells += [""] * (self._width - len(cells))
             whole += [line] * (not is_ragged)
             pairs = zip(self._numbers, self._units, strict=True)
-            values.append([None if is_ragged else self._value(cells[at], unit, line.number) for at, unit in pairs])
+            values.append(
+                [self._ragged if is_ragged else self._value(cells[at], unit, line.number) for at, unit in pairs]
+            )
         for at in self._watched:
             cells = [line.cells[at] for line in whole]
             cells = list(dict.fromkeys(cells)) if self._types[at] == WORDS else cells

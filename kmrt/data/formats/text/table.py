@@ -20,13 +20,14 @@ from kmrt.data.formats.text.dialect import SAMPLE_CELLS, Dialect, find_dialect
 from kmrt.data.formats.text.header import QUESTION
 from kmrt.data.formats.text.lines import BadLineError, Line
 from kmrt.data.formats.text.parse import Parsed, Parser
+from kmrt.data.formats.text.raw import written_cells
 from kmrt.data.formats.text.totals import LABEL, TAIL_ROWS, Totals
 from kmrt.data.outages import without_waiting
 from kmrt.data.source import ReadOptions
 from kmrt.data.store import ParsedIds, ParsedMatrix
 from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table
 from kmrt.errors import InputError, KmrtError
-from kmrt.executor import DaemonExecutor
+from kmrt.executor import DaemonExecutor, map_ahead
 from kmrt.rows import Rows
 
 FindDialect = Callable[[str, ReadOptions, str, Dialect | None], Dialect | None]
@@ -61,6 +62,11 @@ class _Text:
                 return line and line._replace(number=above + line.number)
             row, above = row - n_rows, above + n_lines
         return None
+
+    def cells(self, positions: list[int], threads: int) -> Iterator[Any]:
+        chunks = zip(self._chunks(), self.chunks, strict=False)
+        wanted = ((self.parser, chunk, positions, n_rows, totals) for chunk, (n_rows, _, totals) in chunks if n_rows)
+        return map_ahead(lambda arguments: written_cells(*arguments), wanted, threads)
 
     def parsed(self, pool: Executor, most_under_way: int) -> Iterator[tuple[bytes, Parsed]]:
         """Yield each chunk in order."""
@@ -137,7 +143,7 @@ class TextTable(Table):
             self._values = ParsedMatrix(width, self.dtype, share * width, int(min(likely_rows, share / 9)))
             self._weights = None if choice.weights is None else ParsedMatrix(1, self.dtype, share)
             self.notes += ["The comma is the decimal mark"] * (dialect.decimal == ",")
-        text, stop = _Text(file, Parser(dialect, choice, sample), len(sample)), start
+        text, stop = _Text(file, Parser(dialect, choice, sample, self.options.fills_gaps), len(sample)), start
         totals = Totals(self._values, start, width)
         self.lines += dialect.top.kinds
         for chunk, (numbers, ids, lines) in text.parsed(pool, 2 * self._threads):
@@ -210,6 +216,9 @@ class TextTable(Table):
             return place
         cell = "".join(line.cells[at : at + 1])
         return f"{place} ({repr(cell[:40]) if cell else 'empty'})"
+
+    def cells(self, shard: int, positions: list[int]) -> Iterator[Any]:
+        return self._texts[shard].cells(positions, self._threads)
 
     def ids(self) -> Iterator[Any]:
         return self._ids.pieces(pa.string(), self.n_rows)
