@@ -1,0 +1,75 @@
+"""This program labels the rows, and also finds each one's several nearest centroids."""
+
+import threading
+
+import numpy as np
+
+from kmrt.algorithms.bisecting.tree import EmitByTree, Tree
+from kmrt.algorithms.kmeans.labels import Measures
+from kmrt.algorithms.kmeans.programs import Labelling, Predict, labelling_of
+from kmrt.algorithms.program import BLOCK_BYTES, Block, Report, Shape, State, Steps, Workspace
+from kmrt.algorithms.views import Selection, view_of
+from kmrt.errors import InputError
+from kmrt.events import Phase
+from kmrt.kernels.assign import MAX_TOP, TopSearcher, searching_bytes
+
+_RESULT_BYTES = 12  # a label and a distance
+_MEASURING_COST = 40  # the definition takes about as long for a centroid as int8 scores take for so many
+
+
+def check_top(n: int, k: int) -> None:
+    """Refuse a number of nearest centroids that cannot be given."""
+    if not 1 <= n <= min(k, MAX_TOP):
+        most = f"the model's {k:,} clusters" if k <= MAX_TOP else f"the limit of {MAX_TOP:,}"
+        raise InputError(f"the number of nearest centroids must be from 1 to {most}, not {n:,}")
+
+
+class EmitTop(EmitByTree, frozen=True):
+    n: int = 1
+
+    def map(self, block: Block, workspace: Workspace) -> Measures:
+        view = view_of(block, self.selection, workspace.shape, check=True)
+        squares, labels = self._searcher(workspace).nearest(view.points, self.n)
+        nearest = view, np.ascontiguousarray(labels[:, 0]), squares[:, 0].copy()
+        labelled = nearest if self.tree is None else self.label(block, workspace)
+        return self.report(block, *labelled, top_labels=labels, top_distances=np.sqrt(squares, out=squares))
+
+    def _searcher(self, workspace: Workspace) -> TopSearcher:
+        """Return the searcher of the job's one set of centroids."""
+        with workspace.cache.setdefault("top searcher's lock", threading.Lock()):
+            if "top searcher" not in workspace.cache:
+                workspace.cache["top searcher"] = TopSearcher(
+                    self.centroids, workspace.shape.dtype, self.selection.cosine
+                )
+        searcher: TopSearcher = workspace.cache["top searcher"]
+        return searcher
+
+
+class PredictTop(Predict, frozen=True, kw_only=True):
+    """It also emits `top_labels` (int32) and `top_distances` (float64, not squared), n for each row, nearest first."""
+
+    n: int
+    tree: Tree | None = None  # it decides the label, but not the nearest
+
+    def check(self, shape: Shape) -> None:
+        super().check(shape)
+        check_top(self.n, len(self.centroids))
+        if self.tree is not None:
+            self.tree.check(self.centroids)
+
+    def operations_per_row(self, shape: Shape) -> int:
+        return super().operations_per_row(shape) + _MEASURING_COST * (self.n + 16) * (shape.n_columns + 32) // 2
+
+    def block_rows(self, shape: Shape) -> int:
+        return min(super().block_rows(shape), BLOCK_BYTES // (_RESULT_BYTES * self.n) // 64 * 64)
+
+    def working_bytes(self, shape: Shape, threads: int) -> int:
+        results = 3 * threads * self.block_rows(shape) * self.n * _RESULT_BYTES  # being found, sent and written
+        centroids = super().working_bytes(shape, threads) * (1 if self.tree is None else 3)
+        return centroids + results + searching_bytes(*self.centroids.shape, threads)
+
+    def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
+        report(Phase("labelling"))
+        selection = Selection(self.metric == "cosine", self.skip_invalid)
+        emit = EmitTop(selection, self.centroids, self.inertia, self.distances, check=True, tree=self.tree, n=self.n)
+        return labelling_of((yield emit), shape)
