@@ -3,11 +3,13 @@
 import importlib
 import os
 
+from kmrt.algorithms.bisecting import program as bisecting
 from kmrt.algorithms.kmeans import programs as kmeans
+from kmrt.algorithms.kmeans import top
 from kmrt.algorithms.moving import program as moving
 from kmrt.errors import InputError
 
-__all__ = ["kmeans", "moving"]
+__all__ = ["bisecting", "kmeans", "moving", "top"]
 
 for _module in os.environ.get("KMRT_PROGRAMS", "").replace(",", " ").split():
     try:

@@ -50,6 +50,12 @@ class View:
     def weights(self) -> Array:
         return self.points.weights if len(self.points.weights) else np.ones(len(self))
 
+    def part(self, rows: Array) -> "View":
+        """Return a copy of some of the points."""
+        values, *rest = self.points
+        points = as_points(values[rows], *(array[rows] if len(array) else None for array in rest))
+        return View(points, self.start, rows if self.kept is None else self.kept[rows])
+
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.points) + 8 * len(self)

@@ -107,6 +107,10 @@ class Measure(Pass[Measures], frozen=True):
     check: bool = False
 
     def map(self, block: Block, workspace: Workspace) -> Measures:
+        return self.report(block, *self.label(block, workspace))
+
+    def label(self, block: Block, workspace: Workspace) -> tuple[View, Array, Array]:
+        """Return the points, their labels and, if they are wanted, their squared distances."""
         labellers, shape = Labellers.of(workspace, self.selection), workspace.shape
         # The CPU's filters notice values that are not finite, which spares plain rows a scan of their own.
         trusting = labellers.processor.name == "cpu" and not (self.selection.cosine or shape.weighted)
@@ -116,16 +120,19 @@ class Measure(Pass[Measures], frozen=True):
         if self.check and trusting and not labelled.finite:
             view_of(block, self.selection, shape, check=True)
         labels = labelled.labels
-        sizes = count_labels(labels, len(self.centroids))
         wanted = self.inertia or self.distances
         squares = labellers.distances(block, view, labeller.exact, labels) if wanted else np.empty(0)
-        inertia = exact_total(squares, view.points.weights)
+        return view, labels, squares
+
+    def report(self, block: Block, view: View, labels: Array, squares: Array, **columns: Array) -> Measures:
+        """Total what `label` found. A pass that emits sends it on, with any other `columns` of the points."""
+        measures = Measures(exact_total(squares, view.points.weights), count_labels(labels, len(self.centroids)))
         if self.emits:
-            columns = {"label": _in_place(labels, view, block, -1)}
+            columns["label"] = labels
             if self.distances:
-                columns["distance"] = _in_place(np.sqrt(squares, out=squares), view, block, np.nan)
-            block.emit(**columns)
-        return Measures(inertia, sizes)
+                columns["distance"] = np.sqrt(squares, out=squares)
+            block.emit(**{name: _in_place(values, view, block) for name, values in columns.items()})
+        return measures
 
     def combine(self, total: Measures, part: Measures) -> Measures:
         return Measures(total.inertia + part.inertia, total.sizes + part.sizes)
@@ -135,9 +142,12 @@ class Emit(Measure, frozen=True):
     emits: ClassVar[bool] = True
 
 
-def _in_place(values: Array, view: View, block: Block, skipped: float) -> Array:
+def _in_place(values: Array, view: View, block: Block) -> Array:
+    """Give each skipped row -1, or NaN among floats."""
     if view.kept is None:
         return values
-    spread = np.full(block.stop - block.start, skipped, values.dtype)
+    spread = np.full(
+        (block.stop - block.start, *values.shape[1:]), np.nan if values.dtype.kind == "f" else -1, values.dtype
+    )
     spread[view.kept] = values
     return spread

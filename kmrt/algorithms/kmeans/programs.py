@@ -130,20 +130,13 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     def run(self, shape: Shape, state: FitState, report: Report) -> Steps[Model]:
         everything, best = yield from self.train(shape, state, report)
         report(Phase("labelling"))
-        labelling = _labelling((yield Emit(everything, best.centroids, distances=self.distances)), shape)
+        labelling = labelling_of((yield Emit(everything, best.centroids, distances=self.distances)), shape)
         return Model(best.centroids, labelling, best.n_iter, best.converged, best.n_distinct)
 
     def train(self, shape: Shape, state: FitState, report: Report) -> Steps[tuple[Selection, FinishedRun]]:
         """Do all but the labelling. Return the selection of the valid rows, and the best run."""
-        everything = Selection(self.metric == "cosine", self.skip_invalid)
-        if state.profile is None:
-            report(Phase("profiling"))
-            state.profile = yield Survey(everything)
+        everything = yield from self.survey(shape, state, report)
         assert state.profile is not None
-        n_valid = state.profile.n_valid
-        _require(self.k <= n_valid, f"k is {self.k:,}, but the input has only {_rows(n_valid, 'valid ')}")
-        state.profile.check_scale()
-        everything = Selection(everything.cosine, skip_invalid=n_valid < shape.n_rows)
         if self.picture:
             state.plane = state.plane or (yield from find_plane(everything, shape))
             report(Picture(as_pairs(state.plane.points), state.plane.rows.tolist()))
@@ -153,7 +146,13 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             fitted = msgspec.structs.replace(everything, sample=self.sample, seed=self.seed)
         grid = state.profile.grid(shape, everything.cosine)
         rules = Rules(
-            fitted, grid, fitted.sample or n_valid, self.max_iter, self.tol, self.combiner, progress=self.progress
+            fitted,
+            grid,
+            fitted.sample or state.profile.n_valid,
+            self.max_iter,
+            self.tol,
+            self.combiner,
+            progress=self.progress,
         )
         while state.run < self._runs:
             run = yield from self._one_run(rules, shape, state, report)
@@ -162,6 +161,18 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             state.run, state.lloyd = state.run + 1, None
         assert state.best is not None
         return everything, state.best
+
+    def survey(self, shape: Shape, state: FitState, report: Report) -> Steps[Selection]:
+        """Check the rows and find their profile. Return the selection of the valid ones."""
+        everything = Selection(self.metric == "cosine", self.skip_invalid)
+        if state.profile is None:
+            report(Phase("profiling"))
+            state.profile = yield Survey(everything)
+        assert state.profile is not None
+        n_valid = state.profile.n_valid
+        _require(self.k <= n_valid, f"k is {self.k:,}, but the input has only {_rows(n_valid, 'valid ')}")
+        state.profile.check_scale()
+        return Selection(everything.cosine, skip_invalid=n_valid < shape.n_rows)
 
     @property
     def _is_auto(self) -> bool:
@@ -267,10 +278,10 @@ class Predict(Program[Labelling], frozen=True, kw_only=True):
     def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
         report(Phase("labelling"))
         selection = Selection(self.metric == "cosine", self.skip_invalid)
-        return _labelling((yield Emit(selection, self.centroids, self.inertia, self.distances, check=True)), shape)
+        return labelling_of((yield Emit(selection, self.centroids, self.inertia, self.distances, check=True)), shape)
 
 
-def _labelling(measures: Measures, shape: Shape) -> Labelling:
+def labelling_of(measures: Measures, shape: Shape) -> Labelling:
     return Labelling(round_total(measures.inertia), measures.sizes, shape.n_rows - int(measures.sizes.sum()))
 
 

@@ -2,7 +2,8 @@
 
 Start at labeller.py. strategy.py chooses a *filter* at the switch points in tuning.py: hamerly/ for few centroids,
 yinyang/ for many, or kdtree/ for many in few columns. The first two estimate distances in the float32 frame of
-frame.py, within the error bounds that error_bounds.py proves, and leave close calls to the definition.
+frame.py, within the error bounds that error_bounds.py proves, and leave close calls to the definition. With the same
+bounds, top/ finds a point's several nearest centroids, and pairs.py the nearer of two.
 
 Other packages import only the names below. The frame and its error bounds are among them for the GPU's filter.
 """
@@ -13,22 +14,32 @@ from kmrt.kernels.assign.error_bounds import FAR, MAX_COLUMNS, ZERO, Rounding, a
 from kmrt.kernels.assign.frame import Frame, choose_frame, scale_centroids, scale_factor
 from kmrt.kernels.assign.labeller import Labelled, Labeller
 from kmrt.kernels.assign.memory import labeller_bytes
+from kmrt.kernels.assign.pairs import PairLabeller
+from kmrt.kernels.assign.top.direct import nearest_directly
+from kmrt.kernels.assign.top.prepared import TopSearcher, searching_bytes
+from kmrt.kernels.assign.top.selection import MAX_TOP, Nearest
 
 __all__ = [
     "FAR",
     "MAX_COLUMNS",
+    "MAX_TOP",
     "ZERO",
     "DeduplicatedLabeller",
     "Frame",
     "Labelled",
     "Labeller",
+    "Nearest",
+    "PairLabeller",
     "Rounding",
+    "TopSearcher",
     "abs_error_of",
     "choose_frame",
     "distinct_indexes",
     "labeller_bytes",
     "lower_bound",
+    "nearest_directly",
     "scale_centroids",
     "scale_factor",
+    "searching_bytes",
     "upper_bound",
 ]

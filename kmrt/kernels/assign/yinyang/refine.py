@@ -58,7 +58,7 @@ def _take_least(table: Scores, table_row: Index, members: Array) -> int:
 
 
 @inlined
-def _estimate(points: Points, row: Index, scaled_centroids: Array, centroid: Index, frame: Frame) -> np.float32:
+def estimate_distance(points: Points, row: Index, scaled_centroids: Array, centroid: Index, frame: Frame) -> np.float32:
     """Return E from a row to a centroid."""
     factor, squares = scale_factor(points, row, frame), splat(ZERO, 16)
     for column in range(0, points.values.shape[1], 16):
@@ -139,7 +139,7 @@ def refine_candidates(
             candidate.centroid = _take_least(table, candidate.table_row, members)
         for candidate in current:
             row = np.uint64(start + candidate.slot)
-            candidate.estimate = _estimate(points, row, centroids.scaled, candidate.centroid, frame)
+            candidate.estimate = estimate_distance(points, row, centroids.scaled, candidate.centroid, frame)
         for candidate in current:
             _decide(points, start, candidate, centroids, frame.rounding, bounds, rows)
             candidates[np.uint64(count)].table_row = candidate.table_row
