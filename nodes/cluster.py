@@ -19,6 +19,7 @@ from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters
 from kmrt.nodes.protocol.connection import no_master
 from kmrt.nodes.protocol.keys import read_secret
+from kmrt.nodes.protocol.records import Ending, is_name
 
 
 def status(masters: Sequence[str], key_file: Path | None = None) -> events.Status:
@@ -30,8 +31,8 @@ def status(masters: Sequence[str], key_file: Path | None = None) -> events.Statu
 
 def cancel(masters: Sequence[str], job: str, key_file: Path | None = None) -> None:
     """End a job on every master that can be reached. Its newest snapshot is kept."""
-    ending = m.Ending(job, "cancelled")
-    replies = _ask(masters, key_file, m.End(ending, if_known=True)) if m.is_name(job) else {}
+    ending = Ending(job, "cancelled")
+    replies = _ask(masters, key_file, m.End(ending, if_known=True)) if is_name(job) else {}
     endings = {
         address: reply.message.endings for address, reply in replies.items() if isinstance(reply.message, m.Ended)
     }

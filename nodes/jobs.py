@@ -32,6 +32,7 @@ from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import tcp_address
 from kmrt.nodes.protocol.connection import World
 from kmrt.nodes.protocol.fingerprint import Fingerprint, shape_of, take_fingerprint
+from kmrt.nodes.protocol.records import MAX_TEXT, Checkpoint, Job
 from kmrt.nodes.worker.worker import Worker
 from kmrt.rows import Array
 
@@ -67,16 +68,16 @@ def run_job(
         secret = _secret(placement)
         if lasting and fingerprint is None:
             fingerprint = take_fingerprint(program, source, placement.reading_threads, on_event)
-        job = m.Job(
+        job = Job(
             id=wiring.new_id(),
-            title=title[: m.MAX_TEXT],
+            title=title[:MAX_TEXT],
             program_name=registered_name(type(program)),
             program=program,
             shape=shape,
             block_rows=program.block_rows(shape),
             recipe=source.recipe() if placement.elsewhere else None,
             fingerprint=fingerprint if lasting else None,
-            checkpoint=typing.cast(m.Checkpoint, placement.checkpoint),
+            checkpoint=typing.cast(Checkpoint, placement.checkpoint),
             pace_s=placement.pace_s,
             emits=on_rows is not None,
         )
@@ -106,7 +107,7 @@ class _Session:
 
     def __init__(
         self,
-        job: m.Job,
+        job: Job,
         source: Source,
         placement: Placement,
         worker_bytes: int,

@@ -12,6 +12,7 @@ from kmrt.nodes.client.observer import Delivery, Observer
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.connection import World
 from kmrt.nodes.protocol.fingerprint import Fingerprint
+from kmrt.nodes.protocol.records import Ending, Failure, Job, Outcome
 
 FIRST_CONTACT_S = 30.0
 FAREWELL_S = 3.0  # to find a master that will record the job's end
@@ -21,8 +22,8 @@ FAREWELL_S = 3.0  # to find a master that will record the job's end
 class Conclude:
     """The user has stored the result, or wants the job stopped."""
 
-    outcome: m.Outcome
-    failure: m.Failure | None = None
+    outcome: Outcome
+    failure: Failure | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ class Client(Observer):
         world: World,
         masters: Sequence[str],
         deliver: Callable[[Delivery], object],
-        job: m.Job,
+        job: Job,
         source: Source,
         *,
         listens: bool,
@@ -52,7 +53,7 @@ class Client(Observer):
         self._received: set[int] = set()
         self._same_rows: dict[str, bool] = {}
         self._has_result = False
-        self._ending: m.Ending | None = None
+        self._ending: Ending | None = None
 
     def started(self) -> None:
         self._offload = self.executor()
@@ -88,7 +89,7 @@ class Client(Observer):
                 self._has_result = True
                 self.deliver(Delivery(message, Conclude("done")))
             case Conclude(outcome, failure) if self._ending is None:
-                self._ending = m.Ending(self.job.id, outcome, failure)
+                self._ending = Ending(self.job.id, outcome, failure)
                 self.send(m.End(self._ending))
                 self.after(FAREWELL_S if self.failover.ever_welcomed else 0.0, _GiveUp())
             case m.Ended([ending]) if ending.job == self.job.id:
@@ -106,7 +107,7 @@ class Client(Observer):
                 self.subscribe(self.job.id)
             self.send(m.Submit(self.job, self._same_rows))
 
-    def _on_ended(self, ending: m.Ending) -> None:
+    def _on_ended(self, ending: Ending) -> None:
         ending = self._ending or ending
         if ending.failure is not None:
             raise ending.failure.error()
@@ -128,7 +129,7 @@ class Client(Observer):
             if self.job.fingerprint is not None and not self.job.fingerprint.matches(need.block, rows):
                 raise ChangedInputError(f"at or after {self._source.locate(start, None)}")
         except Exception as error:
-            return Conclude("failed", m.Failure.of(error))
+            return Conclude("failed", Failure.of(error))
         return m.RowsFor(need, rows.values, rows.weights)
 
 

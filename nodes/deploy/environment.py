@@ -14,6 +14,7 @@ from kmrt.nodes.deploy.wiring import new_id
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.nodes.protocol.programs import program_of
+from kmrt.nodes.protocol.records import Job
 from kmrt.nodes.worker.memory import Rule
 from kmrt.nodes.worker.worker import WorkerEnvironment
 
@@ -30,7 +31,7 @@ def check_resources(threads: int | None, device: str, memory_bytes: int | None, 
     check_device(device, here)
 
 
-def open_shared_input(job: m.Job, memory_bytes: int, threads: int) -> Source | None:
+def open_shared_input(job: Job, memory_bytes: int, threads: int) -> Source | None:
     """Return the job's input, if this machine has files like it. Each block's hash is checked when it is read."""
     if job.recipe is None or job.fingerprint is None:
         return None
@@ -47,7 +48,7 @@ def make_environment(
     threads: int | None,
     device: str,
     memory_bytes: int | None,
-    open_source: Callable[[m.Job], Source | None] | None = None,
+    open_source: Callable[[Job], Source | None] | None = None,
     on_event: events.Listener = lambda event: None,
     rule: Rule = "own",
 ) -> WorkerEnvironment:
@@ -56,7 +57,7 @@ def make_environment(
     shown = device if device.startswith("cuda") else "cpu"  # until a job has made `auto` choose
     identity = m.Identity(name, host, os.getpid(), shown, threads or resources.allowed_cpus())
 
-    def device_for(job: m.Job) -> str:
+    def device_for(job: Job) -> str:
         return choose_device(device, program_of(job), job.shape, identity.threads)
 
     memory_bytes = memory_bytes or resources.default_memory_bytes()

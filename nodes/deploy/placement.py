@@ -13,8 +13,8 @@ from kmrt.disk import require_local
 from kmrt.errors import InputError
 from kmrt.nodes.deploy import resources
 from kmrt.nodes.deploy.environment import check_resources
-from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters
+from kmrt.nodes.protocol.records import Checkpoint
 from kmrt.nodes.worker import memory
 
 MAX_WORKERS = 1024
@@ -67,7 +67,7 @@ class Placement:
             require_local(self.journal)
         if not 0 <= self.workers <= MAX_WORKERS:
             raise InputError(f"workers must be between 0 and {MAX_WORKERS}, not {self.workers}")
-        if self.checkpoint not in typing.get_args(m.Checkpoint):
+        if self.checkpoint not in typing.get_args(Checkpoint):
             raise InputError(f"checkpoint must be optimistic, pessimistic or off, not {self.checkpoint!r}")
         if not 0 <= self.pace_s < math.inf:
             raise InputError(f"the pace must be a number of seconds, not {self.pace_s}")

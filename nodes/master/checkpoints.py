@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kmrt import events
-from kmrt.nodes.protocol.messages import Checkpoint, Savepoint
+from kmrt.nodes.protocol.records import Checkpoint, Savepoint
 
 
 @dataclass(frozen=True, slots=True)

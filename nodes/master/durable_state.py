@@ -12,7 +12,8 @@ from kmrt.nodes.master.snapshots import Snapshots
 from kmrt.nodes.master.storage import Records, Storage
 from kmrt.nodes.protocol.endings import Endings
 from kmrt.nodes.protocol.fingerprint import Fingerprint, fingerprint_of
-from kmrt.nodes.protocol.messages import Ending, Job, Offer
+from kmrt.nodes.protocol.messages import Offer
+from kmrt.nodes.protocol.records import Ending, Job
 
 
 class DurableState:

@@ -23,6 +23,7 @@ from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.connection import LeaderMonitor, Tick, World
 from kmrt.nodes.protocol.liveness import BEAT_S, SILENCE_S, Liveness
 from kmrt.nodes.protocol.programs import program_of
+from kmrt.nodes.protocol.records import Ending, Failure, Job, Savepoint
 
 MAX_QUEUED_JOBS = 1000
 CLIENT_GRACE_S = 5.0  # a live client finds a new master well within this
@@ -53,7 +54,7 @@ class JournalFailed:
 
 @dataclass(frozen=True, slots=True)
 class _StillParked:
-    job: m.Job
+    job: Job
 
 
 class _Settled:
@@ -79,7 +80,7 @@ class Master(Actor[object]):
         self._settled = False
         self._queue = JobQueue()
         self._run: Ref[Any] | None = None
-        self.running: m.Job | None = None
+        self.running: Job | None = None
 
     def started(self) -> None:
         config = self._config
@@ -144,9 +145,9 @@ class Master(Actor[object]):
             case m.Log(text):
                 self._publish(events.Notice(text))
 
-    def _on_run(self, message: object, job: m.Job) -> None:
+    def _on_run(self, message: object, job: Job) -> None:
         match message:
-            case m.Savepoint():
+            case Savepoint():
                 self._keep(job, message)
             case events.Event():
                 self._publish(message, job)
@@ -169,7 +170,7 @@ class Master(Actor[object]):
                     self._run.tell(message)
             case JournalFailed(error):
                 if self.running and self.running.checkpoint != "off":
-                    self._end(m.Ending(self.running.id, "failed", m.Failure.of(error)))
+                    self._end(Ending(self.running.id, "failed", Failure.of(error)))
                 else:
                     self._publish(events.Notice(str(error)))
             case m.Release(to):
@@ -246,7 +247,7 @@ class Master(Actor[object]):
         if self._config.standing:
             self.workers.fetch(self.state.lacks)
 
-    def _on_snapshot_transfer(self, job: m.Job | None, savepoint: m.Savepoint | None) -> None:
+    def _on_snapshot_transfer(self, job: Job | None, savepoint: Savepoint | None) -> None:
         self.workers.transferring = None
         news = job and self._admit(job) and savepoint and self._keep(job, savepoint)
         if job and news and self.running and self.running.digest == job.digest:
@@ -261,7 +262,7 @@ class Master(Actor[object]):
 
     # Jobs.
 
-    def _on_submit(self, job: m.Job, same_rows: dict[str, bool], client: Ref[Any]) -> None:
+    def _on_submit(self, job: Job, same_rows: dict[str, bool], client: Ref[Any]) -> None:
         predecessors: list[str] = []
         try:
             program = program_of(job, f"the master at {self._address}")
@@ -273,7 +274,7 @@ class Master(Actor[object]):
             if len(self.state.jobs) >= MAX_QUEUED_JOBS and job.id not in self.state.jobs:
                 raise KmrtError(f"the master already has {MAX_QUEUED_JOBS} jobs queued")
         except Exception as error:  # a program's own `upgrade` may raise anything
-            self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
+            self._end(Ending(job.id, "failed", Failure.of(error)))
         if not self._admit(job):
             client.tell(m.Ended([self.state.endings.by_job[job.id]]))
             return
@@ -284,7 +285,7 @@ class Master(Actor[object]):
         self._supersede(job, *predecessors)
         self._say_if_idle()
 
-    def _admit(self, job: m.Job) -> bool:
+    def _admit(self, job: Job) -> bool:
         if job.id in self.state.endings.by_job:
             return False
         if job.id not in self.state.jobs:
@@ -293,11 +294,11 @@ class Master(Actor[object]):
                 self._publish(events.JobQueued(job.title), job)
         return True
 
-    def _supersede(self, job: m.Job, *predecessors: str) -> None:
+    def _supersede(self, job: Job, *predecessors: str) -> None:
         """The same command, run again, takes over from a submission whose client has gone."""
         for other in list(self.state.jobs.values()):
             if other.digest in (job.digest, *predecessors) and other.id not in (job.id, *self._queue.clients):
-                self._end(m.Ending(other.id, "superseded"))
+                self._end(Ending(other.id, "superseded"))
 
     def _set_client(self, job_id: str, client: Ref[Any] | None) -> None:
         self._queue.set_client(job_id, client)
@@ -305,7 +306,7 @@ class Master(Actor[object]):
             self._run.tell(run.ClientChanged(client))
         self._run_next()
 
-    def _keep(self, job: m.Job, savepoint: m.Savepoint) -> bool:
+    def _keep(self, job: Job, savepoint: Savepoint) -> bool:
         held = self.state.snapshots.newest.get(job.digest)
         if held is None or savepoint.step > held.step:
             self.state.snapshots.save(job, savepoint)
@@ -313,7 +314,7 @@ class Master(Actor[object]):
         if savepoint.step == held.step and savepoint.digest != held.digest:
             reason = f"two nodes reached different states at step {held.step}: suspect their memory, or mixed versions"
             self.state.snapshots.quarantine(job)
-            self._end(m.Ending(job.id, "failed", m.Failure(reason, "error")))
+            self._end(Ending(job.id, "failed", Failure(reason, "error")))
         return False
 
     def _run_next(self) -> None:
@@ -321,7 +322,7 @@ class Master(Actor[object]):
         if may_run and (job := self._queue.take_next(self.state.jobs.values())):
             self._start_run(job)
 
-    def _start_run(self, job: m.Job) -> None:
+    def _start_run(self, job: Job) -> None:
         resume = self.state.snapshots.newest.get(job.digest)
         self._publish(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns), job)
         if resume is not None:
@@ -337,7 +338,7 @@ class Master(Actor[object]):
         if stopped is not None:
             stopped.stop()
 
-    def _on_completed(self, job: m.Job, value: object, client: Ref[Any] | None) -> None:
+    def _on_completed(self, job: Job, value: object, client: Ref[Any] | None) -> None:
         self._stop_run()
         if client is None or client is not self._queue.clients.get(job.id):
             self._park(job)
@@ -347,22 +348,22 @@ class Master(Actor[object]):
             try:
                 client.tell(m.Result(value))
             except UnsendableError as error:
-                self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
+                self._end(Ending(job.id, "failed", Failure.of(error)))
         self._run_next()
 
-    def _park(self, job: m.Job) -> None:
+    def _park(self, job: Job) -> None:
         self._queue.park(job.id)
         self.after(CLIENT_GRACE_S, _StillParked(job))
 
-    def _on_run_ended(self, job: m.Job, error: BaseException | None) -> None:
+    def _on_run_ended(self, job: Job, error: BaseException | None) -> None:
         self._stop_run()
         if error is None or isinstance(error, run.NeedsClientError):
             self._park(job)
         else:
-            self._end(m.Ending(job.id, "failed", m.Failure.of(error)))
+            self._end(Ending(job.id, "failed", Failure.of(error)))
         self._run_next()
 
-    def _end(self, ending: m.Ending) -> None:
+    def _end(self, ending: Ending) -> None:
         if ending.job in self.state.endings.by_job:
             return
         job = self.state.jobs.get(ending.job)
@@ -382,7 +383,7 @@ class Master(Actor[object]):
 
     # Events.
 
-    def _publish(self, event: Any, job: m.Job | None = None) -> Any:
+    def _publish(self, event: Any, job: Job | None = None) -> Any:
         if self._config.heard:
             event = msgspec.structs.replace(event, time=self._world.unix_time(), job=job.id if job else None)
             if self._event_log.publish(event):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from kmrt.actors.system import Ref
-from kmrt.nodes.protocol.messages import Job
+from kmrt.nodes.protocol.records import Job
 
 
 class JobQueue:

@@ -20,6 +20,7 @@ from kmrt.nodes.master.stepper import Asked, Combined, Returned, Stepper
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.programs import rebuild
+from kmrt.nodes.protocol.records import Job, Savepoint
 
 REFUSAL_S = 3.0  # for a worker that can do the job to join, as workers reach a new master one by one
 
@@ -98,8 +99,8 @@ class Run(Actor[object]):
     def __init__(
         self,
         master: Ref[Any],
-        job: m.Job,
-        resume: m.Savepoint | None,
+        job: Job,
+        resume: Savepoint | None,
         run_id: str,
         config: RunConfig,
         client: Ref[Any] | None,

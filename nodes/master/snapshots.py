@@ -9,8 +9,8 @@ from kmrt.actors import wire
 from kmrt.algorithms.program import Program
 from kmrt.nodes.master.storage import Records, Storage
 from kmrt.nodes.protocol.fingerprint import Digester, Fingerprint
-from kmrt.nodes.protocol.messages import Job, Savepoint
 from kmrt.nodes.protocol.programs import rebuild
+from kmrt.nodes.protocol.records import Job, Savepoint
 
 MAX_IDLE_SNAPSHOTS = 16  # of jobs that were cancelled or failed, and may be run again
 

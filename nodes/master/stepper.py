@@ -9,8 +9,8 @@ import msgspec
 from kmrt.actors import wire
 from kmrt.algorithms.program import Pass, Report, State, Steps
 from kmrt.nodes.protocol.fingerprint import Digester
-from kmrt.nodes.protocol.messages import Job, Savepoint
 from kmrt.nodes.protocol.programs import program_of, rebuild
+from kmrt.nodes.protocol.records import Job, Savepoint
 
 
 @dataclass(frozen=True, slots=True)

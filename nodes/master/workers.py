@@ -11,6 +11,7 @@ from kmrt.nodes.master.run import RunStatus, Share, WorkerAdded
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.heartbeat import Heartbeat, ticks_per_beat
 from kmrt.nodes.protocol.liveness import BEAT_S
+from kmrt.nodes.protocol.records import Job
 
 _NO_SHARE = Share(False, 0.0, 0.0)
 
@@ -25,7 +26,7 @@ class WorkerInfo:
     beat: m.Beat = field(default_factory=m.Beat)
     heartbeat: Heartbeat = field(default_factory=Heartbeat)
 
-    def introduction(self, job: m.Job) -> WorkerAdded:
+    def introduction(self, job: Job) -> WorkerAdded:
         warm = self.offer.warm if self.offer and self.offer.job == job.id else 0
         return WorkerAdded(self.ref, self.identity, warm)
 

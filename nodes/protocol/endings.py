@@ -4,7 +4,7 @@ import copy
 
 import msgspec
 
-from kmrt.nodes.protocol.messages import Ending
+from kmrt.nodes.protocol.records import Ending
 
 MAX_ENDINGS = 256
 

@@ -6,7 +6,8 @@ import msgspec
 
 from kmrt.algorithms.program import PASSES, PROGRAMS, Pass, Program, Registry
 from kmrt.errors import InputError
-from kmrt.nodes.protocol.messages import Job, PassBroadcast
+from kmrt.nodes.protocol.messages import PassBroadcast
+from kmrt.nodes.protocol.records import Job
 
 Value = TypeVar("Value")
 

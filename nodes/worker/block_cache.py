@@ -13,7 +13,7 @@ from kmrt.data.outages import without_waiting
 from kmrt.data.source import Source
 from kmrt.errors import ChangedInputError, KmrtError, OutageError
 from kmrt.nodes.protocol.blocks import Blocks, each
-from kmrt.nodes.protocol.messages import Job
+from kmrt.nodes.protocol.records import Job
 from kmrt.nodes.worker.spill import Spill
 from kmrt.rows import HUGE_PAGE_BYTES, Array, Rows
 

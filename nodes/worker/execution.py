@@ -13,6 +13,7 @@ from kmrt.algorithms.program import Mapper
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.blocks import each
 from kmrt.nodes.protocol.programs import MismatchError, pass_of
+from kmrt.nodes.protocol.records import Failure
 from kmrt.nodes.worker.block_cache import BlockCache, RowsElsewhereError
 from kmrt.rows import Rows
 
@@ -38,7 +39,7 @@ class Lacking:
 @dataclass(frozen=True, slots=True)
 class Advanced:
     execution: "Execution"
-    outcome: Mapped | Lacking | m.Failure | MismatchError | None
+    outcome: Mapped | Lacking | Failure | MismatchError | None
 
 
 class Execution:
@@ -106,7 +107,7 @@ class Execution:
             log.info("a task failed", exc_info=error)
             self.abandoned = True
             self._cache.forget_caches()
-            return Advanced(self, m.Failure.of(error))
+            return Advanced(self, Failure.of(error))
 
     def _advance(self) -> Mapped | Lacking | None:
         if self._mapper is None:

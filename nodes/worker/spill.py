@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kmrt.data.store import Spool, spool_folder
-from kmrt.nodes.protocol.messages import Job
+from kmrt.nodes.protocol.records import Job
 from kmrt.rows import Array, Rows
 
 RESERVE_BYTES = 1 << 30  # left free, since a journal or a result may share the disk

@@ -14,6 +14,7 @@ from kmrt.nodes.protocol.connection import MasterConnection, World
 from kmrt.nodes.protocol.endings import Endings
 from kmrt.nodes.protocol.heartbeat import ticks_per_beat
 from kmrt.nodes.protocol.programs import MismatchError, program_of
+from kmrt.nodes.protocol.records import MAX_TEXT, Failure, Job, Savepoint
 from kmrt.nodes.worker import memory
 from kmrt.nodes.worker.block_cache import BlockCache
 from kmrt.nodes.worker.execution import Advanced, Execution, Lacking, Mapped
@@ -26,8 +27,8 @@ FLUSH_S = 0.02  # for a message to leave the process, before a task that may kil
 class WorkerEnvironment:
     identity: m.Identity
     memory_bytes: int
-    open_source: Callable[[m.Job], Source | None]  # None: the rows must be streamed
-    choose_device: Callable[[m.Job], str]
+    open_source: Callable[[Job], Source | None]  # None: the rows must be streamed
+    choose_device: Callable[[Job], str]
     resident_bytes: Callable[[], int]
     on_event: Callable[[events.Event], object] = lambda event: None
     memory_rule: memory.Rule = "own"
@@ -44,7 +45,7 @@ class Worker(MasterConnection):
         self._environment = environment
         self._endings = Endings()
         self._cache: BlockCache | None = None
-        self._savepoint: m.Savepoint | None = None
+        self._savepoint: Savepoint | None = None
         self._warm: Blocks = 0
         self._shares: dict[int, tuple[int, int]] = {}  # of this job, by the number of workers that share the memory
         self._execution: Execution | None = None
@@ -118,10 +119,10 @@ class Worker(MasterConnection):
                 self._abandon()
                 self.leave(to)
             case events.Notice(text=text):
-                self.send(m.Log(text[: m.MAX_TEXT]))
+                self.send(m.Log(text[:MAX_TEXT]))
                 self.tell_user(message)
 
-    def _take_job(self, job: m.Job) -> None:
+    def _take_job(self, job: Job) -> None:
         if self._cache and (self._cache.job.id, self._cache.job.digest) == (job.id, job.digest):
             return
         self._drop_job()
@@ -143,7 +144,7 @@ class Worker(MasterConnection):
 
     def _decline(self, job: str, error: Exception) -> None:
         self._drop_job()
-        self.send(m.Decline(job, str(error)[: m.MAX_TEXT]))
+        self.send(m.Decline(job, str(error)[:MAX_TEXT]))
         self.tell_user(events.Notice(f"This worker cannot do job {job}: {error}.", job=job))
 
     def _begin(self, task: m.Task, cache: BlockCache) -> None:
@@ -179,7 +180,7 @@ class Worker(MasterConnection):
                     self.send(m.NeedRows(task_id, block))
             case MismatchError():
                 self._decline(task_id.job, outcome)
-            case m.Failure():
+            case Failure():
                 self._send_outcome(m.Failed(task_id, outcome))
 
     def _send_outcome(self, outcome: m.Answer | m.Failed) -> None:
@@ -187,7 +188,7 @@ class Worker(MasterConnection):
         try:
             self.send(outcome)
         except UnsendableError as error:
-            self.send(m.Failed(outcome.task_id, m.Failure.of(error)))
+            self.send(m.Failed(outcome.task_id, Failure.of(error)))
 
     def _abandon(self) -> None:
         if self._execution is not None:

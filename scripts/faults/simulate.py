@@ -29,6 +29,7 @@ from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.master.run import Run
 from kmrt.nodes.master.schedule import Schedule
 from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.records import Checkpoint, Savepoint
 from kmrt.nodes.worker.execution import Execution
 from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
 from scripts.faults.simulated import Disk, Journal, NetworkFaults, Process, Simulator
@@ -59,8 +60,8 @@ class History:
         self._cases = {
             f"client-{index}": any_case(program, chance, rows_a_block) for index in range(chance.choice([1, 1, 2]))
         }
-        self._checkpoint: m.Checkpoint = chance.choice(["optimistic", "optimistic", "pessimistic", "off"])
-        self._checked: dict[tuple[Process, str], m.Savepoint] = {}
+        self._checkpoint: Checkpoint = chance.choice(["optimistic", "optimistic", "pessimistic", "off"])
+        self._checked: dict[tuple[Process, str], Savepoint] = {}
         self._disks: dict[str, Disk] = {name: {} for name in self._masters}
         self._nodes: dict[str, tuple[Process, Cell[Any]]] = {}
         self._unfinished = set(self._cases)

@@ -13,6 +13,7 @@ from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.master.relay import BLOCKS_UNDER_WAY, Relay
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import shape_of, take_fingerprint
+from kmrt.nodes.protocol.records import Ending, Job, Savepoint
 from scripts.faults.simulated import Journal, Process, Simulator
 from tests.nodes.toys import Churn, of_kind, table
 
@@ -59,11 +60,11 @@ class Stage:
 def job(name, rounds=5):
     program, source = Churn(rounds=rounds), ArraySource(table())
     known = {"title": name, "program_name": registered_name(Churn), "shape": shape_of(source), "block_rows": 10}
-    return m.Job(id=name, program=program, fingerprint=take_fingerprint(program, source), **known)
+    return Job(id=name, program=program, fingerprint=take_fingerprint(program, source), **known)
 
 
 def savepoint(step, digest=None):
-    return m.Savepoint(step, step, {"iteration": step, "key": table()[step, :2].astype(int)}, digest or f"{step}")
+    return Savepoint(step, step, {"iteration": step, "key": table()[step, :2].astype(int)}, digest or f"{step}")
 
 
 def test_the_later_of_two_snapshots_wins():
@@ -85,7 +86,7 @@ def test_two_digests_for_one_step_end_the_job():
 
 def test_an_ending_outlasts_a_restart_and_beats_a_returning_workers_snapshot():
     stage = Stage()
-    Peer(stage, m.Submit(job("one")), m.End(cancelled := m.Ending("one", "cancelled")))
+    Peer(stage, m.Submit(job("one")), m.End(cancelled := Ending("one", "cancelled")))
     stage.process.crash()
     stage.start()
     worker = stage.worker("a", job("one"), savepoint(3))
@@ -98,7 +99,7 @@ def test_a_restarted_master_drops_a_job_that_a_worker_knows_to_have_ended():
     Peer(stage, m.Submit(job("one")), m.Submit(job("two", 6)))
     stage.process.crash()
     stage.start()
-    worker = stage.worker("a", endings=[m.Ending("one", "done")])
+    worker = stage.worker("a", endings=[Ending("one", "done")])
     assert [task.task_id.job for task in of_kind(m.Task, worker.heard)] == ["two"]
 
 

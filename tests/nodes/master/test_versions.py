@@ -7,6 +7,7 @@ from kmrt import events
 from kmrt.actors import wire
 from kmrt.nodes.master.snapshots import MAX_IDLE_SNAPSHOTS
 from kmrt.nodes.protocol import messages as m
+from kmrt.nodes.protocol.records import Ending, Failure, Savepoint
 from tests.nodes.master.test_master import Peer, Stage, job, savepoint
 from tests.nodes.toys import Churn, of_kind
 
@@ -34,7 +35,7 @@ def test_a_field_that_the_master_does_not_know_is_refused():
     assert "unknown field `novelty`" in failures(Peer(Stage(), m.Submit(as_sent(job("one"), novelty=1))))[0]
     stage, state = Stage(), savepoint(2).state | {"novelty": 1}
     client = Peer(stage, m.Submit(job("one")))
-    stage.worker("a", job("one"), m.Savepoint(2, 2, state, "2"))
+    stage.worker("a", job("one"), Savepoint(2, 2, state, "2"))
     assert "unknown field `novelty`" in failures(client)[0]
 
 
@@ -88,7 +89,7 @@ def test_a_job_with_other_blocks_takes_over_from_its_queued_predecessor(monkeypa
 def test_a_failed_job_resumes(kind):
     stage = Stage()
     worker = stage.worker("a", job("one"), savepoint(3))
-    Peer(stage, m.End(m.Ending("one", "failed", m.Failure("no", kind))))
+    Peer(stage, m.End(Ending("one", "failed", Failure("no", kind))))
     Peer(stage, m.Submit(job("again")))
     assert steps(worker) == [3, 3]
 
@@ -107,5 +108,5 @@ def test_a_disputed_snapshot_is_kept_but_not_resumed():
 def test_only_the_oldest_idle_snapshots_beyond_the_cap_are_dropped():
     stage, jobs = Stage(), [job(f"job-{rounds}", rounds) for rounds in range(5, 7 + MAX_IDLE_SNAPSHOTS)]
     for one in jobs:
-        stage.worker(one.id, one, savepoint(1)).say(m.End(m.Ending(one.id, "cancelled")))
+        stage.worker(one.id, one, savepoint(1)).say(m.End(Ending(one.id, "cancelled")))
     assert list(stage.master.actor.state.snapshots.journalled) == [one.digest for one in jobs[2:]]

@@ -3,7 +3,7 @@ import pytest
 
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes.protocol.fingerprint import shape_of
-from kmrt.nodes.protocol.messages import Job
+from kmrt.nodes.protocol.records import Job
 from kmrt.nodes.worker.block_cache import BlockCache
 from kmrt.rows import HUGE_PAGE_BYTES
 from tests.nodes.toys import table

@@ -10,7 +10,7 @@ from kmrt.errors import OutageError
 from kmrt.nodes.deploy.environment import open_shared_input
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of, take_fingerprint
-from kmrt.nodes.protocol.messages import Job
+from kmrt.nodes.protocol.records import Job
 from kmrt.nodes.worker import block_cache, spill
 from tests.nodes.toys import NO_CACHE_BYTES, Churn, at_iteration, of_kind, run_and_check, table
 from tests.outages import on_notice

@@ -15,7 +15,7 @@ from kmrt import events
 from kmrt.data.arrays import ArraySource
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of, take_fingerprint
-from kmrt.nodes.protocol.messages import Job
+from kmrt.nodes.protocol.records import Job
 from kmrt.nodes.worker import spill
 from tests.nodes.toys import NO_CACHE_BYTES, Churn, at_iteration, of_kind, run_and_check, table
 
