@@ -28,6 +28,17 @@ def to_arrow_text(texts: Sequence[str]) -> Any:
     )
 
 
+def text_buffers(cells: Any) -> tuple[Array, Array]:
+    """Return where each of an array's strings begins, with the end of the last, and their bytes."""
+    _, offsets, text = cells.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    return ends - ends[0], np.frombuffer(text or b"", np.uint8)[ends[0] : ends[-1]]
+
+
+def cast(array: Any, kind: Any) -> Any:
+    return array if array.type == kind else array.cast(kind, safe=False)
+
+
 def to_matrix(batch: Any) -> Array:
     """Return a record batch's numbers, with NaN for null. A wide one stays in column order: numpy turns it faster."""
     holds_nan = (kind := batch.field(0).type) in (pa.float32(), pa.float64())

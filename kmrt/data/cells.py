@@ -20,6 +20,9 @@ NUMERAL = {
     for point, group in (".,", ",.")
 }
 TO_PLAIN = {point: str.maketrans(point + "D", ".e", group + GROUP_MARKS) for point, group in (".,", ",.")}
+VECTOR_MARKS = "[]{}(), \t\r\n"
+BRACKETED = re.compile(r"[\[{(]+([^\[\]{}]*)[\]})]+")
+NUMPY_SCALAR = re.compile(r"np\.\w+\(|\)")
 TO_ASCII = str.maketrans("\u2212\uff0d\uff0e", "--.")  # `float` itself reads full-width digits
 
 
@@ -68,3 +71,14 @@ def _is_number(cell: str) -> bool:
 
 def is_text(cell: str) -> bool:
     return not is_number(cell) and not GAP.fullmatch(cell)
+
+
+def vector_length(cell: str) -> int:
+    """Return the count of numbers in a cell such as `[0.5, 2]`, `[0.5 2]` or `{0.5,2}`, and 0 for any other cell."""
+    if not (found := BRACKETED.fullmatch(cell)) or cell[0] + cell[-1] in ("(]", "[)"):  # an interval is a category
+        return 0
+    parts = NUMPY_SCALAR.sub("", found[1]).split("," if "," in cell else None)
+    try:
+        return len(list(map(float, parts)))
+    except ValueError:
+        return 0

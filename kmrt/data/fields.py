@@ -11,7 +11,9 @@ from itertools import filterfalse, islice, pairwise
 from math import isfinite
 from typing import NamedTuple
 
-from kmrt.data.cells import is_number, is_text, split_unit
+from numpy import median
+
+from kmrt.data.cells import is_number, is_text, split_unit, vector_length
 
 MOST_COLUMNS = 1 << 20
 SAMPLE_ROWS = 200
@@ -21,6 +23,12 @@ INDEX = "it is the table's index"
 COUNTS_ROWS = "it counts the rows"
 NAMED_ID = "it is named like an id"
 DATES = "it holds dates"
+MAY_BE_IDS = "its whole numbers may be ids; if they are not, name it in --columns"
+VECTOR_NAME = re.compile(r"emb|vec|feature", re.IGNORECASE)
+PROBED_VECTORS = 8
+LEAST_PLAIN_LENGTH = 8  # a shorter vector beside other numbers, such as a position, need not be the features
+LEAST_FIRST_ID = 10_000  # a first column of different whole numbers may be ids if they are mostly this large
+LEAST_LONG_ID = 10_000_000  # and any other if they are all this large, and of one length
 
 # These match a name's words, in lower case and with single spaces between them.
 ENTITY = (
@@ -31,8 +39,10 @@ ENTITY = (
 INDEX_NAME = re.compile(r"#|index|idx|level \d|row( ?names?)?|unnamed \d+( \d+)?|index level \d+|null dask index")
 ID_NAME = re.compile(
     rf"(.* )?([gu]?uid|id|identifier|pk|{ENTITY} ?(id|key|index|idx|no|nr|nbr|num|number|nummer|#))( \d+)?"
-    r"|id .*|(.+ )(no|nr|#)|(s|sl|sr)no|.*[编編序番][号號]"
+    r"|id .*|.+ #|(s|sl|sr|roll|reg|batch|lot|part|bill|receipt) ?(no|nr)|.*[编編序番][号號]"
 )
+NUMBER_NAME = re.compile(r".+ (no|nr)")  # as in `Plot No`, but also in `Reynolds_no` and `PM10_NO`
+RANK_NAME = re.compile(r"(.* )?(rank(ing)?|position|place|level|order)")
 CODE_NAME = re.compile(
     r"(.* )?((zip|post|postal|pin|bar|area|country|stock)?code(?<!of code)|zip ?\d?|postal|plz|cep|fips|zcta|sku"
     r"|isbn ?\d*|ean|upc|gtin|ssn|imei|mmsi|msisdn|mrn|npi|vin|ticket|(tele|cell)?phone|tel|fax)"
@@ -50,9 +60,11 @@ DAY_NAME = re.compile(r"(?!.*(to date|per day))(.* )?(date|day|dt|created|update
 AXIS_NAME = re.compile(
     r"[a-z]{1,4} ?\d+|\d+|[a-z]|.* ([kcmnµ]?[mgsv]|k?hz|ft|deg)|(.* )?(time|year|month|week|day|hour|minute|second|age"
     r"|step|dose|depth|height|altitude|(wave)?length|width|size|weight|mass|distance|radius|angle|temp(erature)?|speed"
-    r"|pressure|voltage|frequency|price|quantity|count|score)s?( .*)?"
+    r"|pressure|voltage|frequency|price|quantity|count|score|income|salary|revenue|sale|cost|amount|value|total"
+    r"|balance|population|gdp|area|volume|byte|view|(east|north)ing)s?( .*)?"
 )
 
+DIGIT = re.compile(r"\d")
 WHOLE = re.compile(r"[+-]?\d+(,\d{3})*(\.0*)?|\d(\.\d+)?[eE]\+1\d")  # a spreadsheet shortens long ones
 PADDED = re.compile(r"0\d+|\+\d{10,15}")  # or a telephone number
 COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{4}|\d{6})?")
@@ -64,7 +76,8 @@ WRITTEN_DATE = re.compile(
 _N = r"[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?"
 INTERVAL = re.compile(rf"\({_N}, {_N}\]|\[{_N}, {_N}\)")  # a category, as `pandas.cut` names it
 VECTOR = re.compile(
-    rf"\w*\s?[\[({{]+\s*{_N}([\s,;\[\]]++{_N})++[\s,.]*+([\])}}].*)?|{_N}([\s,;|]++{_N}){{2,}}+|(?=.*\.){_N}[\s,;|]++{_N}",
+    rf"\w*\s?[\[({{]+\s*{_N}([\s,;\[\]]++{_N})++[\s,.]*+([\])}}].*|(?<=\.\.\.\s).*|(?<=\.\.\.,\s).*)?"
+    rf"|{_N}([\s,;|]++{_N}){{2,}}+|(?=.*\.){_N}[\s,;|]++{_N}",
     re.DOTALL,
 )
 NEAR_NUMBER = re.compile(
@@ -91,12 +104,15 @@ class Field(NamedTuple):
     id_rank: int | None = None  # among the columns that could be the id, the lowest is
     is_vector: bool = False
     unit: str = ""  # a currency, a percent sign or BOOLEAN, where its numbers are written with one
+    length: int = 0  # of its vectors, where they are written as text
 
 
 def looks_numeric(cell: str) -> bool:
     """Tell whether the cell is meant as one number or as several, even if it cannot be read as such."""
     if is_number(cell):
         return True
+    if not DIGIT.search(cell):
+        return False
     is_near = VECTOR.fullmatch(cell) or NEAR_NUMBER.fullmatch(cell[:200])
     return bool(is_near) and not (WRITTEN_DATE.fullmatch(cell) or INTERVAL.fullmatch(cell))
 
@@ -125,6 +141,7 @@ def _words(name: str) -> str:
 def may_be_no_feature(name: str) -> bool:
     """Tell whether a name leaves it to the values to show that a column is a measurement."""
     patterns = INDEX_NAME, ID_NAME, CODE_NAME, ID_IF_DISTINCT, ENDS_LIKE_ID, DATE_NAME, TIME_NAME, DAY_NAME
+    patterns += (NUMBER_NAME,)
     words = _words(name)
     return any(pattern.fullmatch(words) for pattern in patterns)
 
@@ -135,11 +152,16 @@ def _of_text(name: str | None, words: str, cells: Sequence[str]) -> Field:
     unusable = f"it holds text, such as {texts[0][:30]!r}"
     if ID_NAME.fullmatch(words) or CODE_NAME.fullmatch(words) or INDEX_NAME.fullmatch(words):
         return Field(name, unusable, NAMED_ID)
+    lengths = Counter(map(vector_length, texts[:PROBED_VECTORS]))
+    if (length := max(lengths, key=lengths.__getitem__)) > 1 and 4 * lengths[length] >= 3 * lengths.total():
+        return Field(name, is_vector=True, length=length)
     near = list(filter(looks_numeric, texts))
     if 2 * len(near) < len(texts):
         return Field(name, DATES if WRITTEN_DATE.fullmatch(texts[0]) else unusable)
     if VECTOR.fullmatch(near[0]):
-        advice = "give each number a column of its own, or save them as a column of lists in Parquet"
+        advice = "write each in brackets, with as many numbers as the others, as in [0.5, 2]"
+        if "..." in near[0]:
+            advice = "NumPy has left numbers out of them, at '...'; save them again as lists, or in Parquet"
         return Field(name, unusable, doubt=f"it holds vectors as text, such as {near[0][:30]!r}; {advice}")
     return Field(name, unusable, doubt=f"it holds numbers within text, such as {near[0][:30]!r}; write them plainly")
 
@@ -151,7 +173,9 @@ def _of_numbers(name: str | None, words: str, cells: Sequence[str], is_plain: bo
         units = Counter(unit for numeral, unit in map(split_unit, numbers) if unit or numeral.strip("0.,"))
         unit = max(units, key=units.__getitem__, default="")
     field = Field(name, unit=unit)
-    is_flag = len(numbers) >= TELLING_ROWS and {"0", "1"} == set(numbers) and not words.endswith(("id", "code", "no"))
+    is_flag = len(numbers) >= TELLING_ROWS and {"0", "1"} == set(numbers) and not words.endswith("id")
+    if is_flag and words.endswith(("code", "no")):  # sorted rows may have come only to the second of many codes
+        is_flag = list(numbers) != sorted(numbers)
     if is_flag or MEASURE_NAME.fullmatch(words):  # such as `phone` for whether there is one
         words = ""
     is_day = DAY_NAME.fullmatch(words)
@@ -173,18 +197,38 @@ def _of_numbers(name: str | None, words: str, cells: Sequence[str], is_plain: bo
         return field._replace(no_feature=NAMED_ID)
     if CODE_NAME.fullmatch(words):
         return field._replace(no_feature="it is named like a code")
+    is_numbered = NUMBER_NAME.fullmatch(words)
+    if is_numbered and is_distinct and 2 * _steps(numbers).count(1) > len(numbers):
+        return field._replace(no_feature=NAMED_ID)
     padded = list(filter(PADDED.fullmatch, numbers))
     if padded and (10 * len(padded) >= len(numbers) or len(set(map(len, numbers))) == 1):
         return field._replace(no_feature=f"it holds codes with a leading zero or plus, such as {padded[0][:30]!r}")
-    return field._replace(doubt="its whole numbers may be ids; name it in --columns") if ends_like_id else field
+    return field._replace(doubt=MAY_BE_IDS) if ends_like_id or is_numbered else field
 
 
-def _counts_rows(field: Field, cells: Sequence[str]) -> bool:
-    """Tell whether the values go up by one, and are no years, times or coordinates."""
-    if len(cells) < TELLING_ROWS or not all(cell.isdecimal() and len(cell) < 19 for cell in cells):
-        return False
-    is_axis = field.name not in (None, "X") and AXIS_NAME.fullmatch(_words(field.name or ""))  # R names row names X
-    return not (is_axis or 1000 < int(cells[0]) < 2100) and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+def _serials(cells: Sequence[str] | Field) -> list[int]:
+    """Return the values, if there are enough to tell by and all are written as digits alone."""
+    is_whole = not isinstance(cells, Field) and all(cell.isdecimal() and len(cell) < 20 for cell in cells)
+    return list(map(int, cells)) if is_whole and len(cells) >= TELLING_ROWS else []  # type: ignore[arg-type]
+
+
+def _steps(cells: Sequence[str] | Field) -> list[int]:
+    return [b - a for a, b in pairwise(_serials(cells))]
+
+
+def _by_values(field: Field, cells: Sequence[str] | Field, is_first: bool, may_count: bool) -> Field:
+    """Judge a column whose name says nothing: it may count the rows, or hold ids. Years and quantities do neither."""
+    values, words = _serials(cells), _words(field.name or "")
+    is_quantity = field.name != "X" and AXIS_NAME.fullmatch(words)  # R names row names X
+    if not values or is_quantity or 1000 < values[0] < 2100 or field.doubt:
+        return field
+    steps = set(_steps(cells))
+    if may_count and steps == {1} and not RANK_NAME.fullmatch(words):
+        return field._replace(no_feature=COUNTS_ROWS)
+    is_distinct = 10 * len(set(values)) > 9 * len(values)
+    leads = is_first and (min(steps) > 0 or median(values) >= LEAST_FIRST_ID)
+    is_long = min(values) >= LEAST_LONG_ID and len(str(min(values))) == len(str(max(values)))
+    return field._replace(doubt=MAY_BE_IDS) if is_distinct and (leads or is_long) else field
 
 
 def _id_rank(field: Field, cells: Sequence[str], at: int) -> int | None:
@@ -217,10 +261,20 @@ def describe(
             field = _of_text(name, _words(name or ""), cells)
         fields.append(field._replace(no_feature=INDEX, doubt=None) if at in index else field)
     free = [at for at, field in enumerate(fields) if not (field.unusable or field.no_feature)]
-    for at in {free[0], free[-1]} if len(free) > 2 else ():
-        is_at_edge = at == 0 or names[at] is None
-        if is_at_edge and not isinstance(cells := samples[at], Field) and _counts_rows(fields[at], cells):
-            fields[at] = fields[at]._replace(no_feature=COUNTS_ROWS)
+    large = [at for at in free if (values := _serials(samples[at])) and median(values) >= LEAST_FIRST_ID]
+    for at in {free[0], free[-1], *large} if len(free) > 2 else ():
+        may_count = at == 0 or (names[at] is None and at in (free[0], free[-1]))
+        judged = _by_values(fields[at], samples[at], at == free[0], may_count)
+        if judged.no_feature or large in ([], [at]) or at not in large:  # ids have no other columns like them
+            fields[at] = judged
+    for at in (at for at in free if fields[at].length):
+        if (
+            len(free) > 1
+            and fields[at].length < max(len(free), LEAST_PLAIN_LENGTH)
+            and not VECTOR_NAME.search(names[at] or "")
+        ):
+            doubt = f"it holds vectors of {fields[at].length}, beside other numbers; cluster it alone with --columns"
+            fields[at] = fields[at]._replace(doubt=doubt)
     return [
         field if isinstance(cells, Field) else field._replace(id_rank=_id_rank(field, cells, at))
         for at, (field, cells) in enumerate(zip(fields, samples, strict=True))

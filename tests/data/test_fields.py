@@ -120,8 +120,8 @@ def test_sparks_vectors_are_the_features(tmp_path):
 
 @pytest.mark.parametrize(
     "column",
-    [[{"lat": 1.5}], [[[1.5], [2.5]]], ["[1.5, 2]"], ["$5"], [b"\0\0\0\0"], ["pending"] * 300 + ["1.5"]],
-    ids=range(6),
+    [[{"lat": 1.5}], [[[1.5], [2.5]]], ["1.5 2 3"], ["$5"], [b"\0\0\0\0"]],
+    ids=range(5),
 )
 def test_numbers_that_parquet_hides_stop_the_run(tmp_path, column):
     pq.write_table(pa.table({"x": [1.5] * len(column), "embedding": column}), tmp_path / "a.parquet")
@@ -132,3 +132,58 @@ def test_numbers_that_parquet_hides_stop_the_run(tmp_path, column):
 def test_numbers_stored_as_strings_are_read(tmp_path):
     pq.write_table(pa.table({"x": ["1.5", None, "oops", "4"], "y": [1, 2, 3, 4]}), tmp_path / "a.parquet")
     assert np.array_equal(values(opened(tmp_path / "a.parquet"))[:, 0], [1.5, np.nan, np.nan, 4], equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("column", "row"),
+    [
+        (["pending"] * 300 + ["1.5"], 300),
+        ([None] * 300 + ["1.5"], 300),
+        ([f"{'w' * (not 900 <= at < 990)}{at}" for at in range(3000)], r"9\d\d"),
+    ],
+    ids=range(3),
+)
+def test_numbers_that_come_late_in_parquet_text_stop_the_run(tmp_path, column, row):
+    pq.write_table(pa.table({"x": [1.5] * len(column), "y": column}), path := tmp_path / "a.parquet", 800)
+    with pytest.raises(InputError, match=rf"row {row} .*column 'y' has numbers.*--exclude"):
+        values(opened(path))
+    assert len(values(opened(path, exclude=("y",)))) == len(column)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"PM10_NO": SMALL},
+        {"Reynolds_no": SERIALS},
+        {"rank": np.arange(N)},
+        {"tconst": np.cumsum(SMALL + 1)},
+        {"parcel": SERIALS},
+        {"rooms": SMALL, "APN": SERIALS + 4_000_000_000},
+    ],
+    ids=lambda columns: list(columns)[-1],
+)
+def test_whole_numbers_that_may_be_ids_or_measurements_are_a_question(write, columns):
+    name = list(columns)[-1]
+    with pytest.raises(InputError, match=f"column '{name}': its whole numbers may be ids.*--columns.*--exclude"):
+        opened(path := write(**columns))
+    assert opened(path, columns=(name, "x")).n_columns == 2 and opened(path, id_column=name).columns.id_name == name
+
+
+@pytest.mark.parametrize(
+    ("columns", "n_used"),
+    [
+        ({"promo_code": SMALL % 2}, 3),
+        ({"promo_code": np.sort(SMALL % 2)}, 2),
+        ({"Plot No": 101 + np.arange(N)}, 2),
+        ({"income": SERIALS}, 3),
+        ({"east": SERIALS, "north": SERIALS[::-1]}, 4),
+    ],
+    ids=range(5),
+)
+def test_the_values_settle_what_a_name_leaves_open(write, columns, n_used):
+    assert opened(write(**columns)).n_columns == n_used
+
+
+def test_a_first_column_of_ids_without_a_name_is_a_question(tmp_path):
+    with pytest.raises(InputError, match="column 1: its whole numbers may be ids"):
+        opened(saved(tmp_path / "a.csv", "".join(f"{serial},1.5,2\n" for serial in SERIALS)))

@@ -1,4 +1,4 @@
-"""Parquet. `schema` tells what a file's columns are, and `table` reads them."""
+"""Parquet. `footer` tells what a file's columns are, and `table` reads them."""
 
 from kmrt.data.formats.format import Format, Request
 from kmrt.data.table import Table

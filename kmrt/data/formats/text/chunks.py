@@ -16,6 +16,7 @@ CHUNK_BYTES = 1 << 20
 ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]  # what spreadsheets write
 NOT_TEXT_ADVICE = "for other text give --encoding, such as cp1252, and for a bare array --raw-type and --raw-width"
 HEAD_LINES = 12
+HEAD_BYTES = 1 << 18
 
 
 def count_lines(text: bytes) -> int:
@@ -28,6 +29,11 @@ def after_last_line(text: bytes, stop: int | None = None) -> int:
     """Return where the last whole line ends. A final CR may be half of a CRLF, so it does not count."""
     stop = len(text) if stop is None else stop
     return text.rfind(b"\n", 0, stop) + 1 or text.rfind(b"\r", 0, min(stop, len(text) - 1)) + 1
+
+
+def require_short(chunk: bytes) -> None:
+    if len(chunk) > MOST_LINE_BYTES:
+        raise BadLineError(1, f"a line or a quoted field goes on for over {MOST_LINE_BYTES >> 20} MiB")
 
 
 class TextFile:
@@ -62,14 +68,15 @@ class TextFile:
         """Return whole lines from the start: at least a few, however long."""
         text, n_lines = b"", 0
         for block in self._blocks():
-            if n_lines > HEAD_LINES or len(text) > MOST_LINE_BYTES:
-                return text[: after_last_line(text) or None].decode()
-            text += block
-            n_lines += count_lines(block) - 1
+            for start in range(0, len(block), HEAD_BYTES):
+                if n_lines > HEAD_LINES or len(text) > MOST_LINE_BYTES:
+                    return text[: after_last_line(text) or None].decode(errors="ignore")
+                text += (part := block[start : start + HEAD_BYTES])
+                n_lines += count_lines(part) - 1
         return text.decode()
 
     def chunks(self, to_skip: int, delimiter: str, width: int) -> Iterator[bytes]:
-        """Yield the lines that follow the first `to_skip` bytes."""
+        """Yield the lines that follow the first `to_skip` bytes. An overlong chunk is the last; see `require_short`."""
         edge = re.escape(delimiter).encode() + rb"\r\n "
         # Matches up to the quotation mark that opens an unclosed field. One inside a field, as in 5" disk, opens none.
         closed = re.compile(rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"]++|"")*+")*+' % edge)
@@ -87,6 +94,6 @@ class TextFile:
                 yield pending[:cut]
                 pending = pending[cut:]
             elif len(pending) > MOST_LINE_BYTES:
-                raise BadLineError(1, f"a line or a quoted field goes on for over {MOST_LINE_BYTES >> 20} MiB")
+                break
         if pending:
             yield pending

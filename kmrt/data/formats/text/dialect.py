@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from kmrt.data.cells import GAP, is_number, number, split_unit
@@ -18,6 +19,7 @@ FEWEST_SAMPLE_LINES = 10
 NO_DELIMITER = "\x1f"  # for a table of one column
 PADDED_PART = re.compile(r"0\d")
 THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}\b)")
+MERIT = attrgetter("merit")
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": ALIGNED}
 DECIMAL_ADVICE = "say which is the decimal mark with --decimal . or --decimal ,"
 
@@ -55,7 +57,7 @@ def _read_as(delimiter: str, text: str) -> _Reading:
             n_lines, n_cells = n_lines + 1, n_cells + len(line.cells)
             if n_lines >= (SAMPLE_ROWS if n_cells < SAMPLE_CELLS else FEWEST_SAMPLE_LINES):
                 break
-    numeric = [line for line in lines if any(map(looks_numeric, line.cells))]
+    numeric = [line for line in lines if any(map(is_number, line.cells)) or any(map(looks_numeric, line.cells))]
     numeric = numeric or [line for line in lines if all(map(GAP.fullmatch, line.cells))]
     uncommented = [line for line in numeric if not line.is_marked or re.fullmatch(r"#\w*\d\w*", line.cells[0])]
     widths = Counter(len(line.cells) for line in uncommented or numeric)
@@ -84,19 +86,23 @@ def _read_as(delimiter: str, text: str) -> _Reading:
 
 def split_table(text: str, options: ReadOptions) -> _Reading:
     comma = "," * (options.decimal != "," or '"' in text)
-    candidates = [each for each in "\t;|\x01" + comma + ALIGNED if each in text]
+    candidates = [each for each in "\t;|\x01" + comma if each in text]
     if options.delimiter is not None:
         candidates = [delimiter := DELIMITER_NAMES.get(options.delimiter, options.delimiter)]
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0\\':
             raise InputError(f"--delimiter takes one character, 'tab' or 'space', not {delimiter!r}")
     for at, line in enumerate(text.splitlines() if len(text) > MOST_COLUMNS else (), 1):
-        if max((len(line.split(each.strip(" ") or None)) for each in candidates), default=0) > MOST_COLUMNS:
+        if max(len(line.split(each)) for each in (*candidates, None)) > MOST_COLUMNS:
             raise BadLineError(at, f"it has over {MOST_COLUMNS:,} columns, the most that can be read")
-    best = max((_read_as(each, text) for each in candidates or NO_DELIMITER), key=lambda reading: reading.merit)
+    best = max((_read_as(each, text) for each in candidates or NO_DELIMITER), key=MERIT)
+    n_words = len(first_lines(text, best.lines[-1].last).split()) if best.lines else 0
+    if not options.delimiter and ALIGNED in text and best.merit[:2] <= (1, n_words):  # else spaces cannot do better
+        aligned = _read_as(ALIGNED, text)
+        best = max(best, aligned, key=MERIT) if candidates else aligned
     if options.delimiter or best.merit[0]:
         return best
     if best.merit[1] <= len(best.lines):  # else a lone column cannot have as many numbers
-        best = max(_read_as(NO_DELIMITER, text), best, key=lambda reading: reading.merit)
+        best = max(_read_as(NO_DELIMITER, text), best, key=MERIT)
     if best.delimiter == "," and best.body and all(is_number(",".join(line.cells)) for line in best.body):
         first = best.body[0]
         above = [line for line in best.lines if line.number < first.number and not line.is_marked]

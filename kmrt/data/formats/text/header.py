@@ -1,4 +1,8 @@
-"""Telling the lines above a table's first row apart: titles, comments, and the header with its levels."""
+"""Telling the lines above a table's first row apart: titles, comments, and the header with its levels.
+
+Many rules propose what the top lines are. `_require_no_row` then holds them all to one: a line that has a row's shape
+is not passed over. Only a header of numbers is exempt, by the evidence of the rows below it or by --header.
+"""
 
 import re
 import unicodedata
@@ -10,7 +14,7 @@ import numpy as np
 
 from kmrt.data.cells import is_number, is_text, number
 from kmrt.data.columns import LEVEL_MARK
-from kmrt.data.fields import may_be_no_feature
+from kmrt.data.fields import looks_numeric, may_be_no_feature
 from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line
 
 YEAR = re.compile(r"(19|20)\d\d")
@@ -20,6 +24,8 @@ UNIT = re.compile(  # or a statistic, a type, or a rule under the names
     r"|min|max|mean|avg|sum|std|count|int\d*|float\d*|double|numeric|continuous|\d+[sdn]|[-=:+_]{3,}",
     re.IGNORECASE,
 )
+DIGITS = re.compile(r"\d+")
+NAME_WORDS = 3  # a cell of more words is prose
 QUESTION = "it may be a row or the header, which names the columns; say which with --no-header or --header"
 
 
@@ -99,7 +105,8 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
         are_words = are_words and not any(map(may_be_no_feature, texts))
         are_dashes = cells.count("-") == len(numeric) > 1 and set(line.cells) <= {"-", ""}
         completes = texts and is_partial and block[-1] is main
-        if not (any(map(UNIT.fullmatch, texts)) or completes or are_words or are_dashes):
+        are_units = any(map(UNIT.fullmatch, texts)) and not (len(cells) == 1 and looks_numeric(cells[0]))
+        if not (are_units or completes or are_words or are_dashes):
             break
         block.append(line)
     return block
@@ -120,6 +127,36 @@ def _joined(levels: list[list[str]]) -> list[str]:
     counts, spread = Counter(main), [list(accumulate(levels[0], lambda left, name: str(name or left))), *levels[1:]]
     joined = [LEVEL_MARK.join(filter(None, parts)) for parts in zip(*spread, strict=True)]
     return [name if len(levels) == 1 or (name and counts[name] == 1) else joined[at] for at, name in enumerate(main)]
+
+
+def _require_no_row(titles: list[Line], header: list[Line], rows: list[Line], numeric: list[int], ask: bool) -> None:
+    """Refuse a top in which a line may be a row. Without `ask`, the user has said that there is a header."""
+    width = len(rows[0].cells)
+    labels = set(range(width)).difference(numeric)
+
+    def is_labelled_as_row(line: Line) -> bool:
+        """Tell whether it has a label such as `n17` or a date where the rows have theirs."""
+        forms = {at: DIGITS.sub("0", line.cells[at]) for at in labels if DIGITS.search(line.cells[at])}
+        return any(DIGITS.sub("0", row.cells[at]) == form for at, form in forms.items() for row in rows)
+
+    fitting = [line for line in titles + header if len(line.cells) == width and any(line.cells[at] for at in numeric)]
+    for line in fitting:
+        if (
+            line in titles
+            and not any(is_text(line.cells[at]) for at in numeric)
+            and not line.is_comment(False, numeric)
+        ):
+            raise BadLineError(line.number, "it looks like a row, but a header follows it; delete the wrong one")
+        if ask and is_labelled_as_row(line):
+            raise BadLineError(line.number, QUESTION)
+    if ask and len(numeric) == 1 and header:
+        # One word in place of the one number makes a row look like a header, and the true header like a title.
+        filled = [at for at, name in enumerate(header[-1].cells[:width]) if name]
+        unmarked = (line for line in fitting if line in titles and not line.is_marked)
+        rivals = [line for line in unmarked if all(0 < len(line.cells[at].split()) <= NAME_WORDS for at in filled)]
+        if len(rivals) + len(filled) > 2 and rivals:
+            problem = f"it may be a row under the names on line {rivals[0].number}; if it is the header, give --header"
+            raise BadLineError(header[0].number, problem)
 
 
 def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter: str, wanted: bool | None) -> Top:
@@ -158,8 +195,10 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
         if not (is_named and 0 in numeric):  # else only the units repeat, and this is a row with a gap
             block, names[plain.number] = [*block, plain], plain.cells  # a level of numbers, under names that repeat
     n_lines = block[-1].last if block else first.number - 1
+    top = [line for line in lines if line.number <= n_lines]
+    _require_no_row([line for line in top if line not in block], block, rows, numeric, wanted is None)
     kinds: Counter[str] = Counter()
-    for line in (line for line in lines if line.number <= n_lines):
+    for line in top:
         kind = "header" if line in block or line is stated else "comment" if line.is_marked else "title"
         kinds[kind] += line.last - line.number + 1
     kinds["blank"] = n_lines - kinds.total()

@@ -3,13 +3,11 @@
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
-from kmrt.data.cells import GAP, is_number, is_text
+from kmrt.data.cells import GAP, is_number, is_text, vector_length
 
 ALIGNED = " "  # as a delimiter: any run of spaces and tabs
 MOST_LINE_BYTES = 64 << 20
@@ -33,7 +31,7 @@ class Line(NamedTuple):
 
     def is_comment(self, is_ragged: bool, numeric: Sequence[int]) -> bool:
         """Tell whether the line begins like a comment and lacks a row's shape, which `#7,1.5` and `####,2` have."""
-        if not self.is_marked:
+        if not self.is_marked or (not is_ragged and any(map(vector_length, self.cells[1:]))):
             return False
         if not self.cells[0].startswith(COMMENT_MARKS):
             return not any(map(is_number, self.cells[1:]))
@@ -53,30 +51,31 @@ def first_lines(text: str, count: int) -> str:
 def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
     """Yield the lines that are not blank. A quotation mark that is not properly closed is a plain character."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_LINE_BYTES))
-    is_aligned, lines, at = delimiter == ALIGNED, io.StringIO(text, newline="").readlines(), 0
-    if is_aligned:
-        lines = [line.replace("\t", " ").strip(" \r\n") for line in lines]
+    is_aligned, stream, at = delimiter == ALIGNED, io.StringIO(text, newline=""), 0
 
     def unquoted(line: str) -> list[str]:
         return [cell for cell in line.split(" ") if cell] if is_aligned else line.split(delimiter)
 
-    while at < len(lines):
-        cells, span = unquoted(lines[at]), 1
-        for escape in (None, "\\") if '"' in lines[at] else ():  # Spark writes \" for ""
-            source = map(lines.__getitem__, range(at, at + 1 if is_aligned else len(lines)))
+    for whole in stream:
+        line = whole.replace("\t", " ").strip(" \r\n") if is_aligned else whole
+        cells, span, end = unquoted(line), 1, stream.tell()
+        for escape in (None, "\\") if '"' in line else ():  # Spark writes \" for ""
+            source = [line] if is_aligned else chain([line], stream)
             reader = csv.reader(source, delimiter=delimiter, escapechar=escape, skipinitialspace=True, strict=True)
-            with suppress(csv.Error):
+            try:
                 cells, span = next(reader), reader.line_num
                 break
+            except csv.Error:
+                stream.seek(end)
         if span > 1 and width:
-            widths = Counter(len(row) for row in map(unquoted, lines[at : at + span]) if any(map(is_number, row)))
-            if widths[width] > 1:
+            taken = map(unquoted, [line, *io.StringIO(text[end : stream.tell()], newline="")])
+            if sum(len(row) == width and any(map(is_number, row)) for row in taken) > 1:
                 raise BadLineError(at + 1, SWALLOWS_ROWS)
         written = cells if span > 1 else [*cells[:-1], "".join(cells[-1:]).rstrip("\r\n")]
         cells = [cell.strip(" \t\r\n") for cell in cells]
         if delimiter == "\t" and len(cells) > width == len(cells) - cells.count("") > 0:  # doubled tabs
             cells = written = list(filter(None, cells))
-        if any(cells) or lines[at].strip() == '""':  # pandas writes a lone column's gap so
-            is_marked = cells[0].startswith(COMMENT_MARKS) or bool(NOTE.match(lines[at]))
+        if any(cells) or line.strip() == '""':  # pandas writes a lone column's gap so
+            is_marked = cells[0].startswith(COMMENT_MARKS) or bool(NOTE.match(line))
             yield Line(at + 1, at + span, cells, is_marked, written)
         at += span

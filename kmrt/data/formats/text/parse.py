@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +12,23 @@ from pyarrow import csv
 from kmrt.data.arrow import to_arrow_text, to_matrix, to_vector
 from kmrt.data.cells import is_text, number, unreadable
 from kmrt.data.columns import EXCLUDED, Choice
-from kmrt.data.fields import COUNTS_ROWS, DATES, EMPTY, SAMPLE_ROWS, looks_numeric
-from kmrt.data.formats.text.chunks import count_lines
+from kmrt.data.fields import COUNTS_ROWS, EMPTY
+from kmrt.data.formats.columnar.left_out import (
+    FEW_WORDS,
+    HAS_NUMBERS,
+    STOPS_COUNTING,
+    late_numbers,
+    must_lack_numbers,
+    out_of_order,
+)
+from kmrt.data.formats.columnar.values import text_vectors
+from kmrt.data.formats.text.chunks import count_lines, require_short
 from kmrt.data.formats.text.dialect import Dialect, two_readings
 from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, split_lines
 from kmrt.rows import Array
 
 GAPS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-", ".", "#N/A")
 WORDS = pa.dictionary(pa.int32(), pa.string())
-PROBED_CELLS = 32  # of a chunk's suspect cells, in a column that was left out for what its first cells hold
-FEW_WORDS = 8
-EDGE_OF_NUMBER = np.isin(np.arange(256), list(b"0123456789+-.()% $" + "€£".encode()))
 MOST_ARROW_COLUMNS = 1 << 14  # pyarrow takes some kB for each
 
 
@@ -41,29 +46,20 @@ def _single_spaced(chunk: bytes) -> Array:
     return spaced
 
 
-def _dense_numerals(cells: Any) -> list[int]:
-    """Return the cells that begin and end like a number, where they are as dense as a column of numbers needs."""
-    ends, text = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1), np.frombuffer(cells.buffers()[2], "u1")
-    rows, run = np.flatnonzero(ends[:-1] < ends[1:]), SAMPLE_ROWS // 4
-    rows = rows[EDGE_OF_NUMBER.take(text.take(ends.take(rows)))]
-    rows = rows[EDGE_OF_NUMBER.take(text.take(ends.take(rows + 1) - 1))]
-    return list(rows[run:][rows[run:] - rows[:-run] < SAMPLE_ROWS].tolist())
-
-
 class Parser:
     def __init__(self, dialect: Dialect, choice: Choice, sample: Sequence[Sequence[str]], fills_gaps: bool) -> None:
         self._fills_gaps, self._ragged = fills_gaps, np.inf if fills_gaps else None
         self.dialect, self._choice, fields = dialect, choice, choice.fields
         self._numbers, self._width, self._sample = choice.numbers, len(fields), sample
         self._units = [fields[at].unit for at in self._numbers]
-        unused = [at for at, why in choice.left_out.items() if why != EXCLUDED] if choice.is_default else []
-        self._watched = {
-            at: "numbers" for at in unused if fields[at].unusable not in (None, DATES) and not fields[at].no_feature
-        }
-        if choice.is_default:
-            self._watched |= {at: "count" for at in (*unused, choice.id or 0) if fields[at].no_feature == COUNTS_ROWS}
+        self._length = fields[choice.used[0]].length
+        self._watched = dict.fromkeys(must_lack_numbers(choice), HAS_NUMBERS)
+        for at in (*choice.left_out, choice.id or 0) if choice.is_default and not self._length else ():
+            if fields[at].no_feature == COUNTS_ROWS and choice.left_out.get(at) != EXCLUDED:
+                self._watched[at] = STOPS_COUNTING
         types = {at: WORDS if len(set(sample[at])) < FEW_WORDS else pa.string() for at in self._watched}
         types |= {at: WORDS if fields[at].unit else pa.float64() for at in self._numbers}
+        types |= {choice.used[0]: pa.string()} if self._length else {}
         self._is_simple = choice.id not in self._numbers and self._width <= MOST_ARROW_COLUMNS
         self._types = types | ({} if choice.id is None else {choice.id: pa.string()})
         self._conversion = csv.ConvertOptions(
@@ -76,6 +72,7 @@ class Parser:
         self._names, self._number_names = list(map(str, range(self._width))), list(map(str, self._numbers))
 
     def parse(self, chunk: bytes) -> Parsed:
+        require_short(chunk)
         with suppress(pa.ArrowInvalid, BadLineError):  # the other way names the line
             if self._is_simple and (parsed := self._parse_clean(chunk)):
                 return parsed
@@ -90,25 +87,10 @@ class Parser:
         return unreadable(cell) if value is None and self._fills_gaps else value
 
     def _check_left_out(self, at: int, cells: Any, rows: Sequence[Line] = ()) -> None:
-        """A column that was left out for what its first cells hold must go on as it began."""
-        suspects: Sequence[int] = range(len(cells))
-        if len(cells) > SAMPLE_ROWS:
-            suspects = (self._watched[at] == "numbers" and _dense_numerals(cells)) or suspects
-            suspects = suspects[:: -(len(suspects) // PROBED_CELLS + 1)][::-1]
-        probed = [str(cells[row]).strip() for row in suspects]
-        if self._watched[at] == "count":
-            counts = [number(cell, ".") or 0 for cell in probed if not is_text(cell)]
-            odd = {probed[-1]} if any(a >= b for a, b in pairwise(counts)) else set()
-            problem = "stops counting the rows"
-        else:
-            odd = set(filter(looks_numeric, set(probed).difference(self._sample[at])))
-            n_texts = len(set(filter(is_text, probed)) - odd) if odd else 0
-            odd = odd if len(odd) >= min(n_texts, max(FEW_WORDS, n_texts // 3)) else set()
-            problem = "has numbers, which it lacks at the top of the file"
-        if odd:
+        problem = self._watched[at]
+        if odd := late_numbers(cells, self._sample[at]) if problem == HAS_NUMBERS else out_of_order(cells):
             line = next((line.number for line in rows if line.cells[at] in odd), 1)
-            advice = "cluster it with --columns, or leave it out with --exclude"
-            raise BadLineError(line, f"column {self._choice.label(at)} {problem}; {advice}")
+            raise BadLineError(line, f"column {self._choice.label(at)} {problem}")
 
     def read_clean(self, chunk: bytes, conversion: Any) -> Any:
         """Return pyarrow's table of the chunk, or None if pyarrow would split the lines wrongly."""
@@ -130,11 +112,13 @@ class Parser:
             return None
         kinds["blank"] = n_lines - kinds.total()
         (batch,) = table.combine_chunks().to_batches()
-        if any(self._units):
+        if any(self._units) or self._length:
             numbers = np.column_stack(list(map(self._column, batch.select(self._number_names).columns, self._units)))
         else:
             numbers = to_matrix(batch.select(self._number_names))
-        if (self._units[0] or batch[self._number_names[0]].null_count) and np.isnan(numbers).all(axis=1).any():
+        if (self._units[0] or self._length or batch[self._number_names[0]].null_count) and np.isnan(numbers).all(
+            axis=1
+        ).any():
             return None  # perhaps a comment, or a line of bare delimiters
         for at in self._watched:
             self._check_left_out(at, getattr(batch[str(at)], "dictionary", batch[str(at)]))
@@ -147,7 +131,7 @@ class Parser:
 
     def _column(self, column: Any, unit: str) -> Array:
         if not unit:
-            return to_vector(column)
+            return text_vectors(column, self._length) if column.type == pa.string() else to_vector(column)
         values: Array = np.array([self._value(cell, unit) for cell in column.dictionary.to_pylist()], np.float64)
         return values[to_vector(column.indices)]
 
@@ -170,18 +154,21 @@ class Parser:
     def _parse_cells(self, chunk: bytes) -> Parsed:
         kinds: Counter[str] = Counter()
         lines, values, whole = list(self.rows(chunk, kinds)), [], []
+        plain = list(zip(self._numbers, self._units, strict=True))[bool(self._length) :]
+        if_ragged = [self._ragged] * len(plain)
         for line in lines:
             is_ragged = len(cells := line.cells) != self._width and self.is_ragged(line)
             cells += [""] * (self._width - len(cells))
             whole += [line] * (not is_ragged)
-            pairs = zip(self._numbers, self._units, strict=True)
-            values.append(
-                [self._ragged if is_ragged else self._value(cells[at], unit, line.number) for at, unit in pairs]
-            )
+            values.append(if_ragged if is_ragged else [self._value(cells[at], unit, line.number) for at, unit in plain])
+        numbers = np.array(values, np.float64).reshape(len(lines), len(plain))  # None becomes NaN
+        if self._length:
+            texts = [line.cells[self._numbers[0]] * (not self.is_ragged(line)) for line in lines]
+            numbers = np.column_stack([text_vectors(to_arrow_text(texts), self._length), numbers])
         for at in self._watched:
             cells = [line.cells[at] for line in whole]
             cells = list(dict.fromkeys(cells)) if self._types[at] == WORDS else cells
             self._check_left_out(at, to_arrow_text(cells), whole)
         kinds["blank"] = count_lines(chunk) - kinds.total()
         ids = None if self._choice.id is None else to_arrow_text([line.cells[self._choice.id] for line in lines])
-        return Parsed(np.array(values, np.float64).reshape(-1, len(self._numbers)), ids, kinds)  # None becomes NaN
+        return Parsed(numbers, ids, kinds)

@@ -1,8 +1,7 @@
 """Text files as one table, parsed once as they are opened."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -12,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 
 from kmrt.data.arrow import to_arrow
-from kmrt.data.cells import number
-from kmrt.data.fields import SAMPLE_ROWS, describe
+from kmrt.data.cells import number, vector_length
+from kmrt.data.fields import SAMPLE_ROWS, Field, describe
+from kmrt.data.files import InputFile
 from kmrt.data.formats.format import Request
 from kmrt.data.formats.text.chunks import TextFile
 from kmrt.data.formats.text.dialect import SAMPLE_CELLS, Dialect, find_dialect
-from kmrt.data.formats.text.header import QUESTION
+from kmrt.data.formats.text.header import QUESTION, Top
 from kmrt.data.formats.text.lines import BadLineError, Line
 from kmrt.data.formats.text.parse import Parsed, Parser
 from kmrt.data.formats.text.raw import written_cells
@@ -27,7 +27,7 @@ from kmrt.data.source import ReadOptions
 from kmrt.data.store import ParsedIds, ParsedMatrix
 from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table
 from kmrt.errors import InputError, KmrtError
-from kmrt.executor import DaemonExecutor, map_ahead
+from kmrt.executor import map_ahead
 from kmrt.rows import Rows
 
 FindDialect = Callable[[str, ReadOptions, str, Dialect | None], Dialect | None]
@@ -43,7 +43,7 @@ def _naming_line(file: TextFile, n_lines_above: int = 0) -> Iterator[None]:
 
 @dataclass
 class _Text:
-    """What it takes to find a row's line again. Line numbers are not kept, as only an error needs one."""
+    """What it takes to find a row's line or its cells again. Line numbers are not kept, as only an error needs one."""
 
     file: TextFile
     parser: Parser
@@ -68,25 +68,15 @@ class _Text:
         wanted = ((self.parser, chunk, positions, n_rows, totals) for chunk, (n_rows, _, totals) in chunks if n_rows)
         return map_ahead(lambda arguments: written_cells(*arguments), wanted, threads)
 
-    def parsed(self, pool: Executor, most_under_way: int) -> Iterator[tuple[bytes, Parsed]]:
-        """Yield each chunk in order."""
-        under_way: deque[tuple[bytes, Future[Parsed]]] = deque()
-        chunks, above, too_long = self._chunks(), self.parser.dialect.top.n_lines, None
+    def parsed(self, threads: int) -> Iterator[tuple[bytes, Parsed]]:
+        results = map_ahead(lambda chunk: (chunk, self.parser.parse(chunk)), self._chunks(), threads)
+        above = self.parser.dialect.top.n_lines
         while True:
-            try:
-                for chunk in islice(chunks, most_under_way - len(under_way)):
-                    under_way.append((chunk, pool.submit(self.parser.parse, chunk)))
-            except BadLineError as error:  # its line is known once the chunks above it are counted
-                too_long = error
             with _naming_line(self.file, above):
-                if not under_way and too_long:
-                    raise too_long
-                if not under_way:
+                if (result := next(results, None)) is None:
                     return
-                chunk, future = under_way.popleft()
-                parsed = future.result()
-            above += parsed.lines.total()
-            yield chunk, parsed
+            above += result[1].lines.total()
+            yield result
 
 
 class TextTable(Table):
@@ -107,9 +97,8 @@ class TextTable(Table):
             self._sample += dialect.sample * self._are_alike(dialect, ahead[0][1])
             if len(self._sample) >= min(SAMPLE_ROWS // 2, SAMPLE_CELLS // len(self._sample[0])):
                 break
-        with DaemonExecutor(self._threads) as pool:
-            for file, dialect in chain(ahead, found):
-                self._parse(file, dialect, self._are_alike(dialect, ahead[0][1]), pool)
+        for file, dialect in chain(ahead, found):
+            self._parse(file, dialect, self._are_alike(dialect, ahead[0][1]))
         self._finish_opening()
 
     @staticmethod
@@ -126,27 +115,30 @@ class TextTable(Table):
                 first = first or dialect
                 yield text, dialect
 
-    def _parse(self, file: TextFile, dialect: Dialect, is_like_first: bool, pool: Executor) -> None:
+    def _describe(self, file: InputFile, top: Top, sample: Sequence[Sequence[str]]) -> list[Field]:
+        unnamed: list[str | None] = [None] * len(sample)
+        return describe(top.names or unnamed, sample, range(top.n_index))
+
+    def _parse(self, file: TextFile, dialect: Dialect, is_like_first: bool) -> None:
         sample = list(zip(*(self._sample if is_like_first else dialect.sample), strict=True))
         if is_like_first and self.shards:
             choice = self.shards[0].choice
         else:
-            unnamed: list[str | None] = [None] * len(sample)
-            fields = describe(dialect.top.names or unnamed, sample, range(dialect.top.n_index))
+            fields = self._describe(file.file, dialect.top, sample)
             choice = self._choose(file.file, fields, f", from line {dialect.top.n_lines + 1}")
-        width, start = len(choice.used), self.n_rows
+        width, start = choice.fields[choice.used[0]].length or len(choice.used), self.n_rows
         if not self.shards:
             # Room that is never filled costs nothing, and growing costs a tenth of the time.
             row_bytes = sum(len(" ".join(row)) + 1 for row in dialect.sample) / len(dialect.sample)
             likely_rows = sum(each.size for each in self.files) / row_bytes
-            share = self._request.memory_bytes / len(choice.numbers)
+            share = self._request.memory_bytes / (width + (choice.weights is not None))
             self._values = ParsedMatrix(width, self.dtype, share * width, int(min(likely_rows, share / 9)))
             self._weights = None if choice.weights is None else ParsedMatrix(1, self.dtype, share)
             self.notes += ["The comma is the decimal mark"] * (dialect.decimal == ",")
         text, stop = _Text(file, Parser(dialect, choice, sample, self.options.fills_gaps), len(sample)), start
         totals = Totals(self._values, start, width)
         self.lines += dialect.top.kinds
-        for chunk, (numbers, ids, lines) in text.parsed(pool, 2 * self._threads):
+        for chunk, (numbers, ids, lines) in text.parsed(self._threads):
             if sums := totals.find(chunk, numbers[:, :width], stop, text.parser.rows) if len(numbers) else []:
                 kept = np.delete(np.arange(len(numbers)), sums)
                 numbers, ids = numbers[kept], ids and ids.take(to_arrow(kept))
@@ -210,11 +202,13 @@ class TextTable(Table):
             return f"{place} (it has {len(line.cells)} fields, not {len(choice.fields)})"
         if column is None:
             return place
-        at = choice.used[column]
+        at = choice.used[column if len(choice.used) > 1 else 0]
         place += f", column {choice.label(at)}"
         if line is None:
             return place
         cell = "".join(line.cells[at : at + 1])
+        if (length := choice.fields[at].length) and vector_length(cell) not in (0, length):
+            return f"{place} (a vector of {vector_length(cell):,}, where the first have {length:,})"
         return f"{place} ({repr(cell[:40]) if cell else 'empty'})"
 
     def cells(self, shard: int, positions: list[int]) -> Iterator[Any]:

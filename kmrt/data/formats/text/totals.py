@@ -1,6 +1,7 @@
 """Lines that sum up the rows above them, as spreadsheets and reports add them.
 
-A line is one if both its label and its numbers say so, or if it is the last and holds exactly the sum of each column.
+A line is one if both its label and its numbers say so, or if it is the last, holds exactly the sum of each column,
+and is larger than any row.
 """
 
 import re
@@ -47,17 +48,20 @@ class Totals:
     def __init__(self, kept: ParsedMatrix, start: int, width: int) -> None:
         self._kept, self._summed, self._n_misses = kept, start, 0
         self._sums, self._count = np.zeros(width), 0  # of the file's rows before row `_summed`
-        self._at_subtotal = self._sums, 0
+        self._at_subtotal, self._largest = (self._sums, 0), self._sums
         self.first_mismatch: int | None = None  # the first row that is plainly labelled a total, and is none
 
     @np.errstate(all="ignore")
     def _add(self, values: Array) -> None:
         self._sums, self._count = self._sums + np.nansum(values, axis=0), self._count + len(values)
+        self._largest = np.fmax(self._largest, np.fmax.reduce(abs(values), initial=0))
 
     def _is_total(self, row: Array, line: Line, is_last: bool) -> bool:
         is_plain = any(map(LABEL.fullmatch, line.cells))
         if not is_plain and not LONG_LABEL.fullmatch(line.cells[0]):
-            return is_last and np.allclose(row, self._sums, rtol=1e-6, atol=0)
+            # A last row may equal the sums by chance, as the second 1 among zeros does.
+            is_unlike_rows = (abs(row) > 4 * self._largest).any() or np.count_nonzero(abs(row) > self._largest) > 1
+            return bool(is_last and is_unlike_rows and np.allclose(row, self._sums, rtol=1e-6, atol=0))
         since = self._sums - self._at_subtotal[0], self._count - self._at_subtotal[1]
         return _sums_up(row, self._sums, self._count, is_plain) or _sums_up(row, *since, is_plain)
 

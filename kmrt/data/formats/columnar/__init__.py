@@ -1,0 +1,1 @@
+"""What the formats that give Arrow columns share."""
