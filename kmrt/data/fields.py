@@ -140,10 +140,9 @@ def _words(name: str) -> str:
 
 def may_be_no_feature(name: str) -> bool:
     """Tell whether a name leaves it to the values to show that a column is a measurement."""
-    patterns = INDEX_NAME, ID_NAME, CODE_NAME, ID_IF_DISTINCT, ENDS_LIKE_ID, DATE_NAME, TIME_NAME, DAY_NAME
-    patterns += (NUMBER_NAME,)
+    patterns = INDEX_NAME, ID_NAME, CODE_NAME, ID_IF_DISTINCT, ENDS_LIKE_ID, NUMBER_NAME
     words = _words(name)
-    return any(pattern.fullmatch(words) for pattern in patterns)
+    return any(pattern.fullmatch(words) for pattern in (*patterns, DATE_NAME, TIME_NAME, DAY_NAME))
 
 
 def _of_text(name: str | None, words: str, cells: Sequence[str]) -> Field:
