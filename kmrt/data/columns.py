@@ -158,7 +158,8 @@ def _by_default(find: _Finder, free: list[int], where: str) -> tuple[list[int], 
     if not (used := [at for at in free if at not in reasons]):
         why = "; ".join(f"{find.listed([at])}: {reason}" for at, reason in list(reasons.items())[:NAMES_SHOWN])
         advice = "; --columns overrules that" * any(not fields[at].unusable for at in reasons)
-        raise InputError(f"{find.file_name} has no column of numbers to cluster" + (why and f" ({why}){advice}"))
+        place = find.file_name + (where and f"{where},")
+        raise InputError(f"{place} has no column of numbers to cluster" + (why and f" ({why}){advice}"))
     return used, reasons
 
 
