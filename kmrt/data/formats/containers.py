@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from kmrt.data.account import NAMES_SHOWN
-from kmrt.data.files import InputFile
+from kmrt.data.files import URL, InputFile
 from kmrt.errors import InputError
 
 UNPACKED_BYTES = 1 << 30  # any file may unpack to this much
@@ -44,3 +44,8 @@ def check_unpacked(file: InputFile, unpacked_bytes: int) -> None:
             f"{file.name} has {file.size:,} bytes and would unpack to at least {unpacked_bytes:,}; {limit}. "
             "If it is meant so, save it without compression"
         )
+
+
+def local_path(file: InputFile) -> str | None:
+    """Return the path by which a library in C can open the file, which is faster than through a Python stream."""
+    return None if URL.match(file.location) else file.location

@@ -1,0 +1,47 @@
+"""Rows that are the pixels of a picture, line after line from the top left."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kmrt.errors import InputError
+from kmrt.rows import ROW_TYPES, Array
+
+MOST_COLOURS = 4  # a last axis of up to this length is never a side of the picture
+FEW_BANDS = 16
+BYTE = np.dtype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Picture:
+    """It has what is needed to write a result of the same shape, at the same place on the ground."""
+
+    height: int
+    width: int
+    dtype: np.dtype = BYTE  # as its pixels are stored
+    georeference: dict[str, Any] | None = None  # of a raster, as rasterio's options; empty if it is not located
+    icc_profile: bytes | None = None
+    opacity: Callable[[int, int], Array] | None = None  # of a range of pixels, if some are partly transparent
+
+    def place(self, row: int) -> str:
+        return f"the pixel at x {row % self.width}, y {row // self.width}"
+
+
+def picture_of(shape: tuple[int, ...], name: str) -> Picture:
+    """Return the picture in an (H, W, C) array. Refuse shapes that are more likely to mean something else."""
+    height, width, bands = shape
+    if bands > MOST_COLOURS and (bands == width != height or height <= FEW_BANDS < min(width, bands)):
+        raise InputError(
+            f"{name} has the shape {shape}, which is unlike a picture's (height, width, bands). If the bands come "
+            "first, apply numpy.moveaxis(array, 0, -1); for one row an item, array.reshape(len(array), -1)"
+        )
+    return Picture(height, width)
+
+
+def pixel_type(stored: np.dtype, has_no_data: bool) -> np.dtype:
+    """Return the type in which pixels are clustered. float32 holds 16-bit ones exactly, and NaN for no data."""
+    if stored.name in ROW_TYPES and (stored.kind == "f" or not has_no_data):
+        return np.dtype(stored.name)
+    return np.dtype(np.float32 if stored.itemsize <= 2 else np.float64)

@@ -1,0 +1,162 @@
+"""Files that hold several arrays: .npz, safetensors and HDF5."""
+
+import pickle
+import sys
+import zipfile
+
+import h5py
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from kmrt.data.formats import containers
+from kmrt.data.inputs import open_recipe
+from kmrt.errors import InputError
+from tests.data.helpers import opened, saved, values
+
+ROWS = np.random.default_rng(0).normal(size=(300, 7)).astype(np.float32)
+
+
+def hdf5(**storage):
+    def write(path, **arrays):
+        with h5py.File(path, "w", userblock_size=storage.get("userblock_size")) as file:
+            for name, array in arrays.items():
+                options = {key: value for key, value in storage.items() if key != "userblock_size"}
+                file.create_dataset(name, data=array, **options)
+
+    return write
+
+
+WRITERS = {
+    "stored.npz": np.savez,
+    "packed.npz": np.savez_compressed,
+    "a.safetensors": lambda path, **arrays: safetensors.numpy.save_file(arrays, path, {"format": "np"}),
+    "plain.h5": hdf5(),
+    "offset.h5": hdf5(userblock_size=512),
+    "chunked.h5": hdf5(chunks=True),
+    "packed.h5": hdf5(compression="gzip", shuffle=True),
+}
+each_writer = pytest.mark.parametrize("name", WRITERS)
+
+
+def written(folder, name, **arrays):
+    WRITERS[name](folder / name, **arrays)
+    return folder / name
+
+
+@pytest.fixture(autouse=True)
+def small_strips(monkeypatch):
+    monkeypatch.setattr("kmrt.data.formats.arrays.hdf5.MOST_STRIP_BYTES", 1000)
+
+
+@each_writer
+@pytest.mark.parametrize("memory_bytes", [0, 1 << 20])
+def test_every_type_keeps_its_numbers(tmp_path, name, memory_bytes):
+    kinds = {"f4": "f4", "f8": "f8", "f2": "f2", "i1": "i1", "i2": "f8", ml_dtypes.bfloat16: "f4"}
+    for stored, clustered in kinds.items():
+        rows = (10 * ROWS).astype(stored)
+        table = opened(written(tmp_path, name, rows=rows), memory_bytes=memory_bytes)
+        assert table.dtype == clustered and np.array_equal(values(table, 64), rows.astype(clustered))
+
+
+@each_writer
+@pytest.mark.parametrize("memory_bytes", [0, 1 << 20])
+def test_three_axes_are_a_picture(tmp_path, name, memory_bytes):
+    cube = np.arange(30 * 20 * 5, dtype=np.uint16).reshape(30, 20, 5)
+    for order in "CF" if "npz" in name else "C":
+        table = opened(written(tmp_path, name, cube=np.asarray(cube, order=order)), memory_bytes=memory_bytes)
+        assert (table.pictures[0].height, table.pictures[0].width, table.dtype) == (30, 20, np.float32)
+        assert np.array_equal(values(table, 77), cube.reshape(-1, 5))
+
+
+@pytest.mark.parametrize("shape", [(100, 28, 28), (4, 50, 60)])
+def test_a_stack_of_pictures_is_not_taken_for_one(tmp_path, shape):
+    with pytest.raises(InputError, match="moveaxis"):
+        opened(saved(tmp_path / "a.npy", np.zeros(shape, np.uint8)))
+
+
+@each_writer
+def test_several_matrices_are_listed_and_a_vector_is_no_rival(tmp_path, name):
+    path = written(tmp_path, name, train=ROWS, test=ROWS[:9], labels=np.arange(300))
+    with pytest.raises(InputError, match=r"has 2 .*'test' \(9 x 7 .*--dataset"):
+        opened(path)
+    with pytest.raises(InputError, match=r"has no .* 'val'; --dataset may be .*'train'"):
+        opened(path, dataset="val")
+    assert np.array_equal(values(open_recipe(opened(path, dataset="/Test").recipe())), ROWS[:9])
+    assert values(opened(path, dataset="labels")).shape == (300, 1)
+    table = opened(written(tmp_path, name, train=ROWS, labels=np.arange(300)))
+    assert np.array_equal(values(table), ROWS) and "is 'train', and not 'labels'" in table.account().notes[0]
+
+
+@each_writer
+def test_a_truncated_file_is_refused_and_a_signature_counts(tmp_path, name):
+    whole = (path := written(tmp_path, name, rows=ROWS)).read_bytes()
+    if name != "offset.h5":
+        assert np.array_equal(values(opened(saved(tmp_path / "rows.bin", whole))), ROWS)
+    for size in 0, 5, 60, len(whole) // 2, len(whole) - 1:
+        with pytest.raises(InputError, match=name):
+            values(opened(saved(path, whole[:size])))
+
+
+@pytest.mark.parametrize("name", ["stored.npz", "packed.npz", "packed.h5"])
+def test_a_checksum_is_heeded(tmp_path, name):
+    content = bytearray((path := written(tmp_path, name, rows=ROWS)).read_bytes())
+    content[-1000] ^= 1
+    with pytest.raises(InputError, match=name):
+        values(opened(saved(path, content)))
+
+
+def test_a_small_file_may_not_unpack_without_limit(tmp_path, monkeypatch):
+    with h5py.File(tmp_path / "hollow.h5", "w") as file:
+        file.create_dataset("rows", (10**9, 100), "f4", chunks=True)
+    with pytest.raises(InputError, match="would unpack to at least 400,000,000,000"):
+        opened(tmp_path / "hollow.h5")
+    monkeypatch.setattr(containers, "UNPACKED_BYTES", 1000)
+    with pytest.raises(InputError, match="would unpack"):
+        opened(written(tmp_path, "packed.npz", rows=np.zeros((10**5, 4))))
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("it was unpickled",)
+
+
+def test_nothing_is_unpickled(tmp_path):
+    path = written(tmp_path, "stored.npz", rows=ROWS, names=np.array([Trap()], object))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("data.pkl", pickle.dumps(Trap()))
+    assert np.array_equal(values(opened(path)), ROWS)
+    with pytest.raises(InputError, match="type object"):
+        opened(path, dataset="names")
+
+
+def test_what_hdf5_says_about_its_data_sets(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["filled"] = np.array([[1, 2], [-99, 4]], ">i2")
+        file["filled"].attrs["_FillValue"] = -99
+        file.create_dataset("outside", (2, 2), "f4", external=[("elsewhere.bin", 0, 16)])
+        file["frame/block0_values"] = ROWS
+        file["frame"].attrs.update(pandas_type="frame", nblocks=2)
+        file.create_dataset("plugin", (2, 2), "f4", compression=32001, allow_unknown_filter=True)
+    table = opened(path, dataset="filled")
+    assert table.has_no_data and np.array_equal(values(table), [[1, 2], [np.nan] * 2], equal_nan=True)
+    for name, cause in {"outside": "other files", "frame/block0_values": "read_hdf", "plugin": "filter 32001"}.items():
+        with pytest.raises(InputError, match=cause):
+            opened(path, dataset=name)
+
+
+def test_bfloat16_in_plain_files(tmp_path):
+    rows = ROWS.astype(ml_dtypes.bfloat16)
+    raw = opened(saved(tmp_path / "a.bin", rows.tobytes()), raw_type="bfloat16", raw_width=7)
+    for table in raw, opened(saved(tmp_path / "a.npy", rows)), opened(saved(tmp_path / "f.npy", rows.copy("F"))):
+        assert np.array_equal(values(table, 64), rows.astype("f4"))
+
+
+def test_an_option_for_another_format_and_a_missing_extra_are_named(tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="leave out --dataset"):
+        opened(saved(tmp_path / "a.npy", ROWS), dataset="rows")
+    path = written(tmp_path, "plain.h5", rows=ROWS)
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(InputError, match=r"needs h5py; install it with: pip install 'kmrt\[hdf5\]'"):
+        opened(path)
