@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from kmrt.data.formats.binary import BinaryTable
+from kmrt.data.formats.arrays.table import ArrayTable
 from kmrt.data.results.writer import PARTITION_MEMORY_BYTES
 from kmrt.data.source import Source
 from kmrt.nodes.deploy.placement import Placement
@@ -23,11 +23,13 @@ def partition_bytes(limit_bytes: int) -> int:
 
 def with_remaining_memory(placement: Placement, rows: Source, by_cluster: bool = False) -> Placement:
     """Leave local workers what this process does not hold, under this limit or any other that they may ask for."""
-    parsed_columns = 0 if isinstance(rows, BinaryTable) else rows.n_columns
-    parsed_bytes = rows.n_rows * parsed_columns * rows.dtype.itemsize
+    if isinstance(rows, ArrayTable):
+        parsed_bytes, other_bytes = rows.held_bytes, rows.library_bytes
+    else:
+        parsed_bytes, other_bytes = rows.n_rows * rows.n_columns * rows.dtype.itemsize, COLUMN_BYTES * rows.n_columns
 
     def caller_bytes(limit_bytes: int) -> int:
-        held_bytes = parsed_bytes * (parsed_bytes <= client_bytes(limit_bytes)) + COLUMN_BYTES * parsed_columns
+        held_bytes = parsed_bytes * (parsed_bytes <= client_bytes(limit_bytes)) + other_bytes
         return held_bytes + by_cluster * partition_bytes(limit_bytes)
 
     return dataclasses.replace(placement, caller_bytes=caller_bytes)

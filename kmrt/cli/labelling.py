@@ -23,7 +23,7 @@ from kmrt.clustering import describe_fit, describe_labelling, warning_of_empty_c
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import ModelInfo, info_fields, load_model, read_info
 from kmrt.data.results.folder import HISTORY_SO_FAR, MODEL
-from kmrt.data.results.writer import ResultWriter
+from kmrt.data.results.writer import ResultWriter, has_row_table
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
 from kmrt.errors import BadRowError
@@ -62,9 +62,9 @@ class LabellingRun:
     running: Running
     reporting: Reporting
 
-    @property
-    def _labelling_options(self) -> dict[str, Any]:
-        return {"skip_invalid": self.reading.skip_invalid, "distances": not self.results.no_tables}
+    def _labelling_options(self, table: Table) -> dict[str, Any]:
+        distances = not self.results.no_tables and has_row_table(table, self.results.by_cluster)
+        return {"skip_invalid": self.reading.skip_invalid or table.has_no_data, "distances": distances}
 
     def fit(self, start_file: str | None, k: int | None, metric: str | None, **options: Any) -> None:
         """Fit the input. A start from a file gives the default k, and a start from a result the default metric too."""
@@ -77,7 +77,7 @@ class LabellingRun:
                 metric=metric or (earlier.metric if earlier else "euclidean"),
                 start=start,
                 picture=True,
-                **self._labelling_options,
+                **self._labelling_options(table),
                 **options,
             )
 
@@ -93,12 +93,14 @@ class LabellingRun:
 
     def predict(self, folder: Path) -> None:
         model = load_model(folder)
-        program = Predict(centroids=model.centroids, metric=model.info.metric, **self._labelling_options)
+
+        def plan(table: Table) -> Predict:
+            return Predict(centroids=model.centroids, metric=model.info.metric, **self._labelling_options(table))
 
         def conclude(_: Predict, labelling: Labelling) -> Outcome:
             return Outcome(model.centroids, msgspec.structs.replace(model.info, **describe_labelling(labelling)), [])
 
-        self._run(lambda _: program, conclude, like=model.info.layout)
+        self._run(plan, conclude, like=model.info.layout)
 
     @contextlib.contextmanager
     def _advising_on_bad_rows(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ PROSE = re.compile(
     r"(notes?|change(s|log)|citation|description|manifest|makefile|version|info|about|log|index)(\.txt)?|.*\.(md|log)",
     re.IGNORECASE,
 )
-PICTURES = {".png", ".jpg", ".jpeg", ".svg", ".pdf", ".html", ".ipynb"}
+PICTURES = {".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".avif", ".svg", ".pdf", ".html", ".ipynb"}
 COMPANIONS = PICTURES | {".json", ".xml", ".xlsx", ".zip", ".tar", ".pkl", ".sql"}  # often kept beside the data
 SMALL_BYTES = 4 << 10
 RESULT_MARK = "centroids.npy"

@@ -10,7 +10,7 @@ import numpy as np
 
 from kmrt.data.account import Account
 from kmrt.data.files import reading, shown
-from kmrt.data.formats.binary import BinaryTable
+from kmrt.data.formats.arrays.binary import open_array
 from kmrt.data.listing import find_files
 from kmrt.data.results.folder import MODEL, READY, ResultFolder
 from kmrt.data.source import Columns, ReadOptions
@@ -78,7 +78,7 @@ class SavedModel:
 
 
 def _load_array(path: Path, shape: tuple[int, ...], types: tuple[str, ...]) -> Array:
-    BinaryTable(find_files([str(path)]), ReadOptions(), None)  # checks the header against the size
+    open_array(find_files([str(path)])[0], ReadOptions())  # checks the header against the size
     with reading(str(path)):
         is_large = path.name == LABELS and path.stat().st_size > MAPPED_FROM_BYTES
         array: Array = np.load(path, "c" if is_large else None, allow_pickle=False)

@@ -16,6 +16,7 @@ from kmrt.data.arrays import as_rows
 from kmrt.data.columns import Choice, choose
 from kmrt.data.fields import Field
 from kmrt.data.files import InputFile, may_hold_secret
+from kmrt.data.pictures import Picture
 from kmrt.data.source import Columns, ReadOptions, Recipe
 from kmrt.errors import InputError
 from kmrt.rows import Array, Rows
@@ -44,7 +45,9 @@ class Table(ABC):
     """A Source over files of one kind, in order. Each subclass adds the shards that have rows as it opens."""
 
     format: ClassVar[str]
-    result_suffix: ClassVar[str] = ".parquet"
+    result_suffix = ".parquet"
+    pictures: Sequence[Picture] = ()  # one for each shard, if the rows are pixels
+    has_no_data = False  # the files mark some rows as missing; those hold NaN, and are skipped unasked
     columns: Columns
     dtype: np.dtype
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from kmrt.data.files import InputFile
-from kmrt.data.formats import binary, parquet, text, unread
+from kmrt.data.formats import images, parquet, text, unread
+from kmrt.data.formats.arrays import binary, hdf5, npz, safetensors
 from kmrt.data.formats.format import Format
 from kmrt.data.listing import Listing
 from kmrt.data.source import PART_OPTIONS, ReadOptions
@@ -12,6 +13,10 @@ from kmrt.errors import InputError
 
 FORMATS = [
     binary.FORMAT,
+    npz.FORMAT,
+    safetensors.FORMAT,
+    hdf5.FORMAT,
+    images.FORMAT,
     parquet.FORMAT,
     *unread.FORMATS,
     text.FORMAT,  # last, because text is a table only if it is nothing else
@@ -31,7 +36,7 @@ def _format_of(file: InputFile, options: ReadOptions) -> Format:
         return next(each for each in FORMATS if each.marker and re.search(each.marker, file.marker))
     named = BY_SUFFIX.get(file.suffix, text.FORMAT)
     if options.raw_type is not None or options.raw_width is not None:
-        if named in (binary.FORMAT, parquet.FORMAT):
+        if named in (binary.FORMAT, parquet.FORMAT, npz.FORMAT, safetensors.FORMAT, hdf5.FORMAT, images.FORMAT):
             raise InputError(f"{file.name} states its own type and width; leave out --raw-type and --raw-width")
         return binary.FORMAT
     if named is not text.FORMAT:

@@ -59,19 +59,13 @@ FORMATS = [
     ),
     _unread("a Hudi table", "export its current snapshot as Parquet, with Spark", "", marker=r"(^|/)\.hoodie(/|$)"),
     _unread("a Zarr store", SAVE_ARRAY, "", marker=r"(^|/)(\.zarray|\.zgroup|zarr\.json)$"),
-    _unread(
-        "an image",
-        _python("numpy.save('pixels.npy', numpy.asarray(PIL.Image.open(FILE).convert('RGB')).reshape(-1, 3))"),
-        ".png .jpg .jpeg .tif .tiff .gif .bmp .webp .pgm .ppm",
-        rb"(?s)\x89PNG|\xff\xd8\xff|II[*+]\0|MM\0[*+]|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|P[1-6]\r?\n(#|\d+ \d+\s)",
-    ),
+    _unread("a HEIF or JPEG 2000 picture", "save it as PNG or TIFF", ".heic .heif .jp2", rb"(?s)\0\0\0.(ftyphei|jP  )"),
     _unread(
         "a workbook",
         "save it as CSV, one sheet to a file",
         ".xlsx .xlsm .xlsb .ods .numbers",  # many a file named .xls is text
         rb"(?s)\xd0\xcf\x11\xe0|PK\x03\x04.*(xl/workbook|opendocument\.spreadsheet)",
     ),
-    _unread("a NumPy archive", _python("numpy.save('rows.npy', numpy.load(FILE)[NAME])"), ".npz"),
     _unread("a pickle or a PyTorch file", SAVE_ARRAY, ".pkl .pickle .joblib .pt .pth", rb"\x80[\x02-\x05]"),
     _unread("an archive", "unpack it first", ".zip .tar .tgz .7z .rar", rb"(?s)PK\x03\x04|.{257}ustar[\0 ]"),
     _unread(
@@ -86,8 +80,7 @@ FORMATS = [
         ".arrow .feather .ipc",
         rb"ARROW1\0|FEA1\0|\xff{4}",
     ),
-    _unread("a safetensors file", SAVE_ARRAY, ".safetensors", rb'(?s)....\0{4}\{"'),
-    _unread("an HDF5 or NetCDF file", SAVE_ARRAY, ".h5 .hdf5 .h5ad .nc", rb"\x89HDF|CDF[\x01\x02\x05]"),
+    _unread("a NetCDF file", SAVE_ARRAY, ".nc", rb"CDF[\x01\x02\x05]"),
     _unread(
         "a MATLAB file", _python("numpy.save('rows.npy', scipy.io.loadmat(FILE)[NAME])"), "", rb"MATLAB \d\.\d MAT"
     ),

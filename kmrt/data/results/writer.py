@@ -5,6 +5,7 @@ import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from numpy.typing import DTypeLike
 from kmrt.data.files import InputFile, shown
 from kmrt.data.model import CENTROIDS, LABELS, ModelInfo, encode_info, read_info
 from kmrt.data.results.folder import CLUSTERS, HISTORY, MODEL, ResultFolder
+from kmrt.data.results.images import picture_names, write_pictures
 from kmrt.data.source import PART_OPTIONS, Columns
 from kmrt.data.table import Table
 from kmrt.errors import InputError, KmrtError
@@ -43,6 +45,11 @@ def _claim(folder: ResultFolder, names: list[str], job: str | None, overwrite: b
             problem = f"{shown(str(found[0]))} is not part of a kmrt result, so it will not be replaced"
             raise InputError(f"{problem}; move it, or choose another folder")
     return earlier
+
+
+def has_row_table(table: Table, by_cluster: bool) -> bool:
+    """Tell whether labels go in a table. Those of pixels go in pictures, unless the rows themselves are asked for."""
+    return by_cluster or not table.pictures
 
 
 def _input_files(table: Table) -> list[InputFile]:
@@ -133,7 +140,9 @@ class ResultWriter:
         self._job = _job_hash(table, job)
         table.wants_ids = tables
         self._tables = [f"centroids{table.result_suffix}", f"labels{table.result_suffix}"] * tables
-        self._names = [CENTROIDS, LABELS, *self._tables, *[CLUSTERS] * by_cluster]
+        del self._tables[1 + has_row_table(table, by_cluster) :]
+        self._pictures = list(chain(*picture_names(table))) if tables and table.pictures else []
+        self._names = [CENTROIDS, LABELS, *self._tables, *self._pictures, *[CLUSTERS] * by_cluster]
         self._lock = threading.Lock()
         self._written: list[int] = []  # start, stop, start, stop... of the ranges that have arrived
         with ExitStack() as stack:
@@ -180,6 +189,8 @@ class ResultWriter:
                 raise KmrtError("the result is not whole: some rows were never labelled")
             if self._tables:
                 self._write_tables(centroids, layout, progress)
+            if self._pictures:
+                write_pictures(staging, table, self._labels.read, centroids, info)
             self._labels.close()
             self._distances.close()
             self._distances_path.unlink()
@@ -188,8 +199,10 @@ class ResultWriter:
     def _write_tables(self, centroids: Array, layout: Columns, progress: Callable[[int], None] | None) -> None:
         from kmrt.data.results import tables as export
 
-        labelled = export.Labelled(self._table, self._labels.read, self._distances.read, progress)
         export.write_centroids(self.staging / self._tables[0], centroids, layout)
+        if len(self._tables) == 1:
+            return
+        labelled = export.Labelled(self._table, self._labels.read, self._distances.read, progress)
         export.write_labels(self.staging / self._tables[1], labelled)
         if CLUSTERS in self._names:
             from kmrt.data.results.partition import write_clusters

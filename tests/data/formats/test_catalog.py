@@ -22,9 +22,8 @@ CONVERTIBLE = {
 }
 OTHERS = {
     "JSON": b"\xef\xbb\xbf[\n [1.5, 2],\n [3, 4.5]\n]",
-    "an image": b"\x89PNG\r\n\x1a\n",
+    "HEIF": b"\0\0\0\x18ftypheic",
     "a workbook": b"PK\x03\x04\x14\0\0\0xl/workbook.xml",
-    "safetensors": b'\x40\0\0\0\0\0\0\0{"a":{"dtype":"F32"}}',
     "pickle": pickle.dumps(ROWS),
     "compressed": gzip.compress(b"1,2\n"),
     "ESRI": b"ncols 2\nnrows 1\nNODATA_value -9999\n1 -9999\n",
