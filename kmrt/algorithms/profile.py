@@ -5,7 +5,7 @@ from typing import ClassVar
 import numpy as np
 
 from kmrt.algorithms.program import Block, Pass, Record, Shape, Workspace
-from kmrt.algorithms.views import LARGEST_VALUE, LARGEST_WEIGHT, Selection, view_of
+from kmrt.algorithms.views import LARGEST_VALUE, LARGEST_WEIGHT, Selection, value_ranges, view_of
 from kmrt.errors import InputError
 from kmrt.kernels.ranges import column_ranges
 from kmrt.kernels.sums import Grid, choose_grid
@@ -17,7 +17,10 @@ def centroid_type(shape: Shape) -> np.dtype:
 
 
 class Profile(Record, frozen=True):
-    """It holds magnitudes for each column, then for the weights, then for the norms. `smallest` ignores zeros."""
+    """It holds magnitudes for each column, then for the weights, then for the norms. `smallest` ignores zeros.
+
+    The columns of sparse rows count as one.
+    """
 
     n_valid: int
     largest: Array
@@ -32,7 +35,7 @@ class Profile(Record, frozen=True):
 
     def grid(self, shape: Shape, cosine: bool) -> Grid:
         weight = self.largest[-2], self.smallest[-2]
-        largest = np.full(shape.n_columns, 1.001) if cosine else self.largest[:-2]
+        largest = np.full(len(self.largest) - 2, 1.001) if cosine else self.largest[:-2]
         smallest = self.smallest[:-2] / self.largest[-1]
         # Plain terms are kept whole. Products and quotients are kept to the centroids' precision, and two bits more.
         row_type = np.dtype(shape.dtype)
@@ -51,7 +54,7 @@ class Survey(Pass[Profile], frozen=True):
 
     def map(self, block: Block, workspace: Workspace) -> Profile:
         view = view_of(block, self.selection, workspace.shape, check=True)
-        ranges = [view.ranges or column_ranges(view.points.values)]
+        ranges = [view.ranges or value_ranges(view.points.values)]
         for present, column in (
             (workspace.shape.weighted, view.points.weights),
             (self.selection.cosine, view.points.norms),

@@ -6,10 +6,11 @@ import numpy as np
 
 from kmrt.algorithms.program import Block, Record, Shape
 from kmrt.errors import BadRowError
-from kmrt.kernels.definition import Points, as_points, lengths
+from kmrt.kernels.definition import Points, as_points, coordinates, lengths
 from kmrt.kernels.keyed import uniform
 from kmrt.kernels.ranges import column_ranges
-from kmrt.rows import Array, Rows
+from kmrt.kernels.sparse.definition import squared_lengths
+from kmrt.rows import Array, Csr, Rows, Values
 
 # Inside these limits no square, product or total overflows float64.
 LARGEST_VALUE, LARGEST_WEIGHT = 1e100, 1e50
@@ -36,7 +37,7 @@ class View:
     points: Points
     start: int
     kept: Array | None = None  # positions in the block, unless every row is there
-    ranges: tuple[Array, Array] | None = None  # `column_ranges`, if checking the rows has just found them
+    ranges: tuple[Array, Array] | None = None  # `value_ranges`, if checking the rows has just found them
 
     def __len__(self) -> int:
         return len(self.points.values)
@@ -74,13 +75,30 @@ def sampled_rows(start: int, stop: int, n_rows: int, count: int, seed: int) -> A
     return rows[(rows >= start) & (rows < stop)]
 
 
+def value_ranges(values: Values) -> tuple[Array, Array]:
+    """Do as `column_ranges` does. The columns of sparse rows count as one."""
+    return column_ranges(values.data[:, None] if isinstance(values, Csr) else values)
+
+
+def row_lengths(values: Values) -> Array:
+    return np.sqrt(squared_lengths(as_points(values))) if isinstance(values, Csr) else lengths(values)
+
+
+def _rows_beyond(values: Values, limit: float) -> Array:
+    """Return which rows hold NaN, or a value beyond the limit."""
+    if isinstance(values, Csr):
+        return np.bincount(values.rows_of(np.flatnonzero(~(np.abs(values.data) <= limit))), minlength=len(values)) > 0
+    beyond: Array = ~(np.abs(values) <= limit).all(axis=1)
+    return beyond
+
+
 def _valid_rows(rows: Rows, norms: Array | None, largest: Array, start: int, skip: bool) -> Array | None:
     """Return None if all are valid. Without `skip`, the first invalid row is an error."""
     values, weights = rows
     faults = []
     if not largest.max() <= LARGEST_VALUE:
         limit = min(LARGEST_VALUE, float(np.finfo(values.dtype).max))
-        faults.append((~(np.abs(values) <= limit).all(axis=1), ""))
+        faults.append((_rows_beyond(values, limit), ""))
     if weights is not None:
         faults.append((~((weights >= 0) & (weights <= LARGEST_WEIGHT)), f"its weight must be 0 to {LARGEST_WEIGHT:g}"))
     if norms is not None:
@@ -94,8 +112,9 @@ def _valid_rows(rows: Rows, norms: Array | None, largest: Array, start: int, ski
     row, reason = min((int(invalid.argmax()), reason) for invalid, reason in faults)
     if reason:
         raise BadRowError(start + row, None, reason)
-    column = int((np.abs(values[row].astype(np.float64)) <= LARGEST_VALUE).argmin())
-    value = float(values[row, column])
+    cells = coordinates(as_points(values), slice(row, row + 1))[0]
+    column = int((np.abs(cells) <= LARGEST_VALUE).argmin())
+    value = float(cells[column])
     too_large = "infinity" if np.isinf(value) else f"{value:g} is beyond the limit of {LARGEST_VALUE:g}"
     raise BadRowError(start + row, column, "not a number (NaN, empty or text)" if np.isnan(value) else too_large)
 
@@ -112,9 +131,9 @@ def view_of(block: Block, selection: Selection, shape: Shape, check: bool = Fals
     norms = None
     if selection.cosine:
         known = block.cache.get(f"norms in {key}")
-        norms = block.cache[f"norms in {key}"] = known if isinstance(known, np.ndarray) else lengths(rows.values)
+        norms = block.cache[f"norms in {key}"] = known if isinstance(known, np.ndarray) else row_lengths(rows.values)
     if (check or selection.skip_invalid) and f"{key} is valid" not in block.cache:
-        ranges = column_ranges(rows.values)
+        ranges = value_ranges(rows.values)
         valid = _valid_rows(rows, norms, ranges[0], block.start, selection.skip_invalid)
         if valid is None:
             block.cache[f"{key} is valid"] = np.empty(0)

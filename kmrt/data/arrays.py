@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from kmrt.errors import InputError, cell_place
-from kmrt.rows import ROW_TYPES, Array, Rows
+from kmrt.rows import ROW_TYPES, Array, Csr, Rows, Values
 
 CACHE_SET_BYTES = 4096  # columns a multiple of this apart evict each other from the cache while they are transposed
 CONVERTED_BYTES = 256 << 20  # a worker keeps this much of an array's converted rows, and converts the rest in each pass
@@ -75,10 +75,13 @@ class ArraySource:
     """The caller's array. One in another layout or type is converted a block at a time, and masked cells are gaps."""
 
     def __init__(
-        self, array: ArrayLike | LazyArray, weights: ArrayLike | None = None, names: Sequence[str] | None = None
+        self, array: ArrayLike | LazyArray | Csr, weights: ArrayLike | None = None, names: Sequence[str] | None = None
     ) -> None:
-        self._array: Array | LazyArray
-        if isinstance(array, LazyArray):
+        self._array: Values
+        self.nonzeros = len(array.data) if isinstance(array, Csr) else None
+        if isinstance(array, Csr):
+            self._array, self.dtype, self.resident = array, array.dtype, True
+        elif isinstance(array, LazyArray):
             self._array, self.dtype, self.resident = array, row_type(array.dtype), False
         elif isinstance(array, np.ndarray) and has_masked_cells(array):
             self._array, self.dtype, self.resident = array, row_type(unmasked_type(array)), False

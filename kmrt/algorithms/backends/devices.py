@@ -64,7 +64,7 @@ def deal_devices(request: str, n_workers: int) -> list[str]:
 def choose_device(request: str, program: Program[Any], shape: Shape, threads: int) -> str:
     """Return `Workspace.device` for a job. A GPU that failed in an earlier job gets a new self-check."""
     kind, index = _parse(request)
-    if kind == "cpu":
+    if kind == "cpu" or shape.sparse:
         return "cpu"
     if kind == "auto" and not (_is_big(program, shape, threads) and (index or 0) < _find_gpus()[0]):
         return "cpu"

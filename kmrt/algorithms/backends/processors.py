@@ -1,4 +1,4 @@
-"""A processor holds all that differs on a GPU: where points lie, and what labels, measures and sums them."""
+"""A processor holds all that differs on a GPU or with sparse rows: what labels, measures and sums the points."""
 
 import queue
 import threading
@@ -7,11 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from kmrt.algorithms.backends.devices import gpu_of
+from kmrt.algorithms.backends.sparse import OnSparseRows
 from kmrt.algorithms.program import Block, Workspace
 from kmrt.algorithms.views import Selection, View
 from kmrt.kernels.assign import DeduplicatedLabeller, Labeller, distinct_indexes
 from kmrt.kernels.definition import Points, squared_distances
 from kmrt.kernels.simd.arrays import aligned_zeros
+from kmrt.kernels.sparse.sums import SparseSums
 from kmrt.kernels.sums import Grid, move_points, take_clusters
 from kmrt.rows import Array
 
@@ -33,8 +35,8 @@ class Sums(Protocol):
     def move(self, points: Any, before: Array, after: Array, grid: Grid, touched: Array) -> int:
         """Do as `move_points` does."""
 
-    def take(self, clusters: Array) -> Array:
-        """Return the sums of `clusters`, which become zero."""
+    def take(self, clusters: Array) -> Array | SparseSums:
+        """Return the sums of `clusters`, which become zero. Sparse sums are always those of every cluster."""
 
 
 class Processor(Protocol):
@@ -51,8 +53,10 @@ class Processor(Protocol):
     def sums(self, shape: tuple[int, int, int]) -> Sums: ...
 
 
-def processor_for(workspace: Workspace, selection: Selection) -> Processor:
-    if (gpu := gpu_of(workspace)) is None:
+def processor_for(workspace: Workspace, selection: Selection, on_cpu: bool = False) -> Processor:
+    if workspace.shape.sparse:
+        return OnSparseRows(workspace.shape.dtype)
+    if on_cpu or (gpu := gpu_of(workspace)) is None:
         return OnCpu(workspace.shape.dtype, selection)
     from kmrt.algorithms.backends.gpu import OnGpu
 

@@ -25,7 +25,7 @@ class Sampled(Record, frozen=True):
 
 
 class Sample(Pass[Sampled], frozen=True):
-    """It takes each row by its own chance, and divides its weight by that chance."""
+    """It takes each row by its own chance, and divides its weight by that chance. Sparse rows are only named."""
 
     answer_type: ClassVar[type] = Sampled
 
@@ -54,21 +54,24 @@ class Sample(Pass[Sampled], frozen=True):
         if len(rows) > self.limit:
             return Sampled(len(rows), [])
         stands_for = (weights[rows] if len(weights) else 1) / np.minimum(chances[rows], 1)
-        return Sampled(len(rows), [Found(indexes[rows], coordinates(view.points, rows), stands_for)])
+        values = np.empty((len(rows), 0)) if workspace.shape.sparse else coordinates(view.points, rows)
+        return Sampled(len(rows), [Found(indexes[rows], values, stands_for)])
 
     def combine(self, total: Sampled, part: Sampled) -> Sampled:
         count = total.count + part.count
         return Sampled(count, total.parts + part.parts if count <= self.limit else [])
 
 
-def _take(work: Sample) -> Steps[Found | None]:
+def take_sample(work: Sample) -> Steps[Found | None]:
     sampled: Sampled = yield work
     return in_order(sampled.parts) if sampled.parts and sampled.count else None
 
 
 def uniform_sample(rules: Rules, size: int, key: tuple[int, int]) -> Steps[Found | None]:
     """Take about `size` rows, all with the same chance."""
-    return (yield from _take(Sample(rules.selection, (*key, _PILOT_KEY), 4 * size, min(1.0, size / rules.n_points))))
+    return (
+        yield from take_sample(Sample(rules.selection, (*key, _PILOT_KEY), 4 * size, min(1.0, size / rules.n_points)))
+    )
 
 
 def _make_guide(pilot: Found, chance: float, k: int, size: int, key: tuple[int, int]) -> Guide | None:
@@ -102,10 +105,10 @@ def weighted_sample(
     """
     if state.guide is None and not state.sampling_failed:
         chance = min(1.0, size / 4 / rules.n_points)
-        pilot = yield from _take(Sample(rules.selection, (*key, _PILOT_KEY), size, chance))
+        pilot = yield from take_sample(Sample(rules.selection, (*key, _PILOT_KEY), size, chance))
         state.guide = None if pilot is None else _make_guide(pilot, chance, k, size, key)
     if (guide := state.guide) is not None:
-        sample = yield from _take(Sample(rules.selection, (*key, _SAMPLE_KEY), 3 * size, guide=guide))
+        sample = yield from take_sample(Sample(rules.selection, (*key, _SAMPLE_KEY), 3 * size, guide=guide))
         if sample is not None:
             # A far row that the guide made a centre looks ordinary to the sample.
             return Summary(

@@ -7,9 +7,10 @@ import numpy as np
 
 from kmrt.algorithms.program import Block, Pass, Record, Steps, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
-from kmrt.kernels.definition import coordinates
+from kmrt.kernels.definition import Points, coordinates
 from kmrt.kernels.keyed import hash_rows
-from kmrt.rows import Array
+from kmrt.kernels.sparse.definition import hash_points, sparse_coordinates
+from kmrt.rows import Array, Csr
 
 
 class Ranking(Record, frozen=True):
@@ -18,6 +19,10 @@ class Ranking(Record, frozen=True):
     priorities: Array
     indexes: Array
     identities: Array  # only the first row of each identity is kept
+
+
+def _hashes(points: Points, rows: Array) -> Array:
+    return hash_points(points, rows) if isinstance(points.values, Csr) else hash_rows(coordinates(points, rows))
 
 
 class Choose(Pass[Ranking], frozen=True):
@@ -39,7 +44,7 @@ class Choose(Pass[Ranking], frozen=True):
         while True:
             least = np.partition(priorities, -looked_at)[-looked_at] if looked_at < len(view) else 0
             rows = np.flatnonzero(priorities >= least if least > 0 else priorities > 0)
-            identities = hash_rows(coordinates(view.points, rows)) if self.distinct else indexes[rows]
+            identities = _hashes(view.points, rows) if self.distinct else indexes[rows]
             ranking = self._best(Ranking(priorities[rows], indexes[rows], identities))
             if len(ranking.indexes) == self.count or least <= 0:
                 return ranking
@@ -59,11 +64,14 @@ class Found(Record, frozen=True):
     indexes: Array
     rows: Array  # float64
     weights: Array
+    sparse: Csr | None = None  # from `fetch_sparse`, in place of `rows`
 
 
 def in_order(parts: list[Found]) -> Found:
     parts = sorted(parts, key=lambda part: part.indexes[:1].tolist())
-    return Found(*map(np.concatenate, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+    indexes, rows, weights, sparse = zip(*map(msgspec.structs.astuple, parts), strict=True)
+    stacked = None if sparse[0] is None else Csr.stack(sparse)
+    return Found(np.concatenate(indexes), np.concatenate(rows), np.concatenate(weights), stacked)
 
 
 class Finds(Record, frozen=True):
@@ -83,9 +91,11 @@ class Fetch(Pass[Finds], frozen=True):
             if not len(wanted):
                 return Finds([])
         view = view_of(block, self.selection, workspace.shape)
-        indexes = view.indexes
-        rows = slice(None) if wanted is None else np.flatnonzero(np.isin(indexes, wanted, assume_unique=True))
-        return Finds([Found(indexes[rows], coordinates(view.points, rows), view.weights[rows])])
+        rows = slice(None) if wanted is None else np.flatnonzero(np.isin(view.indexes, wanted, assume_unique=True))
+        return Finds([self.found(view, rows)])
+
+    def found(self, view: View, rows: Array | slice) -> Found:
+        return Found(view.indexes[rows], coordinates(view.points, rows), view.weights[rows])
 
     def combine(self, total: Finds, part: Finds) -> Finds:
         return Finds(total.parts + part.parts)
@@ -94,6 +104,17 @@ class Fetch(Pass[Finds], frozen=True):
 def fetch(selection: Selection, indexes: Array | None) -> Steps[Found]:
     """Return the rows in the input's order. Those that the selection leaves out are missing."""
     finds: Finds = yield Fetch(selection, indexes)
+    return in_order(finds.parts)
+
+
+class FetchSparse(Fetch, frozen=True):
+    def found(self, view: View, rows: Array | slice) -> Found:
+        return Found(view.indexes[rows], np.empty(0), view.weights[rows], sparse_coordinates(view.points, rows))
+
+
+def fetch_sparse(selection: Selection, indexes: Array | None) -> Steps[Found]:
+    """Do as `fetch` does, but leave sparse rows sparse, so that there may be many."""
+    finds: Finds = yield FetchSparse(selection, indexes)
     return in_order(finds.parts)
 
 

@@ -10,6 +10,7 @@ from kmrt.algorithms.program import Block, Mapper, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.definition import as_points
 from kmrt.kernels.simd.arrays import aligned_zeros, readonly
+from kmrt.kernels.sparse.sums import SparseSums, add_sums, new_accumulator
 from kmrt.kernels.sums import Grid, add_clusters, move_points
 from kmrt.kernels.totals import exact_total
 from kmrt.rows import Array
@@ -32,6 +33,7 @@ class Tally(Record, frozen=True):
     changed: int = 0
     inertia: Array | None = None  # an `exact_total`
     pairs: tuple[Pairs, ...] = ()
+    sparse: SparseSums | None = None  # for sparse rows, in place of `clusters` and `sums`
 
 
 def new_sums(k: int, grid: Grid) -> Array:
@@ -74,11 +76,14 @@ class SummingPass(Pass[Tally], frozen=True):
 
     def combine(self, total: Tally, part: Tally) -> Tally:
         k, clusters, sums = len(self.centroids), total.clusters, total.sums
+        inertia = None if total.inertia is None or part.inertia is None else total.inertia + part.inertia
+        if total.sparse and part.sparse:
+            sparse = add_sums(total.sparse, part.sparse, new_accumulator(self.centroids.shape[1], self.limbs))
+            return Tally(clusters, sums, total.changed + part.changed, inertia, sparse=sparse)
         if not is_dense(total, k):
             clusters, sums = np.arange(k), new_sums(k, self.grid)
             add_tally(sums, total, self.grid)
         add_tally(sums, part, self.grid)
-        inertia = None if total.inertia is None or part.inertia is None else total.inertia + part.inertia
         return Tally(clusters, sums, total.changed + part.changed, inertia)
 
 
@@ -110,6 +115,8 @@ class TallyMapper:
         total = self._sums.take(clusters)
         self._workspace.cache[self._key] = self._sums
         inertia = np.sum(self.inertias, axis=0) if self.inertias else None
+        if isinstance(total, SparseSums):
+            return Tally(clusters, clusters, sum(self.changed), inertia, sparse=total)
         return Tally(clusters, total, sum(self.changed), inertia, tuple(self.pairs))
 
 
