@@ -86,7 +86,7 @@ def _run_one_block(
     program: Program[Result], source: Source, workspace: Workspace, on_rows: Callable[..., object] | None
 ) -> Result:
     if not workspace.cache:
-        program.check(workspace.shape)
+        program.check_job(workspace.shape)
     block = HeldBlock(source.read(0, source.n_rows))
     result = run_here(program.run(workspace.shape, program.state_type(), lambda _: None), [block], workspace)
     if on_rows and block.emitted:

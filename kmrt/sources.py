@@ -6,11 +6,13 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from kmrt.data import arrays
 from kmrt.data.arrays import ArraySource, LazyArray, join_columns, row_type, unmasked
 from kmrt.data.source import Source
+from kmrt.data.sparse import as_csr
 from kmrt.nodes.deploy.placement import WorkerGroup
 
 
@@ -30,6 +32,8 @@ def as_table(X: Any, estimator: object) -> tuple[Any, Any]:
     """
     if is_numeric_array(X):
         return X, X
+    if issparse(X):
+        return as_csr(X), X
     if is_dask(X):
         from kmrt.dask.arrays import as_row_chunks
 

@@ -59,7 +59,7 @@ def run_job(
     exception from a callback cancels the job and keeps its newest snapshot.
     """
     shape = shape_of(source)
-    program.check(shape)
+    program.check_job(shape)
     worker_bytes = placement.worker_bytes(program, shape)
     lasting = placement.journalled or placement.elsewhere
     with contextlib.ExitStack() as stack:

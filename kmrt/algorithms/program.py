@@ -13,7 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
+import numpy as np
 
+from kmrt.errors import InputError
 from kmrt.events import Event
 from kmrt.rows import Array, Rows
 
@@ -54,6 +56,22 @@ class Shape(Record, frozen=True):
     n_columns: int
     dtype: str  # one of ROW_TYPES
     weighted: bool = False
+    nonzeros: int | None = None  # in all, if the rows are sparse
+
+    @property
+    def sparse(self) -> bool:
+        return self.nonzeros is not None
+
+    @property
+    def row_width(self) -> int:
+        """Return how many values a row stores, on average."""
+        return self.n_columns if self.nonzeros is None else -(-self.nonzeros // self.n_rows)
+
+    @property
+    def row_bytes(self) -> int:
+        """Return the size of the average row, without its weight."""
+        itemsize = np.dtype(self.dtype).itemsize
+        return self.row_width * (itemsize + 4) + 8 if self.sparse else self.n_columns * itemsize
 
 
 class Sized(Protocol):
@@ -162,6 +180,7 @@ class Program(Record, Generic[Result], frozen=True):
     version: ClassVar[int] = 1  # raise it when the same options and rows would give other states
     # Fields that change no state, so a resumed job may change them.
     presentation: ClassVar[frozenset[str]] = frozenset()
+    takes_sparse: ClassVar[bool] = False  # its passes accept blocks whose values are a Csr
 
     def __init_subclass__(cls) -> None:
         PROGRAMS.add(cls)
@@ -169,15 +188,21 @@ class Program(Record, Generic[Result], frozen=True):
     def check(self, shape: Shape) -> None:
         """Raise InputError if the options cannot suit such an input. This is called before the job is sent."""
 
+    def check_job(self, shape: Shape) -> None:
+        if shape.sparse and not self.takes_sparse:
+            raise InputError(f"{type(self).__name__} works on dense rows only, and these are sparse")
+        self.check(shape)
+
     def operations_per_row(self, shape: Shape) -> int:
         """Return a rough count of the arithmetic that one pass spends on a row."""
-        return shape.n_columns
+        return shape.row_width
 
     def block_rows(self, shape: Shape) -> int:
         """More blocks share out more evenly and each costs a call, so their number grows as the root of the work."""
         wanted = math.isqrt(shape.n_rows * self.operations_per_row(shape) // BLOCK_OPERATIONS)
         count = 1 if wanted < 2 else min(wanted + wanted % 2, BLOCKS_WANTED)
-        fits = 1 << (BLOCK_BYTES // (4 * shape.n_columns + 8)).bit_length()  # so that arrays fill whole huge pages
+        row_bytes = shape.row_bytes if shape.sparse else 4 * shape.n_columns
+        fits = 1 << (BLOCK_BYTES // (row_bytes + 8)).bit_length()  # so that arrays fill whole huge pages
         rows = min(-(-shape.n_rows // count), fits)
         return max(64, -(-rows // 64) * 64)
 

@@ -51,7 +51,7 @@ class Recipe(msgspec.Struct, frozen=True):
 
 
 class Source(Protocol):
-    """A table of numbers with random access by row."""
+    """A table of numbers with random access by row. One whose values are a Csr also has `nonzeros`, their count."""
 
     @property
     def n_rows(self) -> int: ...

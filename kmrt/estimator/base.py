@@ -156,7 +156,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _predictor(self, shape: Shape, inertia: bool) -> Predictor:
         """Return a program that is kept between calls, as preparing the centroids costs more than a few rows do."""
-        kept, key = _predictors.setdefault(self, {}), (shape.dtype, self.metric, inertia)
+        kept, key = _predictors.setdefault(self, {}), (shape.dtype + " sparse" * shape.sparse, self.metric, inertia)
         if key not in kept or not np.array_equal(kept[key][0].centroids, self.cluster_centers_):
             centroids = np.array(self.cluster_centers_, np.result_type(self.cluster_centers_, np.float32), order="C")
             kept[key] = Predict(centroids=centroids, metric=self.metric, inertia=inertia), {}

@@ -10,7 +10,7 @@ from kmrt.kernels.simd.arrays import aligned_zeros, readonly
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.transpose import add_in_order
 from kmrt.kernels.simd.vectors import Index, Lanes, load_first, prefetch, splat, store, to_float64
-from kmrt.rows import Array
+from kmrt.rows import Array, Csr, Values
 
 _ABSENT = readonly(np.empty(0))
 _PREFETCH_BYTES = 4096
@@ -19,15 +19,15 @@ _PREFETCH_BYTES = 4096
 class Points(NamedTuple):
     """These are rows as kernels see them. Point i is values[i] / norms[i] in float64."""
 
-    values: Array  # (n, d); float16 as its bits
+    values: Values  # (n, d); float16 as its bits. A Csr is for the kernels in sparse/ alone.
     weights: Array  # (n,), or empty when all are 1
     norms: Array  # (n,), or empty when all are 1
 
 
-def as_points(values: Array, weights: Array | None = None, norms: Array | None = None) -> Points:
+def as_points(values: Values, weights: Array | None = None, norms: Array | None = None) -> Points:
     """Wrap values (n, d), weights (n,) and norms (n,) without copying them."""
     return Points(
-        readonly(values.view(np.uint16) if values.dtype == np.float16 else values),
+        values if isinstance(values, Csr) else readonly(values.view("u2") if values.dtype == np.float16 else values),
         _ABSENT if weights is None else readonly(weights),
         _ABSENT if norms is None else readonly(norms),
     )
@@ -41,7 +41,7 @@ def as_centroids(centroids: Array, row_type: DTypeLike) -> Array:
 
 def coordinates(points: Points, rows: Array | slice) -> Array:
     """Return some of the points, in float64."""
-    values = points.values[rows]
+    values: Array = points.values[rows].toarray() if isinstance(points.values, Csr) else points.values[rows]
     values = (values.view(np.float16) if values.dtype == np.uint16 else values).astype(np.float64)
     return values / points.norms[rows, None] if len(points.norms) else values
 

@@ -34,12 +34,17 @@ def uniform(key: tuple[int, ...], indexes: Array) -> Array:
     return drawn
 
 
+@inlined
+def hash_cell(word: np.uint64, column: int) -> np.uint64:
+    return _mix(word + np.uint64(column + 1) * _STEP)
+
+
 @kernel
 def _hash(words: Array, hashes: Array) -> None:
     for row in range(len(words)):
         total = np.uint64(0)
         for column in range(words.shape[1]):
-            total += _mix(words[row, column] + np.uint64(column + 1) * _STEP)
+            total += hash_cell(words[row, column], column)
         hashes[row] = total
 
 

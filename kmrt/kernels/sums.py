@@ -153,7 +153,7 @@ def take_clusters(sums: Array, clusters: Array, part: Array) -> None:
 
 
 @inlined
-def _two_sum(left: Lanes, right: Lanes) -> tuple[Lanes, Lanes]:
+def two_sum(left: Lanes, right: Lanes) -> tuple[Lanes, Lanes]:
     """Return the rounded sum, and exactly what the rounding lost (Knuth)."""
     total = left + right
     taken = total - left
@@ -175,40 +175,42 @@ def _as_float(whole: Lanes) -> Lanes:
 
 
 @inlined
-def _as_floats(sums: Array, cluster: int, column: int, grid: Grid) -> tuple[Lanes, Lanes]:
+def as_floats(sums: Array, cluster: int, column: int, grid: Grid) -> tuple[Lanes, Lanes]:
     """Return scaled sums as a leading part and a remainder, about 100 bits in all."""
     total = lost = splat(0.0, _LANES)
     unit = 1.0
     for limb in range(grid.limbs):
         whole = load(sums, (cluster, limb, column), _LANES)
-        total, lost_high = _two_sum(total, _as_float(whole >> 32) * 2.0**32 * unit)
-        total, lost_low = _two_sum(total, _as_float(whole & 0xFFFFFFFF) * unit)
+        total, lost_high = two_sum(total, _as_float(whole >> 32) * 2.0**32 * unit)
+        total, lost_low = two_sum(total, _as_float(whole & 0xFFFFFFFF) * unit)
         lost = lost + lost_high + lost_low
         unit /= grid.radix
-    return _two_sum(total, lost)
+    return two_sum(total, lost)
+
+
+@inlined
+def quotient(sums: Array, cluster: int, column: int, grid: Grid, weight: float) -> Lanes:
+    """Divide scaled sums by a scaled weight. The remainder corrects it, so the mean of equal rows is that row."""
+    total, lost = as_floats(sums, cluster, column, grid)
+    mean = total / weight
+    (high, low), (weight_high, weight_low) = _halves(mean), _halves(splat(weight, _LANES))
+    product = mean * weight
+    error = high * weight_high - product + high * weight_low + low * weight_high + low * weight_low
+    return mean + (total - product - error + lost) / weight
 
 
 @kernel
 def divide_sums(sums: Array, clusters: Array, grid: Grid, means: Array, weights: Array, scratch: Array) -> None:
-    """Set the weight of each of `clusters` and, unless it is zero, the mean. `scratch` has a sum's width.
-
-    The quotient is corrected by its remainder, so the mean of equal rows is that row.
-    """
+    """Set the weight of each of `clusters` and, unless it is zero, the mean. `scratch` has a sum's width."""
     columns = means.shape[1]
     for cluster in clusters:
-        store(scratch, 0, _as_floats(sums, cluster, columns - columns % _LANES, grid)[0])
+        store(scratch, 0, as_floats(sums, cluster, columns - columns % _LANES, grid)[0])
         weight = scratch[columns % _LANES]
         weights[cluster] = weight / grid.scales[columns]
         if weight == 0:
             continue
-        weight_high, weight_low = _halves(splat(weight, _LANES))
         for column in range(0, columns, _LANES):
-            total, lost = _as_floats(sums, cluster, column, grid)
-            mean = total / weight
-            high, low = _halves(mean)
-            product = mean * weight
-            error = high * weight_high - product + high * weight_low + low * weight_high + low * weight_low
-            mean = mean + (total - product - error + lost) / weight
+            mean = quotient(sums, cluster, column, grid, weight)
             store(scratch, column, mean * grid.scales[columns] / load(grid.scales, column, _LANES))
         for column in range(columns):
             means[cluster, column] = scratch[column]

@@ -130,7 +130,7 @@ class Client(Observer):
                 raise ChangedInputError(f"at or after {self._source.locate(start, None)}")
         except Exception as error:
             return Conclude("failed", Failure.of(error))
-        return m.RowsFor(need, rows.values, rows.weights)
+        return m.RowsFor.of(need, rows)
 
 
 class CancelledError(KmrtError):

@@ -80,13 +80,14 @@ def _type_name(dtype: np.dtype) -> str:
 
 
 def shape_of(source: Source) -> Shape:
-    return Shape(source.n_rows, source.n_columns, _type_name(source.dtype), source.weighted)
+    nonzeros = getattr(source, "nonzeros", None)
+    return Shape(source.n_rows, source.n_columns, _type_name(source.dtype), source.weighted, nonzeros)
 
 
 def hash_rows(rows: Rows) -> int:
-    digest = xxhash.xxh3_64(wire.bytes_of(rows.values))
-    if rows.weights is not None:
-        digest.update(wire.bytes_of(rows.weights))
+    digest = xxhash.xxh3_64()
+    for array in rows.arrays():
+        digest.update(wire.bytes_of(array))
     return digest.intdigest()
 
 
@@ -112,6 +113,7 @@ def take_fingerprint(
 def fingerprint_of(program: Program[Any], shape: Shape, block_hashes: Array, block_rows: int = 0) -> Fingerprint:
     """Make a fingerprint from the `hash_rows` of each block. By default the blocks are of the program's size."""
     described = f"{shape.n_rows} rows of {shape.n_columns} {shape.dtype}{', weighted' * shape.weighted}"
+    described += ", sparse" * shape.sparse
     options = _options(program, msgspec.structs.asdict(program), described)
     return Fingerprint.of(options, block_hashes, block_rows or program.block_rows(shape))
 

@@ -13,7 +13,7 @@ from kmrt.events import AnyEvent
 from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.fingerprint import Fingerprint
 from kmrt.nodes.protocol.records import MAX_BLOCKS, Ending, Failure, Job, Name, Savepoint, Text
-from kmrt.rows import Array
+from kmrt.rows import Array, Csr, Rows
 
 Outputs = list[tuple[int, dict[str, Array]]]  # each block's first row and emitted columns
 
@@ -209,8 +209,17 @@ class RowsFor(Message, frozen=True):
     """This goes from the client to the master, and from there to the worker."""
 
     need: NeedRows
-    values: Array
+    values: Array | None
     weights: Array | None
+    sparse: Csr | None = None  # in place of `values`
+
+    @classmethod
+    def of(cls, need: NeedRows, rows: Rows) -> "RowsFor":
+        return cls(need, None, rows.weights, rows.values) if isinstance(rows.values, Csr) else cls(need, *rows)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.values if self.sparse is None else self.sparse, self.weights)
 
 
 class Taken(Message, frozen=True):

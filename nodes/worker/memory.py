@@ -16,7 +16,8 @@ Rule = Literal["own", "limit", "host"]
 
 def least_bytes(program: Program[Any], shape: Shape, threads: int = 1) -> int:
     """Return the memory that a worker needs if it caches nothing."""
-    block_bytes = 4 * min(program.block_rows(shape), shape.n_rows) * shape.n_columns
+    row_bytes = shape.row_bytes if shape.sparse else 4 * shape.n_columns
+    block_bytes = min(program.block_rows(shape), shape.n_rows) * row_bytes
     return PROCESS_BYTES + BLOCKS_IN_USE * threads * block_bytes + program.working_bytes(shape, threads)
 
 

@@ -18,7 +18,6 @@ from kmrt.nodes.protocol.records import MAX_TEXT, Failure, Job, Savepoint
 from kmrt.nodes.worker import memory
 from kmrt.nodes.worker.block_cache import BlockCache
 from kmrt.nodes.worker.execution import Advanced, Execution, Lacking, Mapped
-from kmrt.rows import Rows
 
 FLUSH_S = 0.02  # for a message to leave the process, before a task that may kill it
 
@@ -98,10 +97,10 @@ class Worker(MasterConnection):
             case m.Trim(task_id) if execution and task_id == current:
                 if trimmed := execution.trim(message):
                     self.send(trimmed)
-            case m.RowsFor(need, values, weights):
+            case m.RowsFor(need):
                 self.send(m.GotRows(need))
                 if execution and need.task_id == current:
-                    execution.delivered.append((need.block, Rows(values, weights)))
+                    execution.delivered.append((need.block, message.rows))
                     self._offload(execution.advance)
             case _Go(waiting):
                 self._offload(waiting.advance)

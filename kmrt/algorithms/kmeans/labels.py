@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from kmrt.algorithms.backends.processors import AnyLabeller, OnCpu, processor_for
+from kmrt.algorithms.backends.processors import AnyLabeller, processor_for
 from kmrt.algorithms.program import Block, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.totals import count_labels, exact_total
@@ -25,7 +25,7 @@ class Labellers:
 
     def __init__(self, workspace: Workspace, selection: Selection, series: str, on_cpu: bool) -> None:
         self._workspace, self._selection = workspace, selection
-        self.processor = OnCpu(workspace.shape.dtype, selection) if on_cpu else processor_for(workspace, selection)
+        self.processor = processor_for(workspace, selection, on_cpu)
         self._key = f"{series} labels of {selection.cache_key} on the {self.processor.name}"
         self._recent: list[tuple[Array, AnyLabeller]] = []
         self._lock, self._spare = threading.Lock(), threading.local()

@@ -16,6 +16,7 @@ from kmrt.algorithms.views import SHORTEST_ROW, Selection, View
 from kmrt.kernels.definition import as_centroids, as_points, lengths, squared_distances
 from kmrt.kernels.momentum import extrapolate
 from kmrt.kernels.simd.arrays import readonly
+from kmrt.kernels.sparse.sums import RunningSums
 from kmrt.kernels.sums import Grid, divide_sums
 from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
@@ -72,9 +73,14 @@ class Means:
     def __init__(self, k: int, columns: int, grid: Grid) -> None:
         self._grid, self._scratch = grid, np.empty(len(grid.scales))
         self._sums: Array | None = None
+        self._sparse: RunningSums | None = None
         self.means, self.weights = np.zeros((k, columns)), np.zeros(k)
 
     def add(self, tally: Tally) -> None:
+        if tally.sparse:
+            self._sparse = self._sparse or RunningSums(self._grid, self.means, self.weights)
+            self._sparse.add(tally.sparse)
+            return
         k = len(self.means)
         if self._sums is None and is_dense(tally, k):
             self._sums = tally.sums
@@ -93,6 +99,8 @@ class Means:
 
     def overall(self) -> Array:
         """The mean of all rows, (1, d)."""
+        if self._sparse:
+            return self._sparse.overall()
         assert self._sums is not None
         total = Means(1, self.means.shape[1], self._grid)
         total.add(Tally(np.zeros(1, np.int64), self._sums.sum(axis=0, keepdims=True)))

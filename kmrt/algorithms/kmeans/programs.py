@@ -8,6 +8,7 @@ import numpy as np
 
 from kmrt.algorithms.init import INITS
 from kmrt.algorithms.init.auto import auto_start, grows, summary_size
+from kmrt.algorithms.init.sparse import sparse_start
 from kmrt.algorithms.init.starts import MAX_K, most_summary_rows, seed
 from kmrt.algorithms.init.summary import SeedingState
 from kmrt.algorithms.kmeans.effort import DEFAULT_TOL, EFFORTS, IterationPlan, iterate, plan_iterations
@@ -15,6 +16,7 @@ from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions
 from kmrt.algorithms.kmeans.memory import growing_bytes, iterating_bytes, labelling_bytes, summary_bytes
 from kmrt.algorithms.kmeans.picture import Plane, as_pairs, find_plane
+from kmrt.algorithms.kmeans.sparse_memory import sparse_fit_bytes, sparse_labelling_bytes
 from kmrt.algorithms.profile import Profile, Survey, centroid_type
 from kmrt.algorithms.program import Program, Record, Report, Shape, State, Steps
 from kmrt.algorithms.views import LARGEST_VALUE, Selection
@@ -26,6 +28,7 @@ from kmrt.rows import Array
 
 METRICS = ("euclidean", "cosine")
 MAX_CENTROID_CELLS = 1 << 28  # k times d
+MAX_SPARSE_COLUMNS = 1 << 26
 
 
 class Labelling(Record, frozen=True):
@@ -69,6 +72,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     result_type: ClassVar[type] = Model
     version: ClassVar[int] = 2
     presentation: ClassVar[frozenset[str]] = frozenset({"combiner", "distances"})
+    takes_sparse: ClassVar[bool] = True
 
     k: int
     init: str = "auto"  # one of INITS; ignored when `start` is given
@@ -95,6 +99,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         _require(0 <= self.tol < math.inf, f"tol must be zero or more, not {self.tol}")
         _require(0 <= self.seed < 2**64, f"the seed must be from 0 to 2^64 - 1, not {self.seed}")
         _require(self.sample is None or self.sample >= self.k, f"a sample of {self.sample} is fewer rows than k")
+        _require(self.combiner or not shape.sparse, "--no-combiner is for dense rows, and these are sparse")
         if self.start is None:
             _require(self.init in INITS, f"init must be one of {', '.join(INITS)}, not {self.init!r}")
             most = MAX_K.get(self.init, self.k)
@@ -114,6 +119,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         return _operations_per_row(self.k, shape)
 
     def working_bytes(self, shape: Shape, threads: int) -> int:
+        if shape.sparse:
+            return sparse_fit_bytes(shape, self.k, threads, self.init if self.start is None else None)
         job, starting = (min(self.sample or shape.n_rows, shape.n_rows), shape.n_columns, self.k), 0
         if self._is_auto and grows(*job):
             starting = growing_bytes(shape, self.k, threads)
@@ -223,6 +230,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
 
         assert state.profile is not None
         key, quick = (self.seed, state.run), self.effort == "quick"
+        if shape.sparse:
+            return sparse_start(self.init, rules, shape, self.k, key, quick, state.seeding, on_stage)
         if self._is_auto:
             return auto_start(rules, state.profile, shape, self.k, key, quick, state.seeding, on_stage)
         return seed(self.init, rules, shape, self.k, key, state.seeding, on_stage)
@@ -256,6 +265,7 @@ class Predict(Program[Labelling], frozen=True, kw_only=True):
     state_type: ClassVar[type[State]] = State
     result_type: ClassVar[type] = Labelling
     presentation: ClassVar[frozenset[str]] = frozenset({"distances"})
+    takes_sparse: ClassVar[bool] = True
 
     centroids: Array
     metric: str = "euclidean"
@@ -273,7 +283,7 @@ class Predict(Program[Labelling], frozen=True, kw_only=True):
         return _operations_per_row(len(self.centroids), shape)
 
     def working_bytes(self, shape: Shape, threads: int) -> int:
-        return labelling_bytes(shape, len(self.centroids), threads)
+        return (sparse_labelling_bytes if shape.sparse else labelling_bytes)(shape, len(self.centroids), threads)
 
     def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
         report(Phase("labelling"))
@@ -286,7 +296,7 @@ def labelling_of(measures: Measures, shape: Shape) -> Labelling:
 
 
 def _operations_per_row(k: int, shape: Shape) -> int:
-    return (k + 32) * (shape.n_columns + 8) // 2  # bounds spare about half
+    return (k + 32) * (shape.row_width + 8) // 2  # bounds spare about half
 
 
 def _rows(count: int, kind: str = "") -> str:
@@ -302,9 +312,8 @@ def _check_table(shape: Shape, k: int, metric: str) -> None:
     _require(k >= 1, f"k must be at least 1, not {k}")
     _require(metric in METRICS, f"the metric must be {' or '.join(METRICS)}, not {metric!r}")
     _require(shape.n_rows > 0, "the input has no rows")
-    _require(
-        0 < shape.n_columns <= MAX_COLUMNS, f"the input has {shape.n_columns:,} columns; it needs 1 to {MAX_COLUMNS:,}"
-    )
+    most = MAX_SPARSE_COLUMNS if shape.sparse else MAX_COLUMNS
+    _require(0 < shape.n_columns <= most, f"the input has {shape.n_columns:,} columns; it needs 1 to {most:,}")
     _require(k * shape.n_columns <= MAX_CENTROID_CELLS, f"k times the columns must be at most {MAX_CENTROID_CELLS:,}")
 
 
