@@ -15,6 +15,7 @@ BLOCK_VALUES = 1 << 17  # a block's rows and its part of the table stay in the c
 LEAST_BLOCK_ROWS = 512
 BLOCKS_IN_A_SHARE = 4  # what a thread takes at a time, and so what Ctrl-C waits for
 ORIGIN_VOTES = 9  # a median of so many centroids is not drawn off by a few far ones
+_EPSILON, _TINY, _UNIT_NOISE = 2.0**-52, 2.0**-1000, 2.0**-44
 
 _blas = functools.cache(ThreadpoolController)
 _limiting_blas = threading.Lock()  # the limit is the whole process's, so two calls at once would restore it wrongly
@@ -34,14 +35,17 @@ class Distances:
         self._right = np.column_stack([-2 * centred, np.ones(k), _squared_norms(centred)])
         self._block_rows = max(LEAST_BLOCK_ROWS, BLOCK_VALUES // (k + width))
 
-    def table(self, rows: Array, unit_rows: bool, threads: int) -> Array:
-        """Return shape (rows, centroids), in float32 if both are floats at most that wide, else in float64."""
+    def table(self, rows: Array, unit_rows: bool, threads: int, skip_invalid: bool = False) -> Array:
+        """Return shape (rows, centroids), in float32 if both are floats at most that wide, else in float64.
+
+        With `skip_invalid`, a row that cannot be measured gets NaN.
+        """
         narrow = rows.dtype.kind == "f" and max(rows.itemsize, self.centroids.itemsize) <= 4
         table = np.empty((len(rows), len(self.centroids)), np.float32 if narrow else np.float64)
         share = BLOCKS_IN_A_SHARE * self._block_rows
 
         def fill(start: int) -> None:
-            self._fill(table, rows, range(start, min(start + share, len(rows))), unit_rows)
+            self._fill(table, rows, range(start, min(start + share, len(rows))), unit_rows, skip_invalid)
 
         starts = range(0, len(rows), share)
         if len(starts) <= 2 or threads == 1:
@@ -51,7 +55,7 @@ class Distances:
                 list(pool.map(fill, starts))
         return table
 
-    def _fill(self, table: Array, rows: Array, span: range, unit_rows: bool) -> None:
+    def _fill(self, table: Array, rows: Array, span: range, unit_rows: bool, skip_invalid: bool) -> None:
         step, (k, width) = min(len(span), self._block_rows), self.centroids.shape
         # NumPy is slow along a short last axis, so few columns are laid out one after the other.
         left_room = np.empty((step, width + 2), order="F" if width < 16 else "C")
@@ -67,10 +71,27 @@ class Distances:
                     values /= np.sqrt(_squared_norms(values))[:, None]
                 values -= self._origin
                 left[:, width] = _squared_norms(values)
-            if not (measured := np.isfinite(left[:, width])).all():
-                raise _bad_row(rows, start + int(measured.argmin()))
-            np.maximum(np.matmul(left, self._right.T, out=squares), 0, out=squares)
+            invalid = np.flatnonzero(~np.isfinite(left[:, width]))
+            if len(invalid):
+                if not skip_invalid:
+                    raise _bad_row(rows, start + int(invalid[0]))
+                left[invalid, : width + 1] = 0
+            np.matmul(left, self._right.T, out=squares)
+            # What the product's cancellation may leave of a zero. A stored centroid is of unit length only roughly.
+            noise = left[:, width] * (8 * (width + 4) * _EPSILON) + (_UNIT_NOISE if unit_rows else _TINY)
+            if squares.min() <= noise.max():
+                self._measure_again(squares, np.flatnonzero(squares <= noise[:, None]), values, block)
             np.sqrt(squares, out=out)
+            out[invalid] = np.nan
+
+    def _measure_again(self, squares: Array, cells: Array, centred: Array, block: Array) -> None:
+        """Measure some cells of the table from their differences. A row is at no distance from its equal."""
+        step = -(-BLOCK_VALUES // block.shape[1])
+        for first in range(0, len(cells), step):
+            rows, labels = np.divmod(cells[first : first + step], squares.shape[1])
+            centroids = self.centroids[labels]
+            differs = (np.asarray(block[rows]) != centroids).any(axis=1)
+            squares[rows, labels] = _squared_norms(centred[rows] - (centroids - self._origin)) * differs
 
 
 def _squared_norms(rows: Array) -> Array:

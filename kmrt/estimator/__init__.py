@@ -1,27 +1,23 @@
 """`kmrt.KMeans` puts the engine behind scikit-learn's interface. `base` has what it shares with its relatives."""
 
 import os
-import warnings
-from collections.abc import Callable, Sequence
-from numbers import Real
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils import check_scalar
 
 from kmrt.algorithms.kmeans.programs import Fit
-from kmrt.clustering import centroid_hashes
+from kmrt.clustering import centroid_hashes, tree_of
 from kmrt.data.model import load_model
-from kmrt.errors import InputError
-from kmrt.estimator.base import BaseKMeans
-from kmrt.estimator.parameters import as_seed, as_start, whole_number
+from kmrt.estimator.bisecting import BisectingKMeans
+from kmrt.estimator.parameters import Chance, Init, check_algorithm, whole_number
+from kmrt.estimator.updating import UpdatableKMeans
 
-RESTORED_OPTIONS = ("n_init", "max_iter", "tol", "effort", "sample")  # in model.json under their parameters' names
-RANDOM_STARTS = 10  # what n_init="auto" means for a start that is mere chance, as in scikit-learn
+# model.json has these under their parameters' names.
+RESTORED_OPTIONS = ("n_init", "max_iter", "tol", "effort", "sample", "skip_invalid", "bisecting_strategy")
 
 
-class KMeans(BaseKMeans):
+class KMeans(UpdatableKMeans):
     """Exact k-means. The same rows, options and seed give the same bytes, wherever the fit runs.
 
     X may also be a Dask array or frame. The active Dask client's workers then do the work on the chunks that they hold,
@@ -50,6 +46,8 @@ class KMeans(BaseKMeans):
         "quick" accepts a higher inertia for a shorter fit.
     sample : int, default=None
         Fit on a seeded sample of this many rows. The labels and the inertia still cover every row.
+    skip_invalid : bool, default=False
+        Leave out rows with NaN or infinity and, under "cosine", rows of zeros. They get the label -1 and NaN distances.
     threads : int, default=None
         For each worker. By default, the CPUs that this process may use, within its limit for OpenMP.
     workers : int, default=None
@@ -77,17 +75,18 @@ class KMeans(BaseKMeans):
         self,
         n_clusters: int = 8,
         *,
-        init: str | ArrayLike | Callable[..., ArrayLike] = "auto",
+        init: Init = "auto",
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
         verbose: int = 0,
-        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        random_state: Chance = 0,
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
         effort: str = "normal",
         sample: int | None = None,
+        skip_invalid: bool = False,
         threads: int | None = None,
         workers: int | None = None,
         master: str | Sequence[str] | None = None,
@@ -106,6 +105,7 @@ class KMeans(BaseKMeans):
         self.metric = metric
         self.effort = effort
         self.sample = sample
+        self.skip_invalid = skip_invalid
         self.threads = threads
         self.workers = workers
         self.master = master
@@ -113,46 +113,20 @@ class KMeans(BaseKMeans):
         self.checkpoint_dir = checkpoint_dir
 
     def _fit_program(self, table: Any) -> Fit:
-        if self.algorithm not in ("lloyd", "elkan"):
-            raise InputError(f"algorithm must be 'lloyd' or 'elkan', not {self.algorithm!r}")
-        k = whole_number(self.n_clusters, "n_clusters")
-        named = isinstance(self.init, str)
-        if self.n_init == "auto":
-            n_init = RANDOM_STARTS if callable(self.init) or (named and self.init == "random") else 1
-        else:
-            n_init = whole_number(self.n_init, "n_init")
-        seed, start = as_seed(self.random_state), None
-        if callable(self.init):
-            chance = np.random.RandomState(np.random.MT19937(seed))
-            rows = table[:]
-            start = np.stack([as_start(self.init(rows, k, random_state=chance)) for _ in range(n_init)])
-        elif not named:
-            if n_init != 1:
-                message = f"init gives the starting centroids, so there is one run and not n_init={n_init}."
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
-            start, n_init = as_start(self.init), 1
-        return Fit(
-            k=k,
-            init=str(self.init) if named else "auto",
-            start=start,
-            seed=seed,
-            n_init=n_init,
-            max_iter=whole_number(self.max_iter, "max_iter"),
-            tol=float(check_scalar(self.tol, "tol", Real, min_val=0)),
-            metric=self.metric,
-            effort=self.effort,
-            sample=None if self.sample is None else whole_number(self.sample, "sample"),
-            progress=bool(self.verbose or self.master or self.checkpoint_dir),
-            picture=bool(self.master),  # for whoever watches the cluster
-        )
+        check_algorithm(self.algorithm)
+        sample = None if self.sample is None else whole_number(self.sample, "sample")
+        return Fit(effort=self.effort, sample=sample, **self._fit_options(table))
 
 
-def load(path: str | os.PathLike[str]) -> KMeans:
+def load(path: str | os.PathLike[str]) -> KMeans | BisectingKMeans:
     """Return the fitted estimator in a folder that `kmrt fit` or `KMeans.save` wrote."""
     saved = load_model(path)
     info = saved.info
-    model = KMeans(info.k, metric=info.metric, random_state=info.options.get("seed", 0))
-    model.set_params(**{name: info.options[name] for name in RESTORED_OPTIONS if name in info.options})
+    kind = KMeans if tree_of(info.arrays) is None else BisectingKMeans
+    model = kind(info.k, metric=info.metric, random_state=info.options.get("seed", 0))
+    model.set_params(
+        **{name: info.options[name] for name in RESTORED_OPTIONS if name in info.options and hasattr(model, name)}
+    )
     if info.options.get("init", "given") != "given":
         model.init = info.options["init"]
     model.cluster_centers_, model.n_features_in_ = saved.centroids, saved.centroids.shape[1]

@@ -1,11 +1,14 @@
 """What all the estimators share: running a fit, and using and saving its centroids."""
 
+import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from typing import Any, Self, cast
+from functools import partial, update_wrapper
+from numbers import Real
+from typing import Any, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,14 +16,25 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Predict
-from kmrt.algorithms.program import Shape
-from kmrt.clustering import centroid_hashes, describe_fit, recount_sizes, warning_of_empty_clusters
+from kmrt.algorithms.kmeans.top import check_top
+from kmrt.algorithms.program import Program, Shape
+from kmrt.clustering import (
+    centroid_hashes,
+    describe_fit,
+    predict_program,
+    recount_sizes,
+    total_weights,
+    warning_of_empty_clusters,
+)
 from kmrt.distances import Distances
 from kmrt.errors import BadRowError, InputError, cell_place
+from kmrt.estimator.parameters import Chance, Init, as_seed, as_start, whole_number
 from kmrt.estimator.placement import PlacementMixin
+from kmrt.estimator.searching import TopCollector, search_few
 from kmrt.events import Event, Iteration, Seeding
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of
@@ -30,34 +44,46 @@ from kmrt.sources import as_table, is_dask, is_numeric_array, open_source
 
 Predictor = tuple[Predict, dict[str, Any]]  # with its workspace's cache
 
+Result = TypeVar("Result")
+
+BAD_ROW_ADVICE = ". With skip_invalid=True, such rows get the label -1"
 THIS_THREAD = Placement(threads=1, device="cpu")
 
 # Beside the estimators, not in them: `predict` must not change an estimator, nor what a pickle of it holds.
-_predictors: WeakKeyDictionary["BaseKMeans", dict[tuple[str, str, bool], Predictor]] = WeakKeyDictionary()
+_predictors: WeakKeyDictionary["BaseKMeans", dict[tuple[object, ...], Predictor]] = WeakKeyDictionary()
 _distances: WeakKeyDictionary["BaseKMeans", Distances] = WeakKeyDictionary()
 
 
 class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
     """A subclass declares its parameters, and turns them into a program in `_fit_program`."""
 
-    metric: str
+    n_clusters: int
+    init: Init
+    n_init: int | str
+    max_iter: int
+    tol: float
     verbose: int
+    random_state: Chance
+    metric: str
+    skip_invalid: bool
+
+    _random_starts = 10  # what n_init="auto" means for a start that is mere chance, as in scikit-learn
+    _fewest_iterations = 0  # that `n_iter_` reports
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the clusters of X, of shape (n_samples, n_features). `y` is ignored."""
         draft = copy(self)  # takes X's width and names, so that a fit that fails leaves this model as it was
         table = draft._checked(X, reset=True)
         program = self._fit_program(table)
-        collector = None if is_dask(table) else LabelCollector(table.shape[0])
-        with open_source(table, sample_weight, draft._names()) as (source, group):
-            listener = _print_progress if self.verbose else None
-            model = run_program(program, source, self._fit_placement(group), on_event=listener, on_rows=collector)
+        model, labels = draft._run_fit(program, table, sample_weight)
         self.__dict__ = draft.__dict__
+        _predictors.pop(self, None)
         self.cluster_centers_ = np.array(model.centroids)
-        self.labels_ = collector.labels if collector else self._lazily("predict", table)
-        self.inertia_ = float(model.labelling.inertia)
-        self.n_iter_ = model.n_iter
         self._info, self._centroid_hashes = describe_fit(program, model), centroid_hashes(model.centroids)
+        self._weights = None if labels is None else total_weights(labels, sample_weight, program.k)
+        self.labels_ = self._lazily("predict", table) if labels is None else labels
+        self.inertia_ = float(model.labelling.inertia)
+        self.n_iter_ = max(model.n_iter, self._fewest_iterations)
         if shortfall := warning_of_empty_clusters(model):
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
         return self
@@ -71,12 +97,31 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: ArrayLike) -> Array:
-        """Return the index of each row's nearest centroid."""
+        """Return the index of each row's cluster."""
         if is_dask(table := self._checked(X)):
             return self._lazily("predict", table)
         collector = LabelCollector(table.shape[0])
         self._label(table, None, collector)
         return collector.labels
+
+    def search(self, X: ArrayLike, n: int) -> tuple[Array, Array]:
+        """Return the distances to each row's n nearest centroids, and their indexes. Both are (n_samples, n).
+
+        The nearest comes first, and of centroids that tie the lowest index does. Distances are not squared.
+        """
+        table, n = self._checked(X), n if type(n) is int else whole_number(n, "n")
+        check_top(n, len(self.cluster_centers_))
+        if (found := search_few(table, self.cluster_centers_, self.metric, n)) is not None:
+            return found
+        if is_dask(table):
+            both = self._lazily("_search_side_by_side", table, n=n)
+            return both[:, :n], both[:, n:].astype(np.int32)
+        collector = TopCollector(table.shape[0], n)
+        self._label(table, None, collector, top=n)
+        return collector.distances, collector.labels
+
+    def _search_side_by_side(self, X: ArrayLike, n: int) -> Array:
+        return np.hstack(self.search(X, n))
 
     def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
         """Return minus the inertia of X."""
@@ -89,11 +134,12 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         distances = _distances.get(self)
         if distances is None or not _same(distances.centroids, self.cluster_centers_):
             distances = _distances[self] = Distances(self.cluster_centers_)
-        try:
-            return distances.table(table[:], unit_rows=self.metric == "cosine", threads=self._threads())
-        except BadRowError as error:
-            error.place = cell_place(error.row, error.column, self._names())
-            raise
+        with self._advising_on_bad_rows():
+            try:
+                return distances.table(table[:], self.metric == "cosine", self._threads(), self.skip_invalid)
+            except BadRowError as error:
+                error.place = cell_place(error.row, error.column, self._names())
+                raise
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a folder that `kmrt.load` and `kmrt predict` read. It holds JSON and .npy files, and no pickle."""
@@ -102,8 +148,11 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         check_is_fitted(self)
         if not hasattr(self, "_info") or self.cluster_centers_.shape != (self._info.k, self.n_features_in_):
             raise InputError("cluster_centers_ does not come from a fit or from kmrt.load, so it cannot be saved")
-        labels = np.asarray(self.labels_) if hasattr(self, "labels_") else None
+        is_updated = "n_updates" in self._info.options  # then the labels are only the last batch's
+        labels = np.asarray(self.labels_) if hasattr(self, "labels_") and not is_updated else None
         info = recount_sizes(self._info, self.cluster_centers_, labels, getattr(self, "_centroid_hashes", None))
+        options = {name: value for name, value in info.options.items() if name != "skip_invalid"}
+        info = replace(info, options=options | ({"skip_invalid": True} if self.skip_invalid else {}))
         names = None if (known := self._names()) is None else list(known)
         save_model(path, self.cluster_centers_, replace(info, columns=names, metric=self.metric), labels, overwrite)
 
@@ -121,6 +170,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = bool(self.skip_invalid)
         return tags
 
     def _checked(self, X: ArrayLike, reset: bool = False) -> Any:
@@ -145,29 +195,93 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     def _fit_program(self, table: Any) -> Fit:
         raise NotImplementedError
 
-    def _label(self, table: Any, sample_weight: ArrayLike | None, collector: LabelCollector | None) -> Labelling:
-        """Gather the labels or, with no collector, measure the inertia."""
-        with open_source(table, sample_weight, self._names()) as (source, group):
+    def _fit_options(self, table: Any) -> dict[str, Any]:
+        """Return the fields of a Fit that every estimator has parameters for."""
+        k = whole_number(self.n_clusters, "n_clusters")
+        named = isinstance(self.init, str)
+        if self.n_init == "auto":
+            n_init = self._random_starts if callable(self.init) or (named and self.init == "random") else 1
+        else:
+            n_init = whole_number(self.n_init, "n_init")
+        seed, start = as_seed(self.random_state), None
+        if callable(self.init):
+            chance = np.random.RandomState(np.random.MT19937(seed))
+            rows = table[:]
+            start = np.stack([as_start(self.init(rows, k, random_state=chance)) for _ in range(n_init)])
+        elif not named:
+            if n_init != 1:
+                message = f"init gives the starting centroids, so there is one run and not n_init={n_init}."
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+            start, n_init = as_start(self.init), 1
+        return {
+            "k": k,
+            "init": str(self.init) if named else "auto",
+            "start": start,
+            "seed": seed,
+            "n_init": n_init,
+            "max_iter": whole_number(self.max_iter, "max_iter"),
+            "tol": float(check_scalar(self.tol, "tol", Real, min_val=0)),
+            "metric": self.metric,
+            "skip_invalid": bool(self.skip_invalid),
+            "progress": bool(self.verbose or self.master or self.checkpoint_dir),
+            "picture": bool(self.master),  # for whoever watches the cluster
+        }
+
+    def _run_fit(
+        self, program: Program[Result], table: Any, sample_weight: ArrayLike | None
+    ) -> tuple[Result, Array | None]:
+        """Return the result and the labels, unless the rows lie on a Dask cluster."""
+        collector = None if is_dask(table) else LabelCollector(table.shape[0])
+        with open_source(table, sample_weight, self._names()) as (source, group), self._advising_on_bad_rows():
+            listener = _print_progress if self.verbose else None
+            result = run_program(program, source, self._fit_placement(group), on_event=listener, on_rows=collector)
+        return result, collector.labels if collector else None
+
+    def _label(
+        self, table: Any, sample_weight: ArrayLike | None, collector: Callable[..., None] | None, top: int | None = None
+    ) -> Labelling:
+        """Gather what the rows emit or, with no collector, measure the inertia."""
+        with open_source(table, sample_weight, self._names()) as (source, group), self._advising_on_bad_rows():
             shape = shape_of(source)
-            program, cache = self._predictor(shape, inertia=collector is None)
+            program, cache = self._predictor(shape, collector is None, top)
             if group is None and is_one_block(program, shape):
                 return run_program(program, source, THIS_THREAD, on_rows=collector, cache=cache)
             return run_program(program, source, self._predict_placement(group), on_rows=collector)
 
-    def _predictor(self, shape: Shape, inertia: bool) -> Predictor:
+    def _predictor(self, shape: Shape, inertia: bool, top: int | None) -> Predictor:
         """Return a program that is kept between calls, as preparing the centroids costs more than a few rows do."""
-        kept, key = _predictors.setdefault(self, {}), (shape.dtype + " sparse" * shape.sparse, self.metric, inertia)
+        options = {"metric": self.metric, "skip_invalid": bool(self.skip_invalid), "inertia": inertia}
+        kept, key = _predictors.setdefault(self, {}), (shape.dtype, shape.sparse, top is None, *options.values())
         if key not in kept or not np.array_equal(kept[key][0].centroids, self.cluster_centers_):
-            centroids = np.array(self.cluster_centers_, np.result_type(self.cluster_centers_, np.float32), order="C")
-            kept[key] = Predict(centroids=centroids, metric=self.metric, inertia=inertia), {}
-        return kept[key]
+            kept[key] = predict_program(self._centroids(), self._arrays(), top, **options), {}
+        program, cache = kept[key]
+        return program if top is None else replace(program, n=top), cache
 
-    def _lazily(self, method: str, table: Any) -> Array:
+    def _centroids(self) -> Array:
+        """Return a copy of the centroids in the form that programs take, whatever the user has put there."""
+        return np.array(self.cluster_centers_, np.result_type(self.cluster_centers_, np.float32), order="C")
+
+    def _arrays(self) -> dict[str, Array]:
+        """Return whatever else, beside the centroids, it takes to label a row."""
+        return getattr(getattr(self, "_info", None), "arrays", {})
+
+    def _lazily(self, method: str, table: Any, **arguments: int) -> Array:
         from kmrt.dask.arrays import map_rows
 
-        light = type(self)(metric=self.metric, threads=1, device="cpu")  # Dask runs a task on each of its threads
-        light.cluster_centers_ = self.cluster_centers_.copy()
-        return cast(Array, map_rows(getattr(light, method), table, self._names()))
+        light = type(self)(metric=self.metric, skip_invalid=self.skip_invalid, device="cpu")
+        light.threads, light.cluster_centers_ = 1, self.cluster_centers_.copy()  # Dask runs a task on each thread
+        if self._arrays():
+            light._info = self._info
+        bound = getattr(light, method)
+        return cast(Array, map_rows(update_wrapper(partial(bound, **arguments), bound), table, self._names()))
+
+    @contextlib.contextmanager
+    def _advising_on_bad_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except BadRowError as error:
+            error.reason += "" if self.skip_invalid else BAD_ROW_ADVICE
+            raise
 
 
 def _print_progress(event: Event) -> None:

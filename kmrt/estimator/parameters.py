@@ -1,13 +1,25 @@
 """The estimators' parameters are checked and converted here."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils import check_array, check_random_state, check_scalar
 
 from kmrt.data.arrays import as_rows, unmasked
+from kmrt.errors import InputError
 from kmrt.rows import Array
+
+Init = str | ArrayLike | Callable[..., ArrayLike]
+Chance = int | np.random.RandomState | np.random.Generator | None
+
+
+def check_algorithm(algorithm: str) -> None:
+    """Both of scikit-learn's algorithms give the same clusters, so either name will do."""
+    if algorithm not in ("lloyd", "elkan"):
+        raise InputError(f"algorithm must be 'lloyd' or 'elkan', not {algorithm!r}")
 
 
 def whole_number(value: object, name: str, least: int = 1) -> int:

@@ -66,7 +66,7 @@ class PredictTop(Predict, frozen=True, kw_only=True):
     def working_bytes(self, shape: Shape, threads: int) -> int:
         results = 3 * threads * self.block_rows(shape) * self.n * _RESULT_BYTES  # being found, sent and written
         centroids = super().working_bytes(shape, threads) * (1 if self.tree is None else 3)
-        return centroids + results + searching_bytes(*self.centroids.shape, threads)
+        return centroids + results + searching_bytes(len(self.centroids), shape.n_columns, threads)
 
     def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
         report(Phase("labelling"))

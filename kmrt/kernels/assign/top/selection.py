@@ -177,7 +177,7 @@ def select_nearest(
         values = to_float64(load_first(points.values, (row, column), columns - column, _LANES))
         store(scratch.point, column, values / norm if len(points.norms) else values)
     cut = _first_cut(scores, len(members), n, scratch.minima)
-    end = _list_between(scores, members, -np.float32(np.inf), cut, listed, np.int64(0))
+    end = _list_between(scores, members, -np.float32(np.inf), cut, listed, 0)
     for place in range(n):
         squares[place] = np.inf
     taken, upper, complete = 0, np.float32(np.inf), False
