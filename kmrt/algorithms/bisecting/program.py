@@ -24,6 +24,7 @@ STRATEGIES = ("biggest_inertia", "largest_cluster")
 STARTS = ("auto", "k-means++", "random")
 
 # A split that leaves one side empty is undone. The leaf then tries k-means++, and last its two rows as they are.
+# A leaf with no error goes straight to those: it may yet hold differences that are too small for the errors' grid.
 _BY_PLUS_PLUS, _BY_TWO_ROWS, _UNSPLITTABLE = 1, 2, 3
 _CELLS_AT_ONCE = 1 << 21  # leaves times columns
 
@@ -104,7 +105,7 @@ class Bisect(Fit, frozen=True, kw_only=True):
     def _turns(self, nodes: Nodes) -> Array:
         """Return the nodes that the k - 1 splits go to, in order, as far as the tree so far can tell."""
         scores = (nodes.errors if self.strategy == "biggest_inertia" else nodes.counts).tolist()
-        can_split = ((nodes.errors > 0) & (nodes.failures < _UNSPLITTABLE)).tolist()
+        can_split = ((nodes.counts > 1) & (nodes.failures < _UNSPLITTABLE)).tolist()
         children, order = nodes.children.tolist(), list[int]()
         # Ties go to the node that came to light first, whatever its number, which depends on the rounds.
         waiting = [(-scores[0], 0, 0)] * can_split[0]
@@ -142,7 +143,7 @@ class Bisect(Fit, frozen=True, kw_only=True):
             np.append(nodes.depths, depths.repeat(2) + 1),
             np.append(nodes.counts, counts),
             np.append(nodes.errors, errors),
-            np.append(nodes.failures, np.zeros(len(new), np.int64)),
+            np.append(nodes.failures, np.where(errors > 0, 0, _BY_TWO_ROWS)),
         )
         nodes.children[failed] = -1
         nodes.failures[failed] += 1
