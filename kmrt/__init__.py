@@ -9,13 +9,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kmrt.estimator import KMeans, load
+    from kmrt.estimator.bisecting import BisectingKMeans
+    from kmrt.estimator.functions import k_means, kmeans_plusplus
+    from kmrt.estimator.minibatch import MiniBatchKMeans
     from kmrt.moving import moving_points
     from kmrt.nodes.deploy.placement import Placement
 
-__all__ = ["KMeans", "Placement", "load", "moving_points"]
+__all__ = [
+    "BisectingKMeans",
+    "KMeans",
+    "MiniBatchKMeans",
+    "Placement",
+    "k_means",
+    "kmeans_plusplus",
+    "load",
+    "moving_points",
+]
 
 # The estimator brings in scikit-learn, which the command line and the workers must not wait for.
-_HOMES = {"KMeans": "estimator", "Placement": "nodes.deploy.placement", "load": "estimator", "moving_points": "moving"}
+_HOMES = {
+    "BisectingKMeans": "estimator.bisecting",
+    "MiniBatchKMeans": "estimator.minibatch",
+    "k_means": "estimator.functions",
+    "kmeans_plusplus": "estimator.functions",
+    "KMeans": "estimator",
+    "Placement": "nodes.deploy.placement",
+    "load": "estimator",
+    "moving_points": "moving",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,15 @@
 """What the command line and the estimator both record of a job's result."""
 
+from typing import Any
+
 import numpy as np
 import xxhash
 from msgspec.structs import replace
 
-from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model
+from kmrt.algorithms.bisecting.program import Bisect, TreeModel
+from kmrt.algorithms.bisecting.tree import PredictByTree, Tree
+from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
+from kmrt.algorithms.kmeans.top import PredictTop
 from kmrt.data.model import ModelInfo
 from kmrt.errors import InputError
 from kmrt.rows import Array
@@ -27,6 +32,10 @@ def describe_fit(program: Fit, model: Model) -> ModelInfo:
     options = {name: getattr(program, name) for name in RECORDED_OPTIONS}
     if program.start is not None:
         options["init"] = "given"
+    arrays = {}
+    if isinstance(program, Bisect) and isinstance(model, TreeModel):
+        options["bisecting_strategy"] = program.strategy
+        arrays = {"tree_children": model.tree.children, "tree_centres": model.tree.centres}
     return ModelInfo(
         k=program.k,
         n_iter=model.n_iter,
@@ -34,8 +43,39 @@ def describe_fit(program: Fit, model: Model) -> ModelInfo:
         columns=None,
         metric=program.metric,
         options=options,
+        arrays=arrays,
         **describe_labelling(model.labelling),  # type: ignore[arg-type]
     )
+
+
+def tree_of(arrays: dict[str, Array]) -> Tree | None:
+    """Return the tree in a model's arrays, if the model comes from a bisecting fit."""
+    if "tree_children" not in arrays:
+        return None
+    return Tree(arrays["tree_children"], arrays.get("tree_centres", np.empty(0)))
+
+
+def predict_program(centroids: Array, arrays: dict[str, Array], top: int | None, **options: Any) -> Predict:
+    """Return the program that labels rows as a model's `arrays` ask, and finds their `top` nearest centroids."""
+    tree = tree_of(arrays)
+    if top is not None:
+        return PredictTop(centroids=centroids, n=top, tree=tree, **options)
+    return (
+        Predict(centroids=centroids, **options)
+        if tree is None
+        else PredictByTree(centroids=centroids, tree=tree, **options)
+    )
+
+
+def total_weights(labels: Array, sample_weight: Any, k: int) -> Array | None:
+    """Return each cluster's weight, or None if the rows had no weights."""
+    if sample_weight is None:
+        return None
+    weights, totals = np.broadcast_to(np.asarray(sample_weight, np.float64), labels.shape), np.zeros(k + 1)
+    for start in range(0, len(labels), COUNTED_AT_ONCE):
+        rows = slice(start, start + COUNTED_AT_ONCE)
+        totals += np.bincount(labels[rows] + 1, weights[rows], k + 1)
+    return totals[1:]
 
 
 def centroid_hashes(centroids: Array) -> Array:

@@ -5,11 +5,11 @@ import os
 
 from kmrt.algorithms.bisecting import program as bisecting
 from kmrt.algorithms.kmeans import programs as kmeans
-from kmrt.algorithms.kmeans import top
+from kmrt.algorithms.kmeans import start, top, update
 from kmrt.algorithms.moving import program as moving
 from kmrt.errors import InputError
 
-__all__ = ["bisecting", "kmeans", "moving", "top"]
+__all__ = ["bisecting", "kmeans", "moving", "start", "top", "update"]
 
 for _module in os.environ.get("KMRT_PROGRAMS", "").replace(",", " ").split():
     try:

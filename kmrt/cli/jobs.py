@@ -16,7 +16,10 @@ FIT_EXAMPLES = [
     "kmrt fit huge.npy -k 256 --memory 4G --watch --out codebook",
     "kmrt fit huge.npy -k 256 --master tcp://node1:5555 --out codebook",
 ]
-PREDICT_EXAMPLES = ["kmrt predict result new.csv --out labelled"]
+PREDICT_EXAMPLES = [
+    "kmrt predict result new.csv --out labelled",
+    "kmrt predict codebook queries.npy --top 8 --out probes",
+]
 
 
 def fit(
@@ -72,6 +75,10 @@ def fit(
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL_DIR", help="The folder that `kmrt fit` wrote.")],
     inputs: Inputs,
+    *,
+    top: Annotated[
+        int | None, count_option(CLUSTERING, "N", "Also write each row's N nearest centroids, and their distances.")
+    ] = None,
     results: Results,
     reading: Reading,
     running: Running,
@@ -82,4 +89,4 @@ def predict(
         raise InputError(f"--out {results.out} is the model's own folder; choose another")
     from kmrt.cli.labelling import LabellingRun
 
-    LabellingRun(inputs, reading, results, running, reporting).predict(model)
+    LabellingRun(inputs, reading, results, running, reporting).predict(model, top)

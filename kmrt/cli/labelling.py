@@ -13,13 +13,14 @@ import xxhash
 
 from kmrt import events
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
+from kmrt.algorithms.kmeans.top import PredictTop
 from kmrt.algorithms.program import Program
 from kmrt.cli.budget import client_bytes, partition_bytes, with_remaining_memory
 from kmrt.cli.logs import Listeners
 from kmrt.cli.options import Reading, Reporting, Results, Running
 from kmrt.cli.reporting import run_reported
 from kmrt.cli.summary import describe_result
-from kmrt.clustering import describe_fit, describe_labelling, warning_of_empty_clusters
+from kmrt.clustering import describe_fit, describe_labelling, predict_program, warning_of_empty_clusters
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import ModelInfo, info_fields, load_model, read_info
 from kmrt.data.results.folder import HISTORY_SO_FAR, MODEL
@@ -91,11 +92,12 @@ class LabellingRun:
 
         self._run(plan, conclude)
 
-    def predict(self, folder: Path) -> None:
+    def predict(self, folder: Path, top: int | None = None) -> None:
         model = load_model(folder)
 
         def plan(table: Table) -> Predict:
-            return Predict(centroids=model.centroids, metric=model.info.metric, **self._labelling_options(table))
+            options = self._labelling_options(table)
+            return predict_program(model.centroids, model.info.arrays, top, metric=model.info.metric, **options)
 
         def conclude(_: Predict, labelling: Labelling) -> Outcome:
             return Outcome(model.centroids, msgspec.structs.replace(model.info, **describe_labelling(labelling)), [])
@@ -155,6 +157,7 @@ class LabellingRun:
                 results.by_cluster,
                 partition_bytes(placement.limit_bytes),
                 not results.no_tables,
+                top=program.n if isinstance(program, PredictTop) else None,
             )
             with writer, self._advising_on_bad_rows():
                 run_program(

@@ -3,13 +3,17 @@
 import numpy as np
 
 
-def defined_labels(rows, centroids):
+def defined_squares(rows, centroids):
     """The float64 definition, column by column."""
     rows, centroids = rows.astype(np.float64), centroids.astype(np.float64)
     squares = np.zeros((len(rows), len(centroids)))
     for column in range(rows.shape[1]):
         squares += np.square(rows[:, column, None] - centroids[None, :, column])
-    return squares.argmin(axis=1)
+    return squares
+
+
+def defined_labels(rows, centroids):
+    return defined_squares(rows, centroids).argmin(axis=1)
 
 
 def _ties(rng, shape, dtype):

@@ -23,7 +23,10 @@ HISTORY = "history.jsonl"
 HISTORY_SO_FAR = ".kmrt-history"  # of a fit that has not ended
 PARTIAL, READY, LOCK = ".kmrt-partial", ".kmrt-ready", ".kmrt-lock"
 OBSOLETE = ".obsolete"  # within READY: the earlier result's files that have no successor
-RESULT_FILE = re.compile(r"(centroids|labels)\.(npy|csv|parquet)|history\.jsonl|(labels|quantized)(-\w+)?\.(png|tif)")
+RESULT_FILE = re.compile(
+    r"(centroids|labels)\.(npy|csv|parquet)|top_(labels|distances)\.npy|history\.jsonl"
+    r"|(labels|quantized)(-\w+)?\.(png|tif)"
+)
 CLUSTER_FILE = re.compile(r"(cluster_\d+|skipped)\.(csv|parquet)")
 SYNC_THREADS = 16  # a file system commits the syncs that wait together
 

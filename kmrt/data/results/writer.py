@@ -26,6 +26,7 @@ from kmrt.errors import InputError, KmrtError
 from kmrt.rows import Array
 
 PARTITION_MEMORY_BYTES = 256 << 20
+TOP_COLUMNS = {"top_labels": "<i4", "top_distances": "<f8"}  # each is a .npy file, with so many values for a row
 
 
 def _claim(folder: ResultFolder, names: list[str], job: str | None, overwrite: bool) -> list[str]:
@@ -98,22 +99,23 @@ def _job_hash(table: Table, job: Any) -> str:
 
 
 class _ColumnFile:
-    """A .npy file with one value for each row, written and read at any offset."""
+    """A .npy file with one value for each row, or `width` of them, written and read at any offset."""
 
-    def __init__(self, path: Path, dtype: DTypeLike, n_rows: int) -> None:
-        self._dtype = np.dtype(dtype)
+    def __init__(self, path: Path, dtype: DTypeLike, n_rows: int, width: int | None = None) -> None:
+        self._dtype, shape = np.dtype(dtype), (n_rows,) if width is None else (n_rows, width)
+        self._row_bytes = self._dtype.itemsize * (width or 1)
         self._file = path.open("w+b")
-        npy.write_array_header_1_0(self._file, {"descr": self._dtype.str, "fortran_order": False, "shape": (n_rows,)})
+        npy.write_array_header_1_0(self._file, {"descr": self._dtype.str, "fortran_order": False, "shape": shape})
         self._offset = self._file.tell()
 
     def write(self, start: int, values: Array) -> None:
-        self._file.seek(self._offset + start * self._dtype.itemsize)
+        self._file.seek(self._offset + start * self._row_bytes)
         self._file.write(np.ascontiguousarray(values, self._dtype).data)
         self._file.flush()
 
     def read(self, start: int, stop: int) -> Array:
-        self._file.seek(self._offset + start * self._dtype.itemsize)
-        return np.frombuffer(self._file.read((stop - start) * self._dtype.itemsize), self._dtype)
+        self._file.seek(self._offset + start * self._row_bytes)
+        return np.frombuffer(self._file.read((stop - start) * self._row_bytes), self._dtype)
 
     def close(self) -> None:
         with suppress(OSError):  # every write was flushed, or has been reported
@@ -135,6 +137,7 @@ class ResultWriter:
         by_cluster: bool = False,
         memory_bytes: int = PARTITION_MEMORY_BYTES,
         tables: bool = True,
+        top: int | None = None,
     ) -> None:
         self._table, self._overwrite, self._memory_bytes = table, overwrite, memory_bytes
         self._job = _job_hash(table, job)
@@ -143,6 +146,8 @@ class ResultWriter:
         del self._tables[1 + has_row_table(table, by_cluster) :]
         self._pictures = list(chain(*picture_names(table))) if tables and table.pictures else []
         self._names = [CENTROIDS, LABELS, *self._tables, *self._pictures, *[CLUSTERS] * by_cluster]
+        self._names += [f"{name}.npy" for name in TOP_COLUMNS if top]
+        self._top: dict[str, _ColumnFile] = {}
         self._lock = threading.Lock()
         self._written: list[int] = []  # start, stop, start, stop... of the ranges that have arrived
         with ExitStack() as stack:
@@ -153,6 +158,9 @@ class ResultWriter:
                 _spare_inputs(folder, _claim(folder, [*self._names, HISTORY], self._job, overwrite), table)
                 self._labels = stack.enter_context(closing(_ColumnFile(folder.staging / LABELS, "<i4", table.n_rows)))
                 self._distances = stack.enter_context(closing(_ColumnFile(self._distances_path, "<f8", table.n_rows)))
+                for name, dtype in TOP_COLUMNS.items() if top else ():
+                    file = _ColumnFile(folder.staging / f"{name}.npy", dtype, table.n_rows, top)
+                    self._top[name] = stack.enter_context(closing(file))
             self.close = stack.pop_all().close
 
     def __enter__(self) -> Self:
@@ -161,7 +169,7 @@ class ResultWriter:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def write(self, start: int, label: Array, distance: Array | None = None) -> None:
+    def write(self, start: int, label: Array, distance: Array | None = None, **top: Array) -> None:
         """Take the output for the rows from `start`, in any order, any number of times, from any thread."""
         stop = start + len(label)
         if not 0 <= start <= stop <= self._table.n_rows or (distance is not None and len(distance) != len(label)):
@@ -170,6 +178,8 @@ class ResultWriter:
             self._labels.write(start, label)
             if distance is not None:
                 self._distances.write(start, distance)
+            for name, values in top.items():
+                self._top[name].write(start, values)
             low, high = bisect_left(self._written, start), bisect_right(self._written, stop)
             self._written[low:high] = [start] * (low % 2 == 0) + [stop] * (high % 2 == 0)
 
@@ -191,8 +201,8 @@ class ResultWriter:
                 self._write_tables(centroids, layout, progress)
             if self._pictures:
                 write_pictures(staging, table, self._labels.read, centroids, info)
-            self._labels.close()
-            self._distances.close()
+            for file in self._labels, self._distances, *self._top.values():
+                file.close()
             self._distances_path.unlink()
             _commit(self._folder, centroids, info, self._overwrite)
 
