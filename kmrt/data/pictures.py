@@ -9,6 +9,7 @@ import numpy as np
 from kmrt.errors import InputError
 from kmrt.rows import ROW_TYPES, Array
 
+COLOURS = ["red", "green", "blue"]
 MOST_COLOURS = 4  # a last axis of up to this length is never a side of the picture
 FEW_BANDS = 16
 BYTE = np.dtype(np.uint8)

@@ -14,8 +14,8 @@ from kmrt.data.files import InputFile
 from kmrt.data.formats.arrays.stored import StoredArray
 from kmrt.data.formats.arrays.unpacked import Store
 from kmrt.data.formats.containers import check_unpacked
-from kmrt.data.formats.images.raster import COLOURS, pick_page, read_whole
-from kmrt.data.pictures import Picture
+from kmrt.data.formats.images.raster import pick_page, read_whole
+from kmrt.data.pictures import COLOURS, Picture
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError
 from kmrt.extras import import_extra

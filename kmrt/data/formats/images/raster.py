@@ -14,13 +14,12 @@ from kmrt.data.formats.arrays.layout import Layout
 from kmrt.data.formats.arrays.stored import StoredArray
 from kmrt.data.formats.arrays.unpacked import PIECE_BYTES, Store
 from kmrt.data.formats.containers import check_unpacked, local_path, pick
-from kmrt.data.pictures import Picture
+from kmrt.data.pictures import COLOURS, Picture
 from kmrt.data.source import ReadOptions
 from kmrt.errors import InputError
 from kmrt.extras import import_extra
 from kmrt.rows import Array
 
-COLOURS = ["red", "green", "blue"]
 DRIVERS = {"TIFF": "GTiff", "PNG": "PNG", "PPM": "PNM"}  # no other is tried, since some formats name further sources
 MOST_PHOTO_BYTES = 256 << 20  # a larger TIFF is read as a raster, which needs no memory for the whole
 LIBRARY_BYTES = 80 << 20  # measured: GDAL and PROJ, and two windows being decoded
