@@ -141,3 +141,12 @@ def test_a_photograph_by_the_command_as_a_path_and_as_an_array(capsys):
         assert np.array_equal(fitted(given).cluster_centers_, model.cluster_centers_)
         assert np.array_equal(model.predict(given), model.labels_)
     assert np.array_equal(fitted("china.png").predict(pixels[0]), model.labels_[:64])
+
+
+def test_masked_pixels_are_left_out():
+    pixels = np.ma.masked_greater(X.reshape(20, 30, 3), 0.99)
+    missing = pixels.mask.any(axis=2).ravel()
+    model = fitted(pixels)
+    assert missing.any() and np.array_equal(model.labels_ == -1, missing)
+    assert np.array_equal(model.cluster_centers_, fitted(X[~missing]).cluster_centers_)
+    assert np.array_equal(model.predict(pixels), model.labels_) and np.isnan(model.transform(pixels)[missing]).all()
