@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from kmrt.estimator.bisecting import BisectingKMeans
     from kmrt.estimator.functions import k_means, kmeans_plusplus
     from kmrt.estimator.minibatch import MiniBatchKMeans
+    from kmrt.files import Files
     from kmrt.moving import moving_points
     from kmrt.nodes.deploy.placement import Placement
 
 __all__ = [
+    "Files",
     "BisectingKMeans",
     "KMeans",
     "MiniBatchKMeans",
@@ -28,6 +30,7 @@ __all__ = [
 
 # The estimator brings in scikit-learn, which the command line and the workers must not wait for.
 _HOMES = {
+    "Files": "files",
     "BisectingKMeans": "estimator.bisecting",
     "MiniBatchKMeans": "estimator.minibatch",
     "k_means": "estimator.functions",

@@ -40,7 +40,7 @@ from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.rows import Array
 from kmrt.runner import LabelCollector, is_one_block, print_line, print_notice, run_program
-from kmrt.sources import as_table, is_dask, is_numeric_array, open_source
+from kmrt.sources import as_table, has_no_data, is_dask, is_numeric_array, open_source
 
 Predictor = tuple[Predict, dict[str, Any]]  # with its workspace's cache
 
@@ -136,7 +136,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
             distances = _distances[self] = Distances(self.cluster_centers_)
         with self._advising_on_bad_rows():
             try:
-                return distances.table(table[:], self.metric == "cosine", self._threads(), self.skip_invalid)
+                return distances.table(table[:], self.metric == "cosine", self._threads(), self._skips(table))
             except BadRowError as error:
                 error.place = cell_place(error.row, error.column, self._names())
                 raise
@@ -183,7 +183,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
                 self.n_features_in_ = width
             if reset or width == self.cluster_centers_.shape[1]:
                 return X
-        table, heading = as_table(X, self)
+        table, heading = as_table(X, self, reset)
         validate_data(self, heading, reset=reset, skip_check_array=True)
         if not reset and table.shape[1] != (width := self.cluster_centers_.shape[1]):  # they were set by hand
             raise InputError(f"X has {table.shape[1]} features, but cluster_centers_ has {width}")
@@ -191,6 +191,9 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _names(self) -> Sequence[str] | None:
         return getattr(self, "feature_names_in_", None)
+
+    def _skips(self, table: Any) -> bool:
+        return bool(self.skip_invalid) or has_no_data(table)
 
     def _fit_program(self, table: Any) -> Fit:
         raise NotImplementedError
@@ -222,7 +225,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
             "max_iter": whole_number(self.max_iter, "max_iter"),
             "tol": float(check_scalar(self.tol, "tol", Real, min_val=0)),
             "metric": self.metric,
-            "skip_invalid": bool(self.skip_invalid),
+            "skip_invalid": self._skips(table),
             "progress": bool(self.verbose or self.master or self.checkpoint_dir),
             "picture": bool(self.master),  # for whoever watches the cluster
         }
@@ -243,14 +246,14 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         """Gather what the rows emit or, with no collector, measure the inertia."""
         with open_source(table, sample_weight, self._names()) as (source, group), self._advising_on_bad_rows():
             shape = shape_of(source)
-            program, cache = self._predictor(shape, collector is None, top)
+            program, cache = self._predictor(shape, self._skips(table), collector is None, top)
             if group is None and is_one_block(program, shape):
                 return run_program(program, source, THIS_THREAD, on_rows=collector, cache=cache)
             return run_program(program, source, self._predict_placement(group), on_rows=collector)
 
-    def _predictor(self, shape: Shape, inertia: bool, top: int | None) -> Predictor:
+    def _predictor(self, shape: Shape, skips: bool, inertia: bool, top: int | None) -> Predictor:
         """Return a program that is kept between calls, as preparing the centroids costs more than a few rows do."""
-        options = {"metric": self.metric, "skip_invalid": bool(self.skip_invalid), "inertia": inertia}
+        options = {"metric": self.metric, "skip_invalid": skips, "inertia": inertia}
         kept, key = _predictors.setdefault(self, {}), (shape.dtype, shape.sparse, top is None, *options.values())
         if key not in kept or not np.array_equal(kept[key][0].centroids, self.cluster_centers_):
             kept[key] = predict_program(self._centroids(), self._arrays(), top, **options), {}

@@ -31,7 +31,7 @@ class UpdatableKMeans(BaseKMeans):
         program = Update(
             centroids=centroids,
             metric=self.metric,
-            skip_invalid=bool(self.skip_invalid),
+            skip_invalid=self._skips(table),
             weights=weights,
             sizes=np.array(info.sizes, np.int64),
             earlier_inertia=info.inertia,
