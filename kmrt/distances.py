@@ -6,10 +6,13 @@ import threading
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from kmrt.algorithms.program import HeldBlock, Shape
+from kmrt.algorithms.views import Selection, view_of
 from kmrt.data.arrays import unmasked
 from kmrt.errors import BadRowError
 from kmrt.executor import DaemonExecutor
-from kmrt.rows import Array
+from kmrt.kernels.sparse.distances import SparseDistances
+from kmrt.rows import Array, Csr, Rows
 
 BLOCK_VALUES = 1 << 17  # a block's rows and its part of the table stay in the cache
 LEAST_BLOCK_ROWS = 512
@@ -92,6 +95,28 @@ class Distances:
             centroids = self.centroids[labels]
             differs = (np.asarray(block[rows]) != centroids).any(axis=1)
             squares[rows, labels] = _squared_norms(centred[rows] - (centroids - self._origin)) * differs
+
+
+class DistancesOfSparseRows:
+    """It does for sparse rows what Distances does."""
+
+    def __init__(self, centroids: Array) -> None:
+        self.centroids = np.array(centroids)
+        self._measurer = SparseDistances(self.centroids, self.centroids.dtype)
+
+    def table(self, rows: Csr, unit_rows: bool, threads: int, skip_invalid: bool = False) -> Array:
+        k, shape = len(self.centroids), Shape(*rows.shape, rows.dtype.name)
+        table = np.full((len(rows), k), np.nan, np.result_type(rows.dtype, self.centroids.dtype))
+        step = max(LEAST_BLOCK_ROWS, BLOCKS_IN_A_SHARE * BLOCK_VALUES // (k + 64))
+
+        def fill(start: int) -> None:
+            block = HeldBlock(Rows(rows[start : start + step]), start)
+            view = view_of(block, Selection(unit_rows, skip_invalid), shape, check=True)
+            table[view.indexes] = np.sqrt(self._measurer.table(view.points))
+
+        with DaemonExecutor(threads) as pool:
+            list((map if len(rows) <= step else pool.map)(fill, range(0, len(rows), step)))
+        return table
 
 
 def _squared_norms(rows: Array) -> Array:

@@ -30,7 +30,7 @@ from kmrt.clustering import (
     total_weights,
     warning_of_empty_clusters,
 )
-from kmrt.distances import Distances
+from kmrt.distances import Distances, DistancesOfSparseRows
 from kmrt.errors import BadRowError, InputError, cell_place
 from kmrt.estimator.parameters import Chance, Init, as_seed, as_start, whole_number
 from kmrt.estimator.placement import PlacementMixin
@@ -38,7 +38,7 @@ from kmrt.estimator.searching import TopCollector, search_few
 from kmrt.events import Event, Iteration, Seeding
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of
-from kmrt.rows import Array
+from kmrt.rows import Array, Csr
 from kmrt.runner import LabelCollector, is_one_block, print_line, print_notice, run_program
 from kmrt.sources import as_table, has_no_data, is_dask, is_numeric_array, open_source
 
@@ -51,7 +51,7 @@ THIS_THREAD = Placement(threads=1, device="cpu")
 
 # Beside the estimators, not in them: `predict` must not change an estimator, nor what a pickle of it holds.
 _predictors: WeakKeyDictionary["BaseKMeans", dict[tuple[object, ...], Predictor]] = WeakKeyDictionary()
-_distances: WeakKeyDictionary["BaseKMeans", Distances] = WeakKeyDictionary()
+_distances: WeakKeyDictionary["BaseKMeans", Distances | DistancesOfSparseRows] = WeakKeyDictionary()
 
 
 class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -131,9 +131,9 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         """Return each row's distance to each centroid. Under "cosine", rows are first scaled to unit length."""
         if is_dask(table := self._checked(X)):
             return self._lazily("transform", table)
-        distances = _distances.get(self)
-        if distances is None or not _same(distances.centroids, self.cluster_centers_):
-            distances = _distances[self] = Distances(self.cluster_centers_)
+        distances, kind = _distances.get(self), DistancesOfSparseRows if isinstance(table, Csr) else Distances
+        if distances is None or type(distances) is not kind or not _same(distances.centroids, self.cluster_centers_):
+            distances = _distances[self] = kind(self.cluster_centers_)
         with self._advising_on_bad_rows():
             try:
                 return distances.table(table[:], self.metric == "cosine", self._threads(), self._skips(table))
@@ -170,7 +170,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        tags.input_tags.allow_nan = bool(self.skip_invalid)
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, bool(self.skip_invalid)
         return tags
 
     def _checked(self, X: ArrayLike, reset: bool = False) -> Any:
@@ -209,7 +209,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         seed, start = as_seed(self.random_state), None
         if callable(self.init):
             chance = np.random.RandomState(np.random.MT19937(seed))
-            rows = table[:]
+            rows = table.to_scipy() if isinstance(table, Csr) else table[:]
             start = np.stack([as_start(self.init(rows, k, random_state=chance)) for _ in range(n_init)])
         elif not named:
             if n_init != 1:

@@ -10,6 +10,7 @@ from kmrt.algorithms.profile import centroid_type
 from kmrt.errors import InputError
 from kmrt.estimator import KMeans
 from kmrt.estimator.parameters import Chance, Init, as_seed, whole_number
+from kmrt.kernels.definition import as_points, coordinates
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.rows import Array
 from kmrt.runner import run_program
@@ -61,7 +62,7 @@ def kmeans_plusplus(
         nearest = _NearestRows(k, np.asarray(sample_weight) if np.ndim(sample_weight) else None)  # type: ignore[arg-type]
         run_program(program, source, model._fit_placement(group), on_rows=nearest)
         indexes = nearest.indexes()
-        rows = [source.read(index, index + 1).values for index in indexes.tolist()]
+        rows = [coordinates(as_points(source.read(index, index + 1).values), slice(None)) for index in indexes.tolist()]
         return np.concatenate(rows, dtype=centroid_type(shape_of(source))), indexes
 
 

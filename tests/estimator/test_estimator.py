@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn.cluster
-from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
@@ -22,7 +21,10 @@ X = np.random.default_rng(0).normal(size=(600, 3)) + 6 * np.random.default_rng(1
 FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 
 # scikit-learn's own KMeans declares the same exception: a random start depends on the number of rows.
-EXPECTED_FAILURES = {"check_sample_weight_equivalence_on_dense_data": "weights are not repeated rows when seeding"}
+EXPECTED_FAILURES = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "weights are not repeated rows when seeding"
+    for kind in ("dense", "sparse")
+}
 
 
 @estimator_checks.parametrize_with_checks([KMeans(3, n_init=2)], expected_failed_checks=lambda _: EXPECTED_FAILURES)
@@ -119,8 +121,6 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was():
     spoilt[17, 2] = np.nan
     with pytest.raises(ValueError, match=r"row 17, column 2.*NaN"):
         model.fit(spoilt)
-    with pytest.raises(TypeError, match=r"[Ss]parse.*toarray"):
-        model.fit(sparse.csr_array(X))
     with pytest.raises(ValueError, match=r"row 5.*weight"):
         model.fit(X, sample_weight=np.where(np.arange(600) == 5, -1, 1))
     assert pickle.dumps(model) == before

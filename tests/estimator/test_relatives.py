@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 import sklearn.cluster
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.utils import estimator_checks
 
@@ -142,3 +143,21 @@ def test_a_sorted_stream_gets_a_centroid_for_each_group_unless_clusters_must_sta
 def test_later_rows_fill_the_clusters_that_the_first_left_empty():
     model = KMeans(4).partial_fit(np.zeros((10, 3))).partial_fit(IN_ORDER)
     assert len(np.unique(model.labels_)) == 4
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_every_method_takes_sparse_rows_as_it_takes_dense_ones(metric):
+    rng = np.random.default_rng(0)
+    dense = rng.random((400, 30)) * (rng.random((400, 30)) < 0.3)
+    dense[7] = 0
+    rows, options = sparse.coo_matrix(dense), {"metric": metric, "skip_invalid": True}
+    one, other = (BisectingKMeans(6, **options).fit(table) for table in (rows, dense))
+    np.testing.assert_array_equal(one.labels_, other.labels_)
+    np.testing.assert_allclose(one.transform(rows), one.transform(dense))
+    np.testing.assert_allclose(one.search(rows, 4), one.search(dense, 4))
+    one, other = (
+        MiniBatchKMeans(6, init=dense[:6], **options).fit(dense[:99]).partial_fit(table * 3) for table in (rows, dense)
+    )
+    np.testing.assert_allclose(one.cluster_centers_, other.cluster_centers_)
+    centres, indexes = kmrt.kmeans_plusplus(rows, 5)
+    np.testing.assert_array_equal(centres, dense[indexes])

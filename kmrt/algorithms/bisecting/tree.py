@@ -9,8 +9,11 @@ from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.errors import InputError
 from kmrt.events import Phase
 from kmrt.kernels.assign import PairLabeller
-from kmrt.kernels.definition import Points, as_centroids
+from kmrt.kernels.definition import Points
+from kmrt.kernels.sparse.pairs import SparsePairLabeller
 from kmrt.rows import Array
+
+AnyPairLabeller = PairLabeller | SparsePairLabeller
 
 _PAIR_LABELLERS = "pair labellers"
 
@@ -42,18 +45,23 @@ class Tree(Record, frozen=True):
         return np.cumsum(np.diff(holders[:k], prepend=holders[0]) != 0, dtype=np.int32)
 
 
-def pair_labeller(workspace: Workspace, selection: Selection, *parts: Array) -> PairLabeller:
+def pair_labeller(workspace: Workspace, selection: Selection, *parts: Array) -> AnyPairLabeller:
     """Return a labeller for the centres in `parts`, one after another. A worker keeps the last two."""
-    recent: list[tuple[tuple[Array, ...], PairLabeller]] = workspace.cache.get(_PAIR_LABELLERS, [])
+    recent: list[tuple[tuple[Array, ...], AnyPairLabeller]] = workspace.cache.get(_PAIR_LABELLERS, [])
     for known, labeller in recent:
         if known[0] is parts[0]:
             return labeller
-    labeller = PairLabeller(np.concatenate(parts), workspace.shape.dtype, selection.cosine)
+    centres, shape = np.concatenate(parts) if len(parts) > 1 else parts[0], workspace.shape
+    labeller = (
+        SparsePairLabeller(centres, shape.dtype)
+        if shape.sparse
+        else PairLabeller(centres, shape.dtype, selection.cosine)
+    )
     workspace.cache[_PAIR_LABELLERS] = [(parts, labeller), *recent[:1]]
     return labeller
 
 
-def descend(points: Points, labeller: PairLabeller, children: Array, nodes: Array) -> None:
+def descend(points: Points, labeller: AnyPairLabeller, children: Array, nodes: Array) -> None:
     """Move each point down from its node to a leaf, whose children are -1."""
     is_split = children[:, 0] >= 0
     rows = np.flatnonzero(is_split.take(nodes))
@@ -65,7 +73,7 @@ def descend(points: Points, labeller: PairLabeller, children: Array, nodes: Arra
 def squares_to(block: Block, view: View, workspace: Workspace, selection: Selection, to: Array, labels: Array) -> Array:
     """Return the squared distance from each point to the centre that its label names."""
     labellers = Labellers.of(workspace, selection, "tree", on_cpu=True)
-    return labellers.distances(block, view, as_centroids(to, workspace.shape.dtype), labels)
+    return labellers.distances(block, view, to, labels)
 
 
 class EmitByTree(Emit, frozen=True):
@@ -106,4 +114,4 @@ class PredictByTree(Predict, frozen=True, kw_only=True):
 
 def tree_operations(k: int, shape: Shape) -> int:
     """Return a rough count of the arithmetic that takes a row down a tree of k clusters."""
-    return 4 * k.bit_length() * (shape.n_columns + 32)
+    return 4 * k.bit_length() * (shape.row_width + 32)

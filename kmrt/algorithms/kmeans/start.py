@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from kmrt.algorithms.init.starts import seed
 from kmrt.algorithms.init.summary import every_row
 from kmrt.algorithms.kmeans.lloyd import Rules
 from kmrt.algorithms.kmeans.programs import FinishedRun, Fit, FitState
@@ -17,7 +16,7 @@ from kmrt.rows import Array
 class FindStart(Fit, frozen=True, kw_only=True):
     """Its model has fewer than k centroids if the rows are too alike."""
 
-    trials: int | None = None  # if set, the start is greedy k-means++ on every row, with so many trials for a centre
+    trials: int | None = None  # if set, the start is greedy k-means++ on dense rows, with so many trials for a centre
 
     def train(self, shape: Shape, state: FitState, report: Report) -> Steps[tuple[Selection, FinishedRun]]:
         selection = yield from self.survey(shape, state, report)
@@ -25,14 +24,14 @@ class FindStart(Fit, frozen=True, kw_only=True):
             assert state.profile is not None
             report(Phase("seeding"))
             rules = Rules(selection, state.profile.grid(shape, selection.cosine), state.profile.n_valid, max_iter=0)
-            centres = yield from self._centres(rules, shape, state)
+            centres = yield from self._centres(rules, shape, state, report)
             assert centres is not None, "the survey has found a row with a weight"
             state.best = FinishedRun(centres, 0, False, None)
         return selection, state.best
 
-    def _centres(self, rules: Rules, shape: Shape, state: FitState) -> Steps[Array | None]:
-        if self.trials is None:
-            return (yield from seed(self.init, rules, shape, self.k, (self.seed, 0), state.seeding, lambda *_: None))
+    def _centres(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[Array | None]:
+        if self.trials is None or shape.sparse:
+            return (yield from self._seed(rules, shape, state, report))
         rows, weights = yield from every_row(rules)
         draws = uniform((self.seed,), np.arange(self.k * self.trials)).reshape(self.k, self.trials)
         centres: Array = rows[greedy_centres(rows, weights, draws)[0]]

@@ -12,6 +12,7 @@ from kmrt.algorithms.views import Selection, view_of
 from kmrt.errors import InputError
 from kmrt.events import Phase
 from kmrt.kernels.assign import MAX_TOP, TopSearcher, searching_bytes
+from kmrt.kernels.sparse.distances import SparseDistances
 
 _RESULT_BYTES = 12  # a label and a distance
 _MEASURING_COST = 40  # the definition takes about as long for a centroid as int8 scores take for so many
@@ -34,14 +35,17 @@ class EmitTop(EmitByTree, frozen=True):
         labelled = nearest if self.tree is None else self.label(block, workspace)
         return self.report(block, *labelled, top_labels=labels, top_distances=np.sqrt(squares, out=squares))
 
-    def _searcher(self, workspace: Workspace) -> TopSearcher:
+    def _searcher(self, workspace: Workspace) -> TopSearcher | SparseDistances:
         """Return the searcher of the job's one set of centroids."""
         with workspace.cache.setdefault("top searcher's lock", threading.Lock()):
             if "top searcher" not in workspace.cache:
-                workspace.cache["top searcher"] = TopSearcher(
-                    self.centroids, workspace.shape.dtype, self.selection.cosine
+                shape, cosine = workspace.shape, self.selection.cosine
+                workspace.cache["top searcher"] = (
+                    SparseDistances(self.centroids, np.dtype(shape.dtype))
+                    if shape.sparse
+                    else TopSearcher(self.centroids, shape.dtype, cosine)
                 )
-        searcher: TopSearcher = workspace.cache["top searcher"]
+        searcher: TopSearcher | SparseDistances = workspace.cache["top searcher"]
         return searcher
 
 
@@ -58,15 +62,15 @@ class PredictTop(Predict, frozen=True, kw_only=True):
             self.tree.check(self.centroids)
 
     def operations_per_row(self, shape: Shape) -> int:
-        return super().operations_per_row(shape) + _MEASURING_COST * (self.n + 16) * (shape.n_columns + 32) // 2
+        return super().operations_per_row(shape) + _MEASURING_COST * (self.n + 16) * (shape.row_width + 32) // 2
 
     def block_rows(self, shape: Shape) -> int:
         return min(super().block_rows(shape), BLOCK_BYTES // (_RESULT_BYTES * self.n) // 64 * 64)
 
     def working_bytes(self, shape: Shape, threads: int) -> int:
         results = 3 * threads * self.block_rows(shape) * self.n * _RESULT_BYTES  # being found, sent and written
-        centroids = super().working_bytes(shape, threads) * (1 if self.tree is None else 3)
-        return centroids + results + searching_bytes(len(self.centroids), shape.n_columns, threads)
+        centroids = super().working_bytes(shape, threads) * (3 if self.tree or shape.sparse else 1)
+        return centroids + results + searching_bytes(len(self.centroids), shape.row_width, threads)
 
     def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
         report(Phase("labelling"))
