@@ -1,5 +1,6 @@
 """Reading the bytes of an input's files, here or behind a URL."""
 
+import errno
 import io
 import lzma
 import os
@@ -121,6 +122,11 @@ class InputFile:
     @property
     def codec(self) -> str | None:
         return CODECS.get(PurePosixPath(self.name).suffix.lower())
+
+    @property
+    def is_shared(self) -> bool:
+        """Tell whether other processes may be told the location. It would be journalled, so it must hold no secret."""
+        return not may_hold_secret(self.location)
 
     @property
     def suffix(self) -> str:
@@ -265,12 +271,14 @@ def _byte_range(file: Any, offset: int, size: int) -> Iterator[Array]:
     yield content
 
 
-class _CheckedBytes(io.RawIOBase):
-    """Each read is a part of the file. After an outage the file is opened again, so a decoder above notices nothing."""
+class PositionedBytes(io.RawIOBase):
+    """A seekable file whose subclass reads at any offset."""
 
-    def __init__(self, file: InputFile) -> None:
-        self._file, self._offset = file, 0
-        self._unchecked: Any = None
+    def __init__(self, size: int) -> None:
+        self._size, self._offset = size, 0
+
+    def read_at(self, offset: int, content: Array) -> None:
+        raise NotImplementedError
 
     def readable(self) -> bool:
         return True
@@ -279,23 +287,37 @@ class _CheckedBytes(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._offset = offset + (0, self._offset, self._file.size)[whence]
-        return self._offset
+        if (position := offset + (0, self._offset, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, "a position before the start of the file")
+        self._offset = position
+        return position
 
     def readinto(self, buffer: Any) -> int:
-        content = np.frombuffer(buffer, np.uint8)[: max(0, self._file.size - self._offset)]
+        content = np.frombuffer(buffer, np.uint8)[: max(0, self._size - self._offset)]
         if len(content):
-            retrying(partial(self._fill, content))
-            self._file._record((_byte_range, (self._offset, len(content))), xxhash.xxh3_64_intdigest(content.data))
+            self.read_at(self._offset, content)
             self._offset += len(content)
         return len(content)
 
-    def _fill(self, content: Array) -> None:
+
+class _CheckedBytes(PositionedBytes):
+    """Each read is a part of the file. After an outage the file is opened again, so a decoder above notices nothing."""
+
+    def __init__(self, file: InputFile) -> None:
+        super().__init__(file.size)
+        self._file = file
+        self._unchecked: Any = None
+
+    def read_at(self, offset: int, content: Array) -> None:
+        retrying(partial(self._fill, offset, content))
+        self._file._record((_byte_range, (offset, len(content))), xxhash.xxh3_64_intdigest(content.data))
+
+    def _fill(self, offset: int, content: Array) -> None:
         try:
             with self._file._checked():
                 if self._unchecked is None:
                     self._unchecked = self._file._open_unchecked()
-                fill(self._unchecked, self._offset, content)
+                fill(self._unchecked, offset, content)
         except OutageError:
             self._release()
             raise

@@ -5,8 +5,8 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,6 +14,7 @@ from urllib.parse import quote, urlsplit
 
 from kmrt.data.files import URL, InputFile, reading, remote, shown
 from kmrt.data.outages import retrying
+from kmrt.data.spooled import STANDARD_INPUT, standard_input
 from kmrt.errors import InputError
 
 HIDDEN = re.compile(r"[._]|(readme|licen[cs]e)(\.md|\.txt)?$", re.IGNORECASE)  # Spark leaves _SUCCESS
@@ -22,7 +23,7 @@ PROSE = re.compile(
     re.IGNORECASE,
 )
 PICTURES = {".png", ".jpg", ".jpeg", ".gif", ".bmp", ".webp", ".avif", ".svg", ".pdf", ".html", ".ipynb"}
-COMPANIONS = PICTURES | {".json", ".xml", ".xlsx", ".zip", ".tar", ".pkl", ".sql"}  # often kept beside the data
+COMPANIONS = PICTURES | {".json", ".xml", ".xlsx", ".ods", ".zip", ".tar", ".pkl", ".sql"}  # often kept beside the data
 SMALL_BYTES = 4 << 10
 RESULT_MARK = "centroids.npy"
 PARTITION = re.compile(r"([^=/]+)=[^/]*/")  # Hive's folders, as in year=2024/
@@ -65,11 +66,7 @@ class Listing:
         for location in map(os.fspath, inputs):
             if not (found := retrying(partial(self._files_at, location))):
                 raise InputError(f"found no data files at {shown(location)}")
-            if len(found) > 1:
-                from natsort import natsorted
-
-                found = natsorted(sorted(found, key=lambda file: file.name), key=lambda file: file.name)
-            self.files += found
+            self.files += _in_order(found)
         if not self.files:
             raise InputError("no input was given")
         folders = Counter(PARTITION.sub("", file.location) for file in self.files if not URL.match(file.location))
@@ -78,6 +75,14 @@ class Listing:
             if count > 1 and (whole := self._as_one_table(str(folder), [path.name for path in folder.glob("[._]*")])):
                 self.files = whole
         return self
+
+    def members(self, archive: InputFile, sizes: Mapping[str, int], is_named: bool) -> list[InputFile]:
+        """Return an archive's members that should hold rows, as in a folder, or all if the user will name some."""
+        if self._as_one_table(archive.name, sizes):
+            raise InputError(f"{archive.name} holds a folder that is one table; unpack it first")
+        paths = list(sizes) if is_named else _visible(sizes)
+        files = [replace(archive, name=f"{archive.name}/{path}", size=sizes[path]) for path in paths]
+        return _in_order(files if is_named else self._data_among(files))
 
     def _as_one_table(self, folder: str, paths: Collection[str]) -> list[InputFile]:
         marker = next(filter(re.compile(self.markers).search, paths), None)
@@ -99,6 +104,9 @@ class Listing:
         return data
 
     def _files_at(self, location: str) -> list[InputFile]:
+        if location == STANDARD_INPUT:
+            with reading("standard input"):
+                return [standard_input()]
         with reading(location):
             files = list(dict.fromkeys(self._remote(location) if URL.match(location) else self._local(location)))
         self.partition_keys |= dict.fromkeys(key for file in files for key in PARTITION.findall(file.name))
@@ -117,7 +125,7 @@ class Listing:
             )
         if not stat.S_ISREG(status.st_mode):
             raise InputError(
-                f"{shown(path)} is a pipe or a device, which cannot be read twice; save it to a file first"
+                f"{shown(path)} is a pipe or a device, which cannot be read twice; give - to read standard input"
             )
         return [InputFile(str(Path(path).absolute()), shown(path), status.st_size, status.st_mtime_ns)]
 
@@ -151,6 +159,14 @@ class Listing:
         return self._as_one_table(url, beside) or self._data_among(
             [located(inside[name]) for name in _visible(matching)]
         )
+
+
+def _in_order(files: list[InputFile]) -> list[InputFile]:
+    if len(files) < 2:
+        return files
+    from natsort import natsorted
+
+    return natsorted(sorted(files, key=lambda file: file.name), key=lambda file: file.name)
 
 
 def _size(file: InputFile) -> int:

@@ -12,7 +12,9 @@ from kmrt.data.columns import Choice
 from kmrt.data.fields import DATES, EMPTY, LEAST_FIRST_ID, VECTOR_NAME, Field, describe, may_be_no_feature
 from kmrt.errors import InputError, printable
 
-SPARK_VECTOR = ["type", "size", "indices", "values"]
+SPARK_TYPE = pa.struct(
+    {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
+)
 
 
 class _PandasMetadata(msgspec.Struct):
@@ -26,7 +28,7 @@ def is_string(kind: Any) -> bool:
 
 
 def is_spark_vector(kind: Any) -> bool:
-    return pa.types.is_struct(kind) and [field.name for field in kind] == SPARK_VECTOR
+    return bool(pa.types.is_struct(kind) and kind.names == SPARK_TYPE.names)
 
 
 def element(kind: Any) -> Any:

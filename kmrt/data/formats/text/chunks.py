@@ -50,7 +50,7 @@ class TextFile:
         found = from_bytes(block, 1, 1, threshold=inf, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
         return found.encoding if found else ENCODINGS[0]
 
-    def _blocks(self) -> Iterator[bytes]:
+    def blocks(self) -> Iterator[bytes]:
         """ASCII is UTF-8 already, so decoding starts at the first block that has anything else."""
         with self.file.stream() as stream:
             for block in (blocks := iter(lambda: stream.read(self._block_bytes), b"")):
@@ -67,7 +67,7 @@ class TextFile:
     def head(self) -> str:
         """Return whole lines from the start: at least a few, however long."""
         text, n_lines = b"", 0
-        for block in self._blocks():
+        for block in self.blocks():
             for start in range(0, len(block), HEAD_BYTES):
                 if n_lines > HEAD_LINES or len(text) > MOST_LINE_BYTES:
                     return text[: after_last_line(text) or None].decode(errors="ignore")
@@ -82,7 +82,7 @@ class TextFile:
         closed = re.compile(rb'(?:[^"]++|(?<=[^%b])"|"(?:[^"]++|"")*+")*+' % edge)
         least_bytes = min(width << 12, 16 * CHUNK_BYTES)  # parsing has a cost for each column and chunk
         pending = b""
-        for block in self._blocks():
+        for block in self.blocks():
             pending, to_skip = pending + block[to_skip:], max(0, to_skip - len(block))
             if len(pending) < least_bytes:
                 continue

@@ -186,9 +186,10 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
         if (is_header := wanted or (found and _numbers_are_names(found, rest, numeric))) is None:
             raise BadLineError(first.number, QUESTION)
         block = [first] if is_header else []
-        for line in block or (above[-1:] if delimiter != ALIGNED and first is plain else []):
+        may_be_header = above[-1:] if delimiter != ALIGNED and first is plain and (wanted or not block) else []
+        for line in block + may_be_header:
             n_words = sum(is_text(cell) and " " not in cell for cell in line.cells) * (not line.is_marked)
-            if not names.get(line.number) and (block or n_words > 2):
+            if not names.get(line.number) and (line in block or n_words > 2):
                 raise BadLineError(line.number, f"it has {len(line.cells)} names, but the rows have {width} fields")
     elif not by_pandas and len(set(names[block[-1].number])) < width - 1 and not plain.cells[0] and rows[-1].cells[0]:
         is_named = any(len(set(names[line.number]) - {""}) == width for line in block)

@@ -76,3 +76,8 @@ def test_the_header_option_settles_a_title_that_looks_like_names(tmp_path):
 
 def test_a_lone_number_with_a_unit_is_no_line_of_units(tmp_path):
     assert opened(saved(tmp_path / "t.csv", "speed\n3.5 m/s\n1\n2\n")).n_rows == 3
+
+
+def test_the_header_option_does_not_take_a_row_for_names_that_are_too_few(tmp_path):
+    with pytest.raises(InputError, match="line 1: it has 3 names, but the rows have 4"):
+        opened(saved(tmp_path / "t.csv", "a,b,c\n1.5,2,3,4\n5.5,6,7,8\n"), header=True)

@@ -1,0 +1,74 @@
+"""A zip file that holds one table, or the shards of one. They are unpacked to a spool, and read as any others."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec.structs import replace
+
+from kmrt.data.files import InputFile
+from kmrt.data.formats.containers import check_unpacked, pick
+from kmrt.data.formats.format import Format, Request
+from kmrt.data.listing import PARTITION, Listing
+from kmrt.data.spooled import Spooler, blocks_of
+from kmrt.data.table import Table
+from kmrt.errors import InputError, printable
+
+ENCRYPTED = 1  # among a member's flags
+SERIAL = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+")  # as in the names of shards
+
+
+@contextmanager
+def opened_zip(file: InputFile, stream: Any) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{file.name} is damaged or cut short: {printable(str(error))}") from error
+
+
+def _chosen(file: InputFile, members: list[InputFile], given: str | None) -> list[InputFile]:
+    """Members whose names differ only in numbers and partitions are shards. Others are different tables."""
+    by_path = {member.name.removeprefix(f"{file.name}/"): member for member in members}
+    if given is None and len({SERIAL.sub("0", PARTITION.sub("", path)) for path in by_path}) == 1:
+        return members
+    if matching := [each for path, each in by_path.items() if given and fnmatchcase(f"/{path}", f"*/{given}")]:
+        return matching
+    sizes = {path: f"{member.size:,} bytes" for path, member in by_path.items()}
+    return [by_path[pick(file, sizes, given, "table", "--dataset")]]
+
+
+def _unpack(file: InputFile, given: str | None, listing: Listing, spooler: Spooler) -> list[InputFile]:
+    with file.open() as stream, opened_zip(file, stream) as archive:
+        entries = {printable(entry.filename): entry for entry in archive.infolist() if not entry.is_dir()}
+        members = listing.members(file, {path: entry.file_size for path, entry in entries.items()}, bool(given))
+        chosen = _chosen(file, members, given)
+        check_unpacked(file, sum(member.size for member in chosen))  # `zipfile` reads no more than is declared
+        unpacked: list[InputFile] = []
+        for member in chosen:
+            entry = entries[member.name.removeprefix(f"{file.name}/")]
+            if entry.flag_bits & ENCRYPTED:
+                raise InputError(f"{member.name} needs a password; unpack it first")
+            with archive.open(entry) as content:
+                unpacked.append(spooler.add(file, member.name, blocks_of(content)))
+    listing.passed_over |= dict.fromkeys(member.name for member in set(members).difference(chosen))
+    return unpacked
+
+
+def _open(request: Request) -> Table:
+    from kmrt.data.formats.catalog import BY_SUFFIX, MARKERS, recognise
+
+    listing, spooler, options = Listing(BY_SUFFIX, MARKERS), Spooler(), replace(request.options, dataset=None)
+    files = [each for file in request.files for each in _unpack(file, request.options.dataset, listing, spooler)]
+    if (found := recognise(files, options)) is FORMAT:
+        raise InputError(f"{files[0].name} is a zip file within another; unpack the outer one first")
+    table = found.open(request._replace(files=files, options=options))
+    table.passed_over += sorted(listing.passed_over)
+    return table
+
+
+FORMAT = Format("a zip file", _open, ".zip", rb"PK\x03\x04", parts="dataset sheet")

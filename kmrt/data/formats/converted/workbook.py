@@ -1,0 +1,112 @@
+"""A sheet of an Excel or OpenDocument workbook, read by calamine. Each of its rows becomes a line of text."""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import partial, reduce
+from itertools import chain
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from kmrt.data.cells import is_number
+from kmrt.data.fields import SAMPLE_ROWS
+from kmrt.data.files import InputFile
+from kmrt.data.formats.archive import opened_zip
+from kmrt.data.formats.containers import check_unpacked, pick
+from kmrt.data.formats.format import Request
+from kmrt.data.formats.text.table import TextTable
+from kmrt.data.spooled import Spooler, blocks_of
+from kmrt.errors import InputError, printable
+from kmrt.extras import import_extra
+
+DELIMITER = "\x01"  # no cell has it, and it suggests no decimal mark
+BLOCK_CELLS = 1 << 16
+MOST_EMPTY_CELLS = 20_000_000  # calamine takes 32 bytes for each, up to a sheet's last row and column
+LEAST_CELL_BYTES = 10  # of XML
+DIMENSION = re.compile(rb'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,9})"')
+FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>]*+(?<!/)>')
+ESCAPE = re.compile(rb"\\(u....|.)")
+UNESCAPED = {b'"': b'""', b"\\": b"\\"}  # a line break or another control character becomes a space
+
+
+def _area(corners: list[tuple[bytes, bytes]]) -> int:
+    """Return the count of cells from A1 to the last row and column among some cells."""
+    columns = (reduce(lambda sum_, code: 26 * sum_ + code - 64, letters, 0) for letters, _ in corners)
+    return max(columns, default=0) * max((int(row) for _, row in corners), default=0)
+
+
+def _check_size(file: InputFile, archive: zipfile.ZipFile) -> None:
+    check_unpacked(file, sum(entry.file_size for entry in archive.infolist()))
+    for entry in (entry for entry in archive.infolist() if entry.filename.startswith("xl/worksheets/")):
+        most_cells = MOST_EMPTY_CELLS + entry.file_size // LEAST_CELL_BYTES
+        with archive.open(entry) as sheet:
+            # The stated dimension takes in cells that have only a format, so it can clear a sheet but not refuse it.
+            if _area(DIMENSION.findall(head := sheet.read(4096))) > most_cells:
+                cells = [cell for block in chain([head], blocks_of(sheet)) for cell in FILLED_CELL.findall(block)]
+                if _area(cells) > most_cells:
+                    problem = f"a sheet has over {MOST_EMPTY_CELLS:,} empty cells among its others"
+                    raise InputError(f"{file.name}: {problem}; delete what lies far below or beside the table")
+
+
+def _has_numbers(sheet: Any) -> bool:
+    return any(is_number(str(cell)) for row in sheet.to_python(nrows=SAMPLE_ROWS) for cell in row)
+
+
+def _chosen_sheet(file: InputFile, calamine: Any, book: Any, given: str | None) -> Any:
+    """Without a name, the candidates are the visible sheets that have numbers."""
+    sheets = [each for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
+    names = [each.name for each in sheets if given is not None or each.visible == calamine.SheetVisibleEnum.Visible]
+    load = partial(book.get_sheet_by_name, load_merged_cells=False)
+    if given is not None or len(names) == 1:
+        return load(pick(file, dict.fromkeys(names, ""), given, "sheet", "--sheet"))
+    candidates, latest = {}, None
+    for sheet in filter(_has_numbers, map(load, names)):
+        candidates[sheet.name], latest = f"{sheet.height:,} rows", sheet
+    pick(file, candidates, None, "sheet", "--sheet")
+    return latest
+
+
+def _as_text(rows: list[list[Any]], decimal: str | None) -> bytes:
+    """Go by way of JSON, which msgspec writes ten times as fast as `csv` writes numbers."""
+    encoded = msgspec.json.encode(rows, enc_hook=attrgetter("value"))  # an error, such as #DIV/0!
+    parts = ESCAPE.sub(lambda escape: UNESCAPED.get(escape[1], b" "), encoded[2:-1] + b",[").split(b'"')
+    bare = b'"'.join(parts[::2]).replace(b"null", b"").replace(b"],[", b"\n").replace(b".0,", b",")
+    bare = bare.replace(b".0\n", b"\n").translate(bytes.maketrans(b",.", (DELIMITER + (decimal or ".")).encode()[:2]))
+    parts[::2] = bare.split(b'"')
+    return b'"'.join(parts)
+
+
+def _blocks(sheet: Any, decimal: str | None) -> Iterator[bytes]:
+    if sheet.start is not None:
+        yield b"\n" * sheet.start[0]
+        rows, step = sheet.to_python(preserve_errors=True, empty_as_none=True), BLOCK_CELLS // sheet.width + 1
+        for start in range(0, len(rows), step):
+            yield _as_text(rows[start : start + step], decimal)
+
+
+class WorkbookTable(TextTable):
+    format = "workbook"
+
+    def __init__(self, request: Request) -> None:
+        calamine = import_extra("python_calamine", "excel", f"reading {request.files[0].name}")
+        spooler, options, files, names = Spooler(converts=True), request.options, list[InputFile](), list[str]()
+        for file in request.files:
+            with file.stream() as stream:
+                content = io.BytesIO(stream.read())
+            if content.getvalue().startswith(b"PK"):
+                with opened_zip(file, content) as archive:
+                    _check_size(file, archive)
+            try:
+                content.seek(0)
+                book = calamine.CalamineWorkbook.from_filelike(content)
+                sheet = _chosen_sheet(file, calamine, book, options.sheet)
+            except calamine.CalamineError as error:
+                raise InputError(f"cannot read {file.name} as a workbook: {printable(str(error))}") from error
+            files.append(spooler.add(file, f"{file.name}, sheet {sheet.name!r}", _blocks(sheet, options.decimal)))
+            names.append(repr(sheet.name))
+        options = msgspec.structs.replace(options, delimiter=DELIMITER, encoding="utf-8")
+        super().__init__(request._replace(files=files, options=options))
+        self.notes.append(f"The sheet is {' or '.join(dict.fromkeys(names))}")

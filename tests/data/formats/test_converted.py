@@ -1,0 +1,115 @@
+"""Workbooks and ARFF, which are read by the rules for text."""
+
+import datetime
+import gzip
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from kmrt.errors import InputError
+from tests.data.helpers import ids, opened, saved, values
+
+ROWS = [[1.5, 2], [-3, 4000.25], [1e-30, 0.1 + 0.25]]
+TABLE = [["Customer No", "x", "y"], *([at, *row] for at, row in zip((7, 5, 9), ROWS, strict=True))]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name == "Hidden" else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.ods"])
+def test_a_workbook_that_pandas_wrote(tmp_path, name):
+    frame = pd.DataFrame(TABLE[1:], columns=TABLE[0]).assign(day=datetime.datetime(2024, 1, 31), member=True)
+    frame.to_excel(path := tmp_path / name, startrow=2, startcol=1)
+    table = opened(path.rename(tmp_path / "export"))
+    assert values(table).tolist() == [[*row, 1] for row in ROWS] and ids(table) == ["7", "5", "9"]
+    with pytest.raises(InputError, match="is damaged or cut short"):
+        opened(saved(path, (tmp_path / "export").read_bytes()[:-200]))
+
+
+def test_a_report_is_read_by_the_rules_for_text(tmp_path):
+    notes = ['say "so", null', "v1.0,\n[a],[b]", "C:\\"]
+    rows = [[*row, note] for row, note in zip(TABLE, ["note", *notes], strict=True)]
+    rows[1:1] = [[None, "cm", "kg"]]
+    rows += [["Total", -1.5, 4002.6], [], [3, "#DIV/0!", "#N/A"]]
+    table = opened(workbook(tmp_path / "a.xlsx", Data=[[], ["Sales, 2024"], [], *rows]))
+    assert values(table)[:3].tolist() == ROWS and table.columns.names == ["x", "y"]
+    assert table.account().lines == {"row": 4, "blank": 3, "header": 2, "title": 1, "total": 1}
+    assert table.locate(3, 0).endswith("a.xlsx, sheet 'Data', line 11, column 'x' ('#DIV/0!')")
+    assert next(table.cells(0, [3]))[0].to_pylist() == [notes[0], notes[1].replace("\n", " "), notes[2], ""]
+
+
+def test_sheets_with_numbers_are_listed(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", About=[["Read me"]], Hidden=[[1]], North=TABLE)
+    assert opened(path).account().notes == ["The sheet is 'North'"] and opened(path, sheet="hidden").n_rows == 1
+    with pytest.raises(InputError, match=r"2 sheets: 'North' \(4 rows\), 'South' \(2 rows\); choose one with --sheet"):
+        opened(workbook(path, North=TABLE, South=TABLE[:2]))
+    assert values(opened(path, sheet="South")).tolist() == ROWS[:1]
+
+
+def test_numbers_typed_with_a_comma_leave_true_numbers_alone(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", Data=[["x", "y"], ["1,5", 1.234], ["2,5", 0.5]])
+    with pytest.raises(InputError, match="--decimal"):
+        opened(path)
+    assert values(opened(path, decimal=",")).tolist() == [[1.5, 1.234], [2.5, 0.5]]
+
+
+def test_a_stray_cell_in_the_far_corner_is_refused_before_it_takes_the_memory(tmp_path):
+    book = openpyxl.load_workbook(path := workbook(tmp_path / "a.xlsx", Data=TABLE))
+    book["Data"]["XFD1048576"].number_format = "0.00"
+    book.save(path)
+    assert values(opened(path)).tolist() == ROWS
+    book["Data"]["XFD1048576"] = 1
+    book.save(path)
+    with pytest.raises(InputError, match="over 20,000,000 empty cells"):
+        opened(path)
+
+
+ARFF = """% A lab, a street
+@RELATION 'the plants'
+
+@attribute 'sepal length' REAL
+@attribute y\tnumeric [0, 9]
+@attribute name string
+@attribute class{0,1}
+@data
+1.5, 2, 'a, \\'b\\'', 0
+% checked
+-3,?,it's,1
+"""
+
+
+def test_arff_declares_its_columns(tmp_path):
+    table = opened(saved(tmp_path / "a.arff.gz", gzip.compress(ARFF.replace("\n", "\r\n").encode())))
+    assert np.array_equal(values(table), [[1.5, 2], [-3, np.nan]], equal_nan=True)
+    assert (
+        table.account().used == ["sepal length", "y"]
+        and ("class", "it is declared nominal") in table.account().left_out
+    )
+    assert table.locate(1, 1).endswith("a.arff.gz, line 11, column 'y' ('?')")
+    assert next(table.cells(0, [2]))[0].to_pylist() == ["a, 'b'", "it's"]
+    assert values(opened(saved(tmp_path / "a.txt", ARFF), columns=("class",))).tolist() == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (ARFF + "{0 1.5}\n", "line 12: sparse ARFF"),
+        (ARFF.replace("string", "relational"), "line 6: expected an attribute"),
+        (ARFF.replace("@attribute name string\n", ""), "3 (names|attributes), but (the|its) rows have 4"),
+        (ARFF.partition("@data")[0], "ends before its line @data"),
+    ],
+    ids=range(4),
+)
+def test_arff_that_cannot_be_read_is_refused_by_line(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause):
+        opened(saved(tmp_path / "a.arff", text))
