@@ -58,6 +58,15 @@ def test_a_folder_of_parquet():
     assert kmrt.load("result").cluster_centers_.tolist() == CENTROIDS
 
 
+def test_json_lines_and_arrow():
+    Path("rows.jsonl").write_text("".join(f'{{"f": {{"type": 1, "values": {row}}}}}\n' for row in ROWS.tolist()))
+    with pa.ipc.new_file("rows.arrow", (table := pa.table({"v": list(map(str, ROWS))})).schema) as writer:
+        writer.write_table(table)
+    for name in ("rows.jsonl", "rows.arrow"):
+        assert run(["fit", name, *FIT, "--overwrite"]) == 0
+        assert np.load("result/centroids.npy").tolist() == CENTROIDS
+
+
 def test_the_estimator_on_lists_and_on_dask():
     model = kmrt.KMeans(2, init="first").fit(ROWS.tolist())
     assert (model.cluster_centers_.tolist(), model.score(ROWS)) == (CENTROIDS, -1)

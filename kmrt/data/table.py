@@ -15,7 +15,7 @@ from kmrt.data.account import Account
 from kmrt.data.arrays import as_rows
 from kmrt.data.columns import Choice, choose
 from kmrt.data.fields import Field
-from kmrt.data.files import InputFile, may_hold_secret
+from kmrt.data.files import InputFile
 from kmrt.data.pictures import Picture
 from kmrt.data.source import Columns, ReadOptions, Recipe
 from kmrt.errors import InputError
@@ -140,8 +140,7 @@ class Table(ABC):
             if len(self.weights_file.files) > 1 or self.weights_file.recipe() is None:
                 return None
             options = msgspec.structs.replace(options, weights=self.weights_file.files[0].location)
-        # A recipe is sent to other machines and journalled: no place for a secret.
-        if any(may_hold_secret(file.location) for file in files):
+        if not all(file.is_shared for file in files):
             return None
         located = [(os.fsencode(file.location), file.size) for file in files]
         return Recipe(located, options, self._like, (self.n_rows, self.n_columns, self.dtype.name))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kmrt.data.files import InputFile
-from kmrt.data.formats import images, parquet, text, unread
+from kmrt.data.formats import archive, columnar, converted, images, parquet, text, unread
 from kmrt.data.formats.arrays import binary, hdf5, npz, safetensors
 from kmrt.data.formats.format import Format
 from kmrt.data.listing import Listing
@@ -18,6 +18,9 @@ FORMATS = [
     hdf5.FORMAT,
     images.FORMAT,
     parquet.FORMAT,
+    *columnar.FORMATS,
+    *converted.FORMATS,
+    archive.FORMAT,  # after the formats that are zip files themselves
     *unread.FORMATS,
     text.FORMAT,  # last, because text is a table only if it is nothing else
 ]

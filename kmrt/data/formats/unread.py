@@ -21,12 +21,7 @@ def _python(code: str) -> str:
 
 
 FORMATS = [
-    _unread(
-        "JSON",
-        _python(f"pandas.read_json(FILE, lines=True){TO_PARQUET}, without lines=True if it is one document"),
-        ".json .jsonl .ndjson .geojson",
-        rb'\s*(\{\s*["}]|\[\s*[\[{"]|\[\s*-?\d[-+.\deE]*\s*,)',
-    ),
+    _unread("GeoJSON", "export its features as CSV", ".geojson"),
     _unread(
         "a Matrix Market file",
         _python("numpy.save('rows.npy', scipy.sparse.coo_array(scipy.io.mmread(FILE)).toarray())"),
@@ -38,12 +33,6 @@ FORMATS = [
         _python("numpy.save('rows.npy', sklearn.datasets.load_svmlight_file(FILE)[0].toarray())"),
         ".libsvm .svm .svmlight",
         rb"(#.*\n)*+(?!(.*\s\d\d:\d\d\s*\n){2})[-+.,\d]*([ \t]+(qid|\d+):[-+.\deE]+)++[ \t]*(#.*)?\r?\n",
-    ),
-    _unread(
-        "an ARFF file",
-        _python(f"pandas.DataFrame(scipy.io.arff.loadarff(FILE)[0]){TO_PARQUET}"),
-        ".arff",
-        rb"(?i)(\s*+%.*+)*+\s*+@relation",
     ),
     _unread(
         "a Delta table",
@@ -60,25 +49,14 @@ FORMATS = [
     _unread("a Hudi table", "export its current snapshot as Parquet, with Spark", "", marker=r"(^|/)\.hoodie(/|$)"),
     _unread("a Zarr store", SAVE_ARRAY, "", marker=r"(^|/)(\.zarray|\.zgroup|zarr\.json)$"),
     _unread("a HEIF or JPEG 2000 picture", "save it as PNG or TIFF", ".heic .heif .jp2", rb"(?s)\0\0\0.(ftyphei|jP  )"),
-    _unread(
-        "a workbook",
-        "save it as CSV, one sheet to a file",
-        ".xlsx .xlsm .xlsb .ods .numbers",  # many a file named .xls is text
-        rb"(?s)\xd0\xcf\x11\xe0|PK\x03\x04.*(xl/workbook|opendocument\.spreadsheet)",
-    ),
+    _unread("a Numbers document", "export it as an Excel workbook", ".numbers"),
     _unread("a pickle or a PyTorch file", SAVE_ARRAY, ".pkl .pickle .joblib .pt .pth", rb"\x80[\x02-\x05]"),
-    _unread("an archive", "unpack it first", ".zip .tar .tgz .7z .rar", rb"(?s)PK\x03\x04|.{257}ustar[\0 ]"),
+    _unread("an archive", "unpack it first", ".tar .tgz .7z .rar", rb"(?s).{257}ustar[\0 ]"),
     _unread(
         "compressed under a name that does not say so",
-        "add .gz, .bz2, .xz or .zst to its name",
+        "unpack it, or add .gz, .bz2, .xz or .zst to its name",
         "",
         rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
-    ),
-    _unread(
-        "an Arrow file",
-        _python(f"pandas.read_feather(FILE){TO_PARQUET}, or datasets.load_from_disk(FOLDER){TO_PARQUET}"),
-        ".arrow .feather .ipc",
-        rb"ARROW1\0|FEA1\0|\xff{4}",
     ),
     _unread("a NetCDF file", SAVE_ARRAY, ".nc", rb"CDF[\x01\x02\x05]"),
     _unread(

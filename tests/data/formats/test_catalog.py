@@ -15,15 +15,11 @@ from tests.data.helpers import opened, saved, values
 
 ROWS = [[1.5, 2], [3, 4.5]]
 CONVERTIBLE = {
-    "JSON": '{"id": "a", "v": [1.5, 2]}\n{"id": "b", "v": [3, 4.5]}\n',
     "Matrix Market": "%%MatrixMarket matrix coordinate real general\n2 2 4\n1 1 1.5\n1 2 2\n2 1 3\n2 2 4.5\n",
     "libsvm": "# two rows\n-1 1:1.5 2:2\n+1 1:3 2:4.5\n",
-    "ARFF": "% a, b\n\n@RELATION r\n@attribute x real\n@attribute y real\n@data\n1.5,2\n3,4.5\n",
 }
 OTHERS = {
-    "JSON": b"\xef\xbb\xbf[\n [1.5, 2],\n [3, 4.5]\n]",
     "HEIF": b"\0\0\0\x18ftypheic",
-    "a workbook": b"PK\x03\x04\x14\0\0\0xl/workbook.xml",
     "pickle": pickle.dumps(ROWS),
     "compressed": gzip.compress(b"1,2\n"),
     "ESRI": b"ncols 2\nnrows 1\nNODATA_value -9999\n1 -9999\n",
