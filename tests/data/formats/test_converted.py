@@ -100,6 +100,11 @@ def test_arff_declares_its_columns(tmp_path):
     assert values(opened(saved(tmp_path / "a.txt", ARFF), columns=("class",))).tolist() == [[0], [1]]
 
 
+def test_arff_rows_may_have_tabs(tmp_path):
+    text = "@relation r\n@attribute x real\n@attribute y real\n@data\n% a, b\n1.5\t2\n3  4 \n"
+    assert values(opened(saved(tmp_path / "a.arff", text))).tolist() == [[1.5, 2], [3, 4]]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -20,6 +20,8 @@ QUOTED = rb"""'(?:[^'\\\r\n]|\\.)*+'|"(?:[^"\\\r\n]|\\.)*+\""""
 ATTRIBUTE = re.compile(rb"@attribute\s+(%b|[^\s{]+)\s*(\{|\w+)" % QUOTED, re.IGNORECASE)
 QUOTED_CELL = re.compile(rb"(?<![^,\s])(?:%b)" % QUOTED)
 SPARSE_ROW = re.compile(rb"^[ \t]*\{", re.MULTILINE)
+COMMENT = re.compile(rb"%.*")
+SPACES = re.compile(rb"(?<=\S)[ \t]+(?=\S)")
 NUMERIC = (b"numeric", b"real", b"integer")
 DECLARED = {b"{": "it is declared nominal", b"string": "it is declared a string", b"date": "it is declared a date"}
 
@@ -62,6 +64,8 @@ class ArffTable(TextTable):
                 place = f"{file.name}, line {n_lines + count_lines(rows[: sparse.end()])}"
                 raise InputError(f"{place}: sparse ARFF is not read; save it from Weka as plain ARFF or as libsvm")
             n_lines += count_lines(rows)
+            if len(names) > 1 and b"," not in COMMENT.sub(b"", rows[:4096]) and b"'" not in rows and b'"' not in rows:
+                rows = SPACES.sub(b",", rows)  # Weka takes tabs and spaces for commas
             yield QUOTED_CELL.sub(lambda cell: _requoted(cell[0]), rows) if b"'" in rows else rows
         if not is_in_rows:
             raise InputError(f"{file.name} ends before its line @data")

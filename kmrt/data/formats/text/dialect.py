@@ -147,9 +147,10 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
     _, delimiter, lines, body = split_table(text, options)
     if not body:
         lines = [line for line in lines if not line.is_marked]
-        if len(lines) > 1 or not "".join(text[:999].split()).isprintable():
-            last = "".join(f": line {line.number} begins {delimiter.join(line.cells)[:60]!r}" for line in lines[-1:])
-            raise InputError(f"found no table of numbers in {name}{last}; {NOT_TEXT_ADVICE}")
+        advice = f"; {NOT_TEXT_ADVICE}" * (not re.sub(r"[\s\x01]", "", text[:999]).isprintable())
+        if len(lines) > 1 or advice:
+            last = "".join(f": line {line.number} begins {', '.join(line.cells)[:60]!r}" for line in lines[-1:])
+            raise InputError(f"found no table of numbers in {name}{last}{advice}")
         return None
     numeric = [at for at, cells in enumerate(zip(*(line.cells for line in body), strict=True)) if holds_numbers(cells)]
     is_bare = earlier and not earlier.top.names and lines[0] is body[0]  # as the first shard is
