@@ -123,7 +123,7 @@ def test_inputs_that_hold_no_rows_are_refused(tmp_path):
     saved(tmp_path / "cube.npy", np.zeros((2, 2, 2, 2)))
     saved(tmp_path / "book.xlsx", b"PK\x03\x04....")
     causes = {"gone.csv": "No such", "pipe": "pipe", "folder": "no data files", "*.tsv": "no data files"}
-    for name, cause in (causes | {"empty.npy": "no rows", "cube.npy": "shape", "book.xlsx": "save it as"}).items():
+    for name, cause in (causes | {"empty.npy": "no rows", "cube.npy": "shape", "book.xlsx": "damaged"}).items():
         with pytest.raises(InputError, match=cause):
             opened(tmp_path / name)
 
