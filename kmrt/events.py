@@ -88,6 +88,13 @@ class JobStarted(Event, frozen=True):
     n_columns: int
 
 
+class JobWaiting(Event, frozen=True):
+    """A job on a standing cluster has stopped for now."""
+
+    state: str  # "paused", "waiting" or "ready", as in JobStatus
+    reason: str
+
+
 class Resumed(Event, frozen=True):
     iteration: int
 
@@ -107,7 +114,7 @@ class Notice(Event, frozen=True):
 
 
 class Finished(Event, frozen=True):
-    outcome: str  # "done", "cancelled" or "failed"
+    outcome: str  # "done", "cancelled", "failed" or "expired"; or "detached", from a command that leaves it running
     reason: str = ""
 
 
@@ -119,10 +126,14 @@ class WorkerJoined(Event, frozen=True):
     threads: int
 
 
+class WorkerDraining(Event, frozen=True):
+    worker: str  # it hands over its rows, and then leaves
+
+
 class WorkerLost(Event, frozen=True):
     worker: str
     reason: str
-    released: bool = False  # handed to a master of higher rank, which is no failure
+    released: bool = False  # drained, or handed to a master of higher rank, which is no failure
 
 
 class Reassigned(Event, frozen=True):
@@ -144,11 +155,34 @@ class WorkerStatus(msgspec.Struct, frozen=True):
     host: str
     pid: int
     device: str
-    state: str  # "busy", "idle" or "silent"
+    state: str  # "busy", "idle", "draining" or "silent"
     share: float  # of the running job's rows
     rows_per_s: float
     memory_bytes: int
     heartbeat_age_s: float
+    version: str = ""
+    held_bytes: int = 0  # of the streamed rows of all jobs, on its disk
+
+
+class MasterStatus(msgspec.Struct, frozen=True):
+    master: str
+    state: str  # "active" if it has workers, else "standby"; or "down"
+    version: str = ""
+
+
+class JobStatus(msgspec.Struct, frozen=True):
+    job: str
+    title: str
+    state: str  # "queued", "running", "paused", "waiting" or "ready"; then the outcome
+    reason: str = ""  # why it does not run, or why it failed
+    submitter: str = ""
+    detached: bool = False
+    submitted: float | None = None  # Unix seconds
+    started: float | None = None
+    computed: float | None = None  # when only its client was lacking
+    ended: float | None = None
+    iteration: int = 0  # of its newest snapshot
+    copies: int | None = None  # the fewest workers that hold any of its blocks; None if none is streamed
 
 
 class Status(Event, frozen=True):
@@ -160,6 +194,8 @@ class Status(Event, frozen=True):
     step: int = 0  # passes finished
     rows_done: int = 0  # in the pass under way
     bytes_per_pass: int = 0  # sent to the master in the last pass
+    jobs: list[JobStatus] = []  # a standing master's unfinished jobs, then the last few that ended
+    masters: list[MasterStatus] = []  # of a standing cluster, in rank order
 
 
 AnyEvent = (
@@ -172,11 +208,13 @@ AnyEvent = (
     | Progress
     | JobQueued
     | JobStarted
+    | JobWaiting
     | Resumed
     | Snapshot
     | Notice
     | Finished
     | WorkerJoined
+    | WorkerDraining
     | WorkerLost
     | Reassigned
     | MasterChanged

@@ -1,32 +1,125 @@
-"""These functions ask a standing cluster what it does, and end its jobs."""
+"""These functions ask a standing cluster what it does, and manage its jobs and workers."""
 
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+import msgspec
+
 from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.system import Cell, Guardian
 from kmrt.errors import InputError, KmrtError
+from kmrt.nodes.client.client import FIRST_CONTACT_S, error_of
 from kmrt.nodes.client.observer import Delivery, Watcher
 from kmrt.nodes.client.request import MasterRequest, Reply
 from kmrt.nodes.deploy import wiring
+from kmrt.nodes.deploy.placement import Collecting
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import check_masters
 from kmrt.nodes.protocol.connection import no_master
 from kmrt.nodes.protocol.keys import read_secret
 from kmrt.nodes.protocol.records import Ending, is_name
 
+FIND_S = 3.0  # for workers to bring a job to a master that has just taken over
+POLL_S = 0.2
+
 
 def status(masters: Sequence[str], key_file: Path | None = None) -> events.Status:
-    """Return the status of a master that has workers, or else of the highest that answers."""
-    replies = _ask(masters, key_file, m.Subscribe(0, job=""), enough=lambda reply: reply.active)
-    found = [reply.message for reply in replies.values() if isinstance(reply.message, events.Status)]
-    return next((one for one in found if one.workers), found[0])
+    """Return the status of a master that has workers, or else of the highest that answers.
+
+    Its `masters` are those that this master was told of, and any others among the given ones.
+    """
+
+    def knows_all(reply: Reply) -> bool:
+        known = {one.master for one in reply.message.masters} if isinstance(reply.message, events.Status) else set()
+        return reply.active and known >= set(masters)
+
+    replies = _ask(masters, key_file, m.Subscribe(0, job=""), enough=knows_all)
+    found = {address: reply.message for address, reply in replies.items() if isinstance(reply.message, events.Status)}
+    chosen = next((one for one in found.values() if one.workers), next(iter(found.values())))
+    known = {one.master: one for one in chosen.masters}
+    for address in masters:
+        if (answer := found.get(address)) is None:
+            known.setdefault(address, events.MasterStatus(address, "down"))
+        else:  # it may call itself by another name
+            own = next(one for one in answer.masters if one.master == answer.master)
+            known[address if address in known else own.master] = own
+    return msgspec.structs.replace(chosen, masters=list(known.values()))
+
+
+def jobs(masters: Sequence[str], key_file: Path | None = None) -> list[events.JobStatus]:
+    """Return the unfinished jobs in order of arrival, and then those that ended last, newest first."""
+    listing = _best(_ask(masters, key_file, m.ListJobs(), enough=lambda reply: reply.active))[0].message
+    assert isinstance(listing, m.JobList)
+    return listing.jobs
+
+
+def find(masters: Sequence[str], job: str, key_file: Path | None = None) -> Collecting:
+    """Return a detached job. It comes with a snapshot if all but its last pass is done and no worker is there for that.
+
+    Masters that are starting or taking over are waited for.
+    """
+    began_s = time.monotonic()
+    while is_name(job):
+        try:
+            replies = _best(_ask(masters, key_file, m.FindJob(job), enough=_has_job))
+        except KmrtError as error:
+            if isinstance(error, InputError) or time.monotonic() - began_s > FIRST_CONTACT_S:
+                raise
+        else:
+            for reply in replies:
+                if isinstance(reply.message, m.Ended) and reply.message.endings:
+                    raise error_of(reply.message.endings[0])
+            for reply in replies:
+                if isinstance(found := reply.message, m.SnapshotTransfer) and found.job:
+                    if not found.job.detached:
+                        raise InputError(f"job {job} was not detached: run its own command again")
+                    return Collecting(found.job, None if replies[0].active else found.savepoint)
+            if time.monotonic() - began_s > FIND_S:
+                break
+        time.sleep(POLL_S)
+    raise _no_job(job)
+
+
+def note_fetched(masters: Sequence[str], job: str, key_file: Path | None = None) -> None:
+    """End a job whose result was completed outside the cluster. A master that misses this keeps it until it expires."""
+    with contextlib.suppress(KmrtError):
+        _ask(masters, key_file, m.End(Ending(job, "done"), if_known=True))
+
+
+def drain(masters: Sequence[str], worker: str, key_file: Path | None = None) -> list[str]:
+    """Drain a worker, or all those of a host. Return their names once they have left."""
+    leaving = [one.worker for one in status(masters, key_file).workers if worker in (one.worker, one.host)]
+    if not leaving:
+        raise InputError(f"there is no worker or host {worker!r}: `kmrt status` lists them")
+    absent_since_s, seen_at = time.monotonic(), None
+    while True:
+        now = status(masters, key_file)
+        if present := [one for one in now.workers if one.worker in leaving]:
+            absent_since_s, seen_at = time.monotonic(), now.master
+            if unaware := [one.worker for one in present if one.state != "draining"]:
+                _ask(masters, key_file, m.Drain(unaware), enough=lambda reply: reply.active)
+        elif now.master == seen_at or time.monotonic() - absent_since_s > FIND_S:  # or they follow a failover
+            return leaving
+        time.sleep(POLL_S)
+
+
+def _has_job(reply: Reply) -> bool:
+    return reply.active and reply.message != m.Ended([])
+
+
+def _best(replies: dict[str, Reply]) -> list[Reply]:
+    return sorted(replies.values(), key=lambda reply: not reply.active)
+
+
+def _no_job(job: str) -> InputError:
+    return InputError(f"there is no job {job!r}: `kmrt jobs` lists them")
 
 
 def cancel(masters: Sequence[str], job: str, key_file: Path | None = None) -> None:
@@ -38,7 +131,7 @@ def cancel(masters: Sequence[str], job: str, key_file: Path | None = None) -> No
     }
     known = [one for found in endings.values() for one in found]
     if not known:
-        raise InputError(f"there is no job {job!r}: `kmrt status` lists the jobs")
+        raise _no_job(job)
     if unaware := [address for address, found in endings.items() if not found]:
         with contextlib.suppress(KmrtError):  # workers will carry the news there
             _ask(unaware, key_file, m.End(known[0]))

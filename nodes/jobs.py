@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import getpass
 import os
+import socket
 import sys
 import time
 import typing
@@ -26,7 +28,7 @@ from kmrt.nodes.client.observer import Delivery
 from kmrt.nodes.deploy import resources, wiring
 from kmrt.nodes.deploy.environment import make_environment
 from kmrt.nodes.deploy.hooks import kernel_notices, sigterm_interrupts
-from kmrt.nodes.deploy.placement import Placement, WorkerConfig, WorkerGroup
+from kmrt.nodes.deploy.placement import Collecting, Detaching, Placement, WorkerConfig, WorkerGroup
 from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.addresses import tcp_address
@@ -39,6 +41,14 @@ from kmrt.rows import Array
 Result = TypeVar("Result")
 
 _HERE = ["this process"]
+
+
+class Detached(Exception):
+    """A job that was to be detached now goes on without its caller, who gets this in place of a result."""
+
+    def __init__(self, job: str, copies: int | None) -> None:
+        super().__init__(f"job {job} goes on in the cluster")
+        self.job, self.copies = job, copies  # the latter as in `events.JobStatus`
 
 
 def run_job(
@@ -56,12 +66,13 @@ def run_job(
 
     The callbacks run on this thread, and may be slow. `on_rows` gets each emitted row once, in any order. The job
     counts as done, and its snapshots are dropped, only after `on_result` has returned. KeyboardInterrupt, SIGTERM or an
-    exception from a callback cancels the job and keeps its newest snapshot.
+    exception from a callback cancels the job and keeps its newest snapshot; a detached job goes on.
     """
     shape = shape_of(source)
     program.check_job(shape)
     worker_bytes = placement.worker_bytes(program, shape)
-    lasting = placement.journalled or placement.elsewhere
+    role = placement.role
+    lasting = placement.journalled or placement.elsewhere or role is not None
     with contextlib.ExitStack() as stack:
         if lasting:
             stack.enter_context(sigterm_interrupts())
@@ -80,13 +91,37 @@ def run_job(
             checkpoint=typing.cast(Checkpoint, placement.checkpoint),
             pace_s=placement.pace_s,
             emits=on_rows is not None,
+            submitter=_submitter() if placement.masters else "",
+            command=role.command if isinstance(role, Detaching) else None,
         )
+        if isinstance(role, Collecting):
+            job = _adopted(role.job, job)
         inline = not lasting and on_event is None
         session = _Session(job, source, placement, worker_bytes, secret, on_event, inline=inline)
         if on_event is not None:
             stack.enter_context(kernel_notices(session.post_notice))
         result: Result = session.wait(on_rows, on_result)
         return result
+
+
+def _submitter() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"[:MAX_TEXT]
+
+
+def _adopted(detached: Job, own: Job) -> Job:
+    """Return a detached job with the caller's program, if the caller would have submitted the very same."""
+    assert own.fingerprint is not None and detached.fingerprint is not None
+    if own.digest != detached.digest:
+        changes = own.fingerprint.changes_since(detached.fingerprint, own.program) or ["its values have changed"]
+        raise InputError(
+            f"the input is not what job {detached.id} was given: {'; '.join(changes)}. "
+            "The job is kept: put the input back, or name a copy of it with --input"
+        )
+    return msgspec.structs.replace(detached, program=own.program, fingerprint=own.fingerprint)
 
 
 def _secret(placement: Placement) -> bytes:
@@ -139,7 +174,7 @@ class _Session:
         self._finish(error)
         if error is None:
             return result
-        if isinstance(error, KmrtError):
+        if isinstance(error, KmrtError | Detached):
             raise error
         raise KmrtError(str(error) or type(error).__name__) from error
 
@@ -154,6 +189,9 @@ class _Session:
                     results.append(msgspec.convert(value, self._job.program.result_type))
                     if on_result:
                         on_result(results[0])
+                case m.Detach(copies):
+                    self._host.join()
+                    return None, Detached(self._job.id, copies)
                 case list(batch) if self._on_event:
                     for event in batch:
                         self._on_event(event)
@@ -173,8 +211,11 @@ class _Session:
     def _finish(self, error: BaseException | None) -> None:
         if self._on_event is None:
             return
+        is_collecting = isinstance(self._placement.role, Collecting)
         if error is None:
             self._on_event(self._stamp(events.Finished("done")))
+        elif isinstance(error, Detached) or (is_collecting and isinstance(error, KeyboardInterrupt)):
+            self._on_event(self._stamp(events.Finished("detached", "it goes on in the cluster")))
         else:
             outcome = "cancelled" if isinstance(error, KeyboardInterrupt | CancelledError) else "failed"
             self._on_event(self._stamp(events.Finished(outcome, str(error))))
@@ -201,9 +242,9 @@ class _Session:
                 placement.threads, placement.device, self._worker_bytes, lambda _: self._source
             )
             self._worker = guardian.spawn(lambda: Worker(world, masters, environment))
-        listens = self._on_event is not None
+        listens, collects = self._on_event is not None, not isinstance(placement.role, Detaching)
         self._client = guardian.spawn(
-            lambda: Client(world, masters, self._inbox.put, self._job, self._source, listens=listens)
+            lambda: Client(world, masters, self._inbox.put, self._job, self._source, listens=listens, collects=collects)
         )
 
     def _start_master(
@@ -212,7 +253,7 @@ class _Session:
         listen: Callable[[Actor[Any]], str],
         on_presence: Callable[[int, bool], object] = lambda *_: None,
     ) -> World:
-        placement, network = self._placement, InMemory()
+        placement, role, network = self._placement, self._placement.role, InMemory()
         config = MasterConfig(
             listen,
             wiring.journal_opener(placement.journal) if placement.journal and placement.journalled else None,
@@ -220,6 +261,7 @@ class _Session:
             overwrite=placement.overwrite,
             on_presence=on_presence,
             heard=self._on_event is not None,
+            snapshots=[(self._job, role.savepoint)] if isinstance(role, Collecting) and role.savepoint else (),
         )
         world = wiring.real_world(network)
         network.listener = master = guardian.spawn(lambda: Master(world, config))

@@ -11,7 +11,11 @@ from kmrt.tui.words import address, count, plain
 
 Tone = Literal["calm", "good", "warning", "bad"]
 
-OUTCOMES: dict[str, tuple[str, Tone]] = {"done": ("✔", "good"), "cancelled": ("■", "warning")}
+OUTCOMES: dict[str, tuple[str, Tone]] = {
+    "done": ("✔", "good"),
+    "cancelled": ("■", "warning"),
+    "detached": ("→", "calm"),
+}
 
 
 class Entry(NamedTuple):
@@ -42,6 +46,10 @@ def tell(event: events.Event) -> Entry | None:
             return entry("·", "calm", f"queued {event.title}")
         case events.JobStarted():
             return entry("▶", "calm", f"running {event.title}")
+        case events.JobWaiting(state="waiting"):
+            return entry("!", "warning", f"job {event.job} waits, as {event.reason}")
+        case events.JobWaiting():
+            return entry("·", "calm", f"job {event.job} is {event.state}: {event.reason}")
         case events.Resumed():
             place = f"iteration {event.iteration}" if event.iteration else "before the first iteration"
             return entry("↻", "good", f"resumed from {place}")
@@ -53,6 +61,8 @@ def tell(event: events.Event) -> Entry | None:
             return entry(
                 "+", "calm", f"worker {event.worker} joined ({event.device}, {count(event.threads, 'thread')})"
             )
+        case events.WorkerDraining():
+            return entry("→", "calm", f"worker {event.worker} is draining")
         case events.WorkerLost(released=True):
             return entry("→", "calm", f"worker {event.worker} {event.reason}")
         case events.WorkerLost():

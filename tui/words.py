@@ -1,8 +1,13 @@
 """Numbers and users' text, as they are written on a screen."""
 
 import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from kmrt.errors import printable
+
+if TYPE_CHECKING:
+    from kmrt.events import JobStatus
 
 TEXT_LIMIT = 500
 
@@ -10,6 +15,13 @@ TEXT_LIMIT = 500
 def plain(text: str) -> str:
     """A user's text, made safe and short enough for a screen."""
     return printable(text[:TEXT_LIMIT])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return the indented lines of a table, whose cells may be users' text."""
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def elide(text: str, width: int) -> str:
@@ -62,6 +74,11 @@ def roughly(seconds: float) -> str:
     if seconds < 90:
         return f"{max(1, round(seconds)) if seconds < 20 else 5 * round(seconds / 5)} s"
     return f"{round(seconds / 60)} min" if seconds < 5400 else f"{round(seconds / 3600)} h"
+
+
+def job_time(job: "JobStatus", now: float) -> str:
+    """Return the time from a job's start until its computing ended, or until now. Pauses count."""
+    return "-" if job.started is None else duration((job.computed or job.ended or now) - job.started)
 
 
 def address(master: str) -> str:

@@ -19,7 +19,7 @@ import numpy as np
 from kmrt.errors import KmrtError
 from kmrt.rows import Array
 
-VERSION = 2
+VERSION = 3
 MAX_FRAME_BYTES = 32 << 20  # all of a message but its arrays
 MAX_ARRAY_BYTES = 16 << 30  # all the arrays of a message
 CHUNK_BYTES = 256 << 10  # a node holds a few for each peer

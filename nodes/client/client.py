@@ -7,7 +7,7 @@ import msgspec
 
 from kmrt import events
 from kmrt.data.source import Source
-from kmrt.errors import ChangedInputError, KmrtError
+from kmrt.errors import ChangedInputError, InputError, KmrtError
 from kmrt.nodes.client.observer import Delivery, Observer
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.connection import World
@@ -36,7 +36,11 @@ class _GiveUp:
 
 
 class Client(Observer):
-    """A client ends when its job has, with an error unless it was concluded here."""
+    """A client ends when its job has, with an error unless it was concluded here.
+
+    A detached job has two in turn. The first, which does not `collect`, supplies the rows and ends once it is told
+    Detach. The second takes the result, and whatever goes wrong with it leaves the job as it is.
+    """
 
     def __init__(
         self,
@@ -47,9 +51,11 @@ class Client(Observer):
         source: Source,
         *,
         listens: bool,
+        collects: bool = True,
     ) -> None:
         super().__init__(world, masters, deliver, first_contact_s=FIRST_CONTACT_S)
         self.job, self._source, self._listens = job, source, listens
+        self._id, self._collects = world.new_id(), collects
         self._received: set[int] = set()
         self._same_rows: dict[str, bool] = {}
         self._has_result = False
@@ -76,7 +82,7 @@ class Client(Observer):
                 fresh = [(start, columns) for start, columns in outputs if start not in self._received]
                 self._received.update(start for start, _ in fresh)
                 self.deliver(Delivery(m.Output(task_id, fresh), m.Taken(task_id)))
-            case m.NeedRows():
+            case m.NeedRows(self.job.id):
                 self._offload(lambda: self._read(message))
             case m.Compare(fingerprints):
                 self._offload(lambda: self._compare(fingerprints))
@@ -88,9 +94,16 @@ class Client(Observer):
             case m.Result() if not self._has_result:
                 self._has_result = True
                 self.deliver(Delivery(message, Conclude("done")))
+            case m.Detach() if self._collects and not self._has_result:
+                raise KmrtError(f"another command has come to fetch job {self.job.id}")
+            case m.Detach() if not self._collects and self._ending is None:
+                self.deliver(Delivery(message))
+                self.ref.stop()
+            case Conclude(outcome, failure) if outcome != "done" and self.job.detached and self._collects:
+                self.ref.stop(failure.error() if failure else None)
             case Conclude(outcome, failure) if self._ending is None:
                 self._ending = Ending(self.job.id, outcome, failure)
-                self.send(m.End(self._ending))
+                self._submit()
                 self.after(FAREWELL_S if self.failover.ever_welcomed else 0.0, _GiveUp())
             case m.Ended([ending]) if ending.job == self.job.id:
                 self._on_ended(ending)
@@ -101,11 +114,13 @@ class Client(Observer):
 
     def _submit(self) -> None:
         if self._ending is not None:
-            self.send(m.End(self._ending))
+            # Other users can read an ending, and a traceback may quote a URL with its password.
+            failure = self._ending.failure and msgspec.structs.replace(self._ending.failure, trace="")
+            self.send(m.End(msgspec.structs.replace(self._ending, failure=failure)))
         elif not self._has_result:
             if self._listens:
                 self.subscribe(self.job.id)
-            self.send(m.Submit(self.job, self._same_rows))
+            self.send(m.Submit(self.job, self._same_rows, self._id, self._collects))
 
     def _on_ended(self, ending: Ending) -> None:
         ending = self._ending or ending
@@ -117,7 +132,7 @@ class Client(Observer):
             self.job = msgspec.structs.replace(self.job, id=self.world.new_id())
             self._submit()
         else:
-            raise CancelledError(f"job {self.job.id} was cancelled; run it again to resume")
+            raise error_of(ending)
 
     def _compare(self, fingerprints: list[Fingerprint]) -> _Compared:
         return _Compared({one.digest: one.describes(self._source, self.job.block_rows) for one in fingerprints})
@@ -135,3 +150,14 @@ class Client(Observer):
 
 class CancelledError(KmrtError):
     """Somebody else cancelled the job."""
+
+
+def error_of(ending: Ending) -> KmrtError:
+    """Return what a client that has come for a job's result is told of its end."""
+    if ending.failure is not None:
+        return ending.failure.error()
+    if ending.outcome == "done":
+        return InputError(f"the result of job {ending.job} has already been fetched")
+    if ending.outcome == "cancelled":
+        return CancelledError(f"job {ending.job} was cancelled; run it again to resume")
+    return KmrtError(f"job {ending.job} has ended: {ending.event().reason}")

@@ -16,7 +16,7 @@ UNANSWERED_NOTICE_S = 3.0
 class Delivery:
     """A delivery goes to the user's own thread, which posts the receipt back when it has dealt with the content."""
 
-    content: list[events.Event] | m.Output | m.Result
+    content: list[events.Event] | m.Output | m.Result | m.Detach
     receipt: object = None
 
 

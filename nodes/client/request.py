@@ -13,7 +13,7 @@ from kmrt.nodes.protocol.liveness import SILENCE_S
 @dataclass(frozen=True, slots=True)
 class Reply:
     active: bool
-    message: events.Status | m.Ended
+    message: events.Status | m.Ended | m.JobList | m.SnapshotTransfer | m.Drain
 
 
 class _TimeUp:
@@ -21,7 +21,7 @@ class _TimeUp:
 
 
 class MasterRequest(MasterConnection):
-    """It reports one outcome: the first Status or Ended that comes back, or why none did."""
+    """It reports one outcome: the first answer that comes back, or why none did."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class MasterRequest(MasterConnection):
                     if isinstance(event, events.Status):
                         self._conclude(Reply(self._active, event))
                 self.send(m.More())
-            case m.Ended():
+            case m.Ended() | m.JobList() | m.SnapshotTransfer() | m.Drain():
                 self._conclude(Reply(self._active, message))
             case _TimeUp():
                 self.unreachable()

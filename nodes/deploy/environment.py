@@ -15,12 +15,11 @@ from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.nodes.protocol.programs import program_of
 from kmrt.nodes.protocol.records import Job
-from kmrt.nodes.worker.memory import Rule
+from kmrt.nodes.worker.memory import PARSED_SHARE, Rule
 from kmrt.nodes.worker.worker import WorkerEnvironment
 
 MAX_THREADS = 4096
-PARSED_SHARE = 10  # parsed text or Parquet may take a tenth of a worker's memory, out of its cache's slack
-ASSUMED_SHARE_BYTES = 640 << 20  # for that, as the workers on a host may grow in number after the rows are parsed
+ASSUMED_SHARE_BYTES = 640 << 20  # for parsed rows, as the workers on a host may grow in number after the parsing
 
 
 def check_resources(threads: int | None, device: str, memory_bytes: int | None, *, here: bool = True) -> None:
@@ -51,11 +50,12 @@ def make_environment(
     open_source: Callable[[Job], Source | None] | None = None,
     on_event: events.Listener = lambda event: None,
     rule: Rule = "own",
+    version: str = "",
 ) -> WorkerEnvironment:
     host = socket.gethostname()
     name = f"{host.partition('.')[0]}-{new_id()[:6]}"
     shown = device if device.startswith("cuda") else "cpu"  # until a job has made `auto` choose
-    identity = m.Identity(name, host, os.getpid(), shown, threads or resources.allowed_cpus())
+    identity = m.Identity(name, host, os.getpid(), shown, threads or resources.allowed_cpus(), version=version)
 
     def device_for(job: Job) -> str:
         return choose_device(device, program_of(job), job.shape, identity.threads)

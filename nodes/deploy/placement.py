@@ -14,7 +14,7 @@ from kmrt.errors import InputError
 from kmrt.nodes.deploy import resources
 from kmrt.nodes.deploy.environment import check_resources
 from kmrt.nodes.protocol.addresses import check_masters
-from kmrt.nodes.protocol.records import Checkpoint
+from kmrt.nodes.protocol.records import Checkpoint, Job, Savepoint
 from kmrt.nodes.worker import memory
 
 MAX_WORKERS = 1024
@@ -44,6 +44,21 @@ class WorkerGroup(Protocol):
 
 
 @dataclass(frozen=True)
+class Detaching:
+    """The caller leaves as soon as the cluster can do without it."""
+
+    command: bytes  # kept with the job, for whoever comes for its result; it must hold no secret
+
+
+@dataclass(frozen=True)
+class Collecting:
+    """The caller comes for the result of a detached job."""
+
+    job: Job
+    savepoint: Savepoint | None = None  # with no masters: where the job goes on from, here
+
+
+@dataclass(frozen=True)
 class Placement:
     """Nothing in a placement changes the job's result."""
 
@@ -60,6 +75,7 @@ class Placement:
     pace_s: float = 0.0  # the least time that a pass takes
     caller_bytes: Callable[[int], int] = lambda limit_bytes: 0  # what the caller keeps for itself, of any limit
     ranks_on_host: int = 1  # they share the default limit
+    role: Detaching | Collecting | None = None  # by default the caller submits the job and waits for its result
 
     def __post_init__(self) -> None:
         check_resources(self.threads, self.device, self.memory_bytes, here=not self.masters and not self.group)
@@ -73,6 +89,10 @@ class Placement:
             raise InputError(f"the pace must be a number of seconds, not {self.pace_s}")
         if self.group and (self.workers or self.masters):
             raise InputError("the job runs on the workers that hold its rows, so give neither workers nor a master")
+        if isinstance(self.role, Detaching) and not self.masters:
+            raise InputError("only a standing cluster can go on alone: give --master with --detach")
+        if isinstance(self.role, Detaching) and self.checkpoint == "off":
+            raise InputError("a detached job's result is kept as a snapshot: leave out --checkpoint off")
         if self.masters:
             check_masters(self.masters)
             if self.workers:

@@ -3,11 +3,13 @@
 import gc
 import importlib
 import socket
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
+import kmrt
 from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.resolver import resolve
@@ -25,6 +27,7 @@ from kmrt.nodes.worker.memory import Rule
 from kmrt.nodes.worker.worker import Worker
 
 RESTARTS = Budget(restarts=5, within_s=60.0)  # of a node's actor, after a fault of its own
+DRAIN_S = 80.0  # after a signal; systemd waits 90 s before it kills
 MAX_UNTOLD_EVENTS = 10_000  # then a stalled listener loses events, rather than the node its memory
 
 
@@ -38,18 +41,20 @@ def serve_master(
 ) -> None:
     """Run a master until KeyboardInterrupt. `masters` lists all of them, this one included, in rank order."""
     host_and_port(bind)
-    superiors = masters[: _rank(bind, masters)] if masters else ()
+    rank = _rank(bind, masters) if masters else 0
     is_new = ensure_key(key_file)
-    secret = read_secret(key_file)
+    secret, version = read_secret(key_file), kmrt.__version__
     importlib.import_module("kmrt.algorithms.catalog")  # now, so that a takeover does not wait for it
 
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
         sockets = wiring.open_sockets(guardian, secret)
         config = MasterConfig(
-            lambda master: _as_others_know_it(sockets.listen(master, bind, m.ToMaster), masters[len(superiors) :]),
+            lambda master: _as_others_know_it(sockets.listen(master, bind, m.ToMaster), masters[rank:]),
             wiring.journal_opener(Path(state) / "journal"),
             standing=True,
-            superiors=superiors,
+            masters=masters,
+            rank=rank,
+            version=version,
             on_event=publish,
         )
         master = guardian.spawn(lambda: Master(wiring.real_world(sockets), config), RESTARTS)
@@ -69,12 +74,16 @@ def serve_worker(
     key_file: Path | None = None,
     on_event: Listener | None = None,
 ) -> None:
-    """Run a worker until KeyboardInterrupt. It may start before its masters, and outlives them."""
+    """Run a worker until it is drained. It may start before its masters, and outlives them.
+
+    KeyboardInterrupt drains it too. A second one, or one that has had no effect in DRAIN_S, is raised.
+    """
     check_masters(masters)
     check_resources(threads, device, memory_bytes)
     secret = read_secret(key_file)
     importlib.import_module("kmrt.algorithms.catalog")
-    work_for(masters, secret, threads, device, memory_bytes, on_event, "limit" if memory_bytes else "host")
+    rule: Rule = "limit" if memory_bytes else "host"
+    work_for(masters, secret, threads, device, memory_bytes, on_event, rule, standing=True)
 
 
 def work_for(
@@ -85,18 +94,27 @@ def work_for(
     memory_bytes: int | None,
     on_event: Listener | None,
     rule: Rule = "own",
+    *,
+    standing: bool = False,
 ) -> None:
+    version = kmrt.__version__ if standing else ""  # it takes a while to look up
+
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
         world = wiring.networked_world(guardian, secret)
-        environment = make_environment(threads, device, memory_bytes, on_event=publish, rule=rule)
+        environment = make_environment(threads, device, memory_bytes, on_event=publish, rule=rule, version=version)
         publish(world.stamp(events.Notice(f"Worker {environment.identity.name} looks for {', '.join(masters)}")))
         return guardian.spawn(lambda: Worker(world, masters, environment), RESTARTS)
 
-    serve(populate, on_event)
+    serve(populate, on_event, m.Drain([]) if standing else None)
 
 
-def serve(populate: Callable[[Guardian, Listener], Cell[Any]], on_event: Listener | None) -> None:
-    """Run a node on its own thread, while this one tells its events and waits for a signal."""
+def serve(
+    populate: Callable[[Guardian, Listener], Cell[Any]], on_event: Listener | None, farewell: object = None
+) -> None:
+    """Run a node on its own thread, while this one tells its events and waits for a signal.
+
+    With a `farewell`, the first signal only sends the node that message, upon which it is to end by itself.
+    """
     inbox: SimpleQueue[events.Event | BaseException | None] = SimpleQueue()
     nodes: list[Cell[Any]] = []
 
@@ -104,19 +122,31 @@ def serve(populate: Callable[[Guardian, Listener], Cell[Any]], on_event: Listene
         if on_event is not None and inbox.qsize() < MAX_UNTOLD_EVENTS:
             inbox.put(event)
 
+    def tell_events(until_s: float | None = None) -> BaseException | None:
+        while isinstance(item := inbox.get(timeout=until_s and max(0, until_s - time.monotonic())), events.Event):
+            assert on_event is not None
+            on_event(item)
+        return item
+
     gc.freeze()  # a full collection stops the heartbeats, and most of its time would go to the imported modules
     host = Host(lambda guardian: nodes.append(populate(guardian, publish)), inbox.put)
     with sigterm_interrupts(), kernel_notices(lambda notice: nodes[0].post(notice)):
         try:
             host.start()
-            while isinstance(item := inbox.get(), events.Event):
-                assert on_event is not None
-                on_event(item)
+            error = tell_events()
+        except KeyboardInterrupt as interruption:
+            if farewell is None or not nodes or not nodes[0].alive:
+                raise
+            nodes[0].post(farewell)
+            try:
+                error = tell_events(time.monotonic() + DRAIN_S)
+            except Empty:
+                error = interruption
         finally:
             host.stop()
             host.join()
-    if item is not None:
-        raise item
+    if error is not None:
+        raise error
 
 
 def _as_others_know_it(endpoint: str, from_this_rank: Sequence[str]) -> str:

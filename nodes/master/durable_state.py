@@ -27,6 +27,7 @@ class DurableState:
         for ending in self._records.load("ending", Ending):
             self.endings.add(ending)
         queued = [job for job in self._records.load("job", Job) if job.id not in self.endings.by_job]
+        queued.sort(key=lambda job: job.times.submitted or 0.0)
         self.jobs = {job.id: self._upgraded(job) for job in queued}  # in order of arrival
 
     def lacks(self, offer: Offer) -> bool:
@@ -35,7 +36,12 @@ class DurableState:
         held = self.snapshots.newest.get(job.digest)
         return offer.step > 0 and (held is None or (offer.step >= held.step and offer.digest != held.digest))
 
+    def offer(self, job: Job) -> Offer:
+        held = self.snapshots.newest.get(job.digest)
+        return Offer(job.id, held.step if held else 0, held.digest if held else "", job.times)
+
     def add(self, job: Job) -> None:
+        """Add a job, or replace it by one with later times."""
         self.jobs[job.id] = job
         self._records.put("job", job.id, job)
 

@@ -14,8 +14,7 @@ from kmrt.nodes.protocol.messages import Events
 
 HISTORY_EVENTS = 2000  # of each kind, so that frequent kinds do not push out rare ones
 REPEAT_S = 10.0  # a notice is not repeated sooner
-
-_NEWEST_ONLY = (events.Status, events.Picture, events.Seeding)
+RECENT_JOBS = 8  # other jobs, whose newest picture and state of the start are kept
 
 
 @dataclass(slots=True)
@@ -40,9 +39,13 @@ class EventLog:
         kind = self._history[type(event)]
         if isinstance(event, events.Notice) and self._is_repeat(event):
             return False
-        if isinstance(event, _NEWEST_ONLY):
+        if isinstance(event, events.Status):
             kind.clear()
-        elif isinstance(event, events.Iteration) and kind and kind[-1][1].sizes:
+        elif isinstance(event, events.Picture | events.Seeding):
+            others = [entry for entry in kind if entry[1].job != event.job][-RECENT_JOBS:]
+            kind.clear()
+            kind.extend(others)
+        elif isinstance(event, events.Iteration) and kind and kind[-1][1].sizes and kind[-1][1].job == event.job:
             number, earlier = kind.pop()
             kind.append((number, msgspec.structs.replace(earlier, sizes=[], centroids=[])))
         self._last += 1

@@ -10,11 +10,10 @@ import msgspec
 from kmrt import events
 from kmrt.actors.system import Actor, Ref, Terminated
 from kmrt.algorithms.program import Pass, registered_name
-from kmrt.errors import InputError, KmrtError
+from kmrt.errors import KmrtError
 from kmrt.nodes.master import pacing
 from kmrt.nodes.master.backpressure import Backpressure
 from kmrt.nodes.master.checkpoints import Checkpoints, Durable
-from kmrt.nodes.master.relay import Relay
 from kmrt.nodes.master.schedule import Give, Moved, Schedule, Tell
 from kmrt.nodes.master.stepper import Asked, Combined, Returned, Stepper
 from kmrt.nodes.protocol import messages as m
@@ -22,11 +21,9 @@ from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.programs import rebuild
 from kmrt.nodes.protocol.records import Job, Savepoint
 
-REFUSAL_S = 3.0  # for a worker that can do the job to join, as workers reach a new master one by one
-
 
 class NeedsClientError(Exception):
-    """The job cannot go on until its client is back."""
+    """All that is left of the job needs the client that takes its result."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +31,16 @@ class WorkerAdded:
     ref: Ref[Any]
     identity: m.Identity
     warm: Blocks
+    held: Blocks  # its copies of streamed rows
+
+
+@dataclass(frozen=True, slots=True)
+class RowsMoved:
+    """A worker holds other rows than it did, or has been sent some."""
+
+    ref: Ref[Any]
+    held: Blocks
+    fed: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +69,7 @@ class Share(NamedTuple):
     busy: bool
     rows: float  # of all the job's
     rows_per_s: float
+    blocks: Blocks = 0  # those that it owns or works on
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +86,6 @@ class _Check:
 
 class _Paced:
     pass
-
-
-class _Refuse(NamedTuple):
-    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,9 +124,14 @@ class Run(Actor[object]):
         self._held = Backpressure()
         self._host_of: dict[Ref[Any], str] = {}
         self._workers_on: Counter[str] = Counter()  # each host
-        self._able: set[str] = set()  # the workers that have not declined the job, present or not
         self._emitted = False
-        self._relay = Relay()
+        self._paused_at_s: float | None = None
+        self._paused_s = 0.0
+
+    @property
+    def now_s(self) -> float:
+        """The run's clock stands still during a pause, so that no task seems late after one."""
+        return (super().now_s if self._paused_at_s is None else self._paused_at_s) - self._paused_s
 
     def started(self) -> None:
         self._offload = self.executor()
@@ -160,16 +169,6 @@ class Run(Actor[object]):
                     self.schedule.fail(sender, task_id, failure.reason, self.now_s)
                 except KmrtError as error:
                     raise error from failure.cause
-            case m.Decline(self._job.id, reason) if sender in self.schedule.workers:
-                self._on_decline(sender, reason)
-            case m.NeedRows(task_id, block) if sender and holds(sender, task_id):
-                if task_id.blocks >> block & 1:
-                    self._relay.want(sender, message)
-            case m.RowsFor():
-                self._relay.forward(message, holds)
-            case m.GotRows(need) if sender:
-                self._relay.arrived(sender, need)
-                self.schedule.fed(sender, self.now_s)
             case m.Starting(task_id) if sender:
                 self.schedule.starting(sender, task_id)
             case m.Trimmed(task_id, given_up, block_s) if sender:
@@ -182,10 +181,8 @@ class Run(Actor[object]):
 
     def _on_control(self, message: object | Terminated) -> None:
         match message:
-            case WorkerAdded(worker, identity, warm):
-                worker.tell(m.LoadJob(self._job))
-                self.schedule.add(worker, identity.name, identity.threads, warm, identity.home)
-                self._able.add(identity.name)
+            case WorkerAdded(worker, identity, warm, held):
+                self.schedule.add(worker, identity.name, identity.threads, warm, identity.home | held)
                 self._host_of[worker] = identity.host
                 self._workers_on[identity.host] += 1
                 if len(self.schedule.workers) > 1 and not self._checking:
@@ -193,22 +190,25 @@ class Run(Actor[object]):
                     self.after(pacing.CHECK_S, _Check())
             case WorkerRemoved(worker, reason, died) if worker in self.schedule.workers:
                 self.schedule.remove(worker, reason, died=died)
-                self._relay.worker_left(worker)
                 self._workers_on[self._host_of.pop(worker)] -= 1
+            case RowsMoved(worker, held, fed):
+                if self._config.shared:
+                    self.schedule.set_home(worker, held)
+                if fed:
+                    self.schedule.fed(worker, self.now_s)
+            case m.Pause(paused=paused):
+                self._pause(paused)
             case ClientChanged(client):
                 if self._emitted:  # what was on its way may be lost, so the last pass must be done again
                     raise NeedsClientError
                 self._client = client
-                self._relay.client_changed()
             case Durable(digest, step) if digest == self._job.digest and step in self._checkpoints.unsynced:
                 self._publish(self._checkpoints.synced(step, self.now_s))
-            case _Refuse(reason) if not self._able:
-                raise InputError(reason)
             case _Paced():
                 self._pacing = False
             case _Check():
                 self.after(pacing.check_period_s(len(self.schedule.workers)), message)
-                if self._held.has_room:
+                if self._may_start:
                     self.schedule.check(self.now_s)
             case StatusRequest():
                 self._master.tell(self._status(), self.ref)
@@ -216,21 +216,20 @@ class Run(Actor[object]):
     def _on_asked(self, asked: Asked) -> None:
         self._next = asked.work
         self._checkpoints.blocked_s += asked.capture_s
-        if (savepoint := asked.savepoint) is None:
-            return
-        self._savepoint = savepoint
-        self._checkpoints.saved(savepoint, self.now_s)
-        self._act()  # first, so that the snapshot is packed while the workers compute
-        self._master.tell(savepoint, self.ref)
+        if (savepoint := asked.savepoint) is not None:
+            self._savepoint = savepoint
+            self._checkpoints.saved(savepoint, self.now_s)
+            self._master.tell(savepoint, self.ref)  # the master reads it after the tasks have gone out
 
-    def _on_decline(self, worker: Ref[Any], reason: str) -> None:
-        name = self.schedule.workers[worker].name
-        refusal = f"worker {name} cannot do this job: {reason}"
-        self._on_control(WorkerRemoved(worker, "it cannot do this job", died=False))
-        self._publish(events.Notice(f"The {refusal}."))
-        self._able.discard(name)
-        if not self._able:
-            self.after(REFUSAL_S * self._config.shared, _Refuse(refusal))
+    def _pause(self, paused: bool) -> None:
+        if paused:
+            self._paused_at_s = super().now_s
+        elif self._paused_at_s is not None:
+            self._paused_s, self._paused_at_s = self._paused_s + super().now_s - self._paused_at_s, None
+            self.schedule.cool()
+        for worker, state in self.schedule.workers.items():
+            if state.task is not None:
+                worker.tell(m.Pause(self._job.id, paused))
 
     def _on_answer(self, worker: Ref[Any], answer: m.Answer) -> None:
         if self._work is None or not self.schedule.accept(worker, answer.task_id, self.now_s):
@@ -253,12 +252,16 @@ class Run(Actor[object]):
         self._bytes_per_pass = self.ref.system.received_bytes - self._bytes_before
         self._offload(lambda: self._stepper.add_last(parts))
 
+    @property
+    def _may_start(self) -> bool:
+        return self._paused_at_s is None and self._held.has_room
+
     def _act(self) -> None:
         if self._next is not None and not self._pacing and not self._checkpoints.blocking:
             self._begin(self._next)
         if self._held.ready or self._held.collecting:
             self._held.collect(self.schedule.holds)
-        for command in self.schedule.commands(self.now_s, may_start=self._held.has_room):
+        for command in self.schedule.commands(self.now_s, may_start=self._may_start):
             match command:
                 case Give(worker, task_id, owned, retry):
                     push_bytes = self._held.push_bytes(len(self.schedule.workers))
@@ -268,9 +271,6 @@ class Run(Actor[object]):
                     worker.tell(message)
                 case Moved(name, blocks, reason):
                     self._publish(events.Reassigned(name, self._job.rows_in(blocks), reason))
-        if self._relay.waiting:
-            for need in self._relay.to_ask(self.schedule.holds):
-                self._need_client().tell(need)
 
     def _begin(self, work: Pass[Any]) -> None:
         if work.emits:
@@ -300,7 +300,10 @@ class Run(Actor[object]):
         job, schedule = self._job, self.schedule
         shares = {
             worker: Share(
-                bool(state.task), job.rows_in(state.owned) / job.shape.n_rows, state.blocks_per_s * job.block_rows
+                bool(state.task),
+                job.rows_in(state.owned) / job.shape.n_rows,
+                state.blocks_per_s * job.block_rows,
+                state.owned | (state.task.blocks if state.task else 0),
             )
             for worker, state in schedule.workers.items()
         }

@@ -61,7 +61,7 @@ class Schedule(Generic[Worker]):
         self._new_kind = self._disturbed = self._unshared = False
         self._balance = Balance(self.workers.values())
         self._homes: dict[WorkerState, Blocks] = {}
-        self._fed_s: dict[Worker, float] = {}  # when each last got rows from the client
+        self._fed_s: dict[Worker, float] = {}  # when each was last sent rows
         self._failures: Counter[int] = Counter()
         self._blamed: set[str] = set()
         self._orphans: list[Moved] = []
@@ -77,12 +77,17 @@ class Schedule(Generic[Worker]):
         if self.pending:
             self._share_out()
 
+    def set_home(self, worker: Worker, home: Blocks) -> None:
+        """Note the blocks whose rows lie with a worker."""
+        if worker in self.workers:
+            self._homes[self.workers[worker]] = home
+
     def remove(self, worker: Worker, reason: str, *, died: bool = False) -> None:
         state = self.workers.pop(worker)
         task = state.task
         del self._homes[state]
         self._fed_s.pop(worker, None)
-        self._disown(state, reason)
+        self._disown(state, reason, to_homes=True)
         if died and task and state.accountable and state.name not in self._blamed:
             self._blamed.add(state.name)  # if it comes back and goes again, it did not die of this task
             self._count_failure(task.blocks, f"the last was {state.name}: {reason}")
@@ -103,6 +108,12 @@ class Schedule(Generic[Worker]):
         if self.workers and (self._unshared or self._balance.is_worth_moving(self._n_blocks)):
             self._rebalance(now_s)
 
+    def cool(self) -> None:
+        """Another job has had the workers, and may have pushed their caches out."""
+        self._disturbed = True
+        for state in self.workers.values():
+            state.warm = 0
+
     def holds(self, worker: Worker, task_id: TaskId) -> bool:
         """Fence off stale messages. A task is withdrawn once any of its blocks is counted, or its step is over."""
         return worker in self.workers and self.workers[worker].task == task_id
@@ -114,7 +125,7 @@ class Schedule(Generic[Worker]):
             self.workers[worker].accountable = True
 
     def fed(self, worker: Worker, now_s: float) -> None:
-        """Note that a worker has received rows from the client."""
+        """Note that a worker has been sent rows."""
         if worker in self.workers:
             self._fed_s[worker] = now_s
 
@@ -220,7 +231,8 @@ class Schedule(Generic[Worker]):
         piece = -(-blocks.bit_count() // len(idle))
         while blocks and idle:
             worker = idle.pop()
-            part = first(blocks, min(piece, self._task_blocks(self.workers[worker].threads)))
+            state = self.workers[worker]
+            part = first(blocks & self._homes[state] or blocks, min(piece, self._task_blocks(state.threads)))
             self._duplicated |= part
             self._give(worker, part, now_s)
             blocks ^= part
@@ -252,7 +264,9 @@ class Schedule(Generic[Worker]):
             unowned &= ~state.owned
         return unowned
 
-    def _disown(self, state: WorkerState, reason: str, successor: WorkerState | None = None) -> None:
+    def _disown(
+        self, state: WorkerState, reason: str, successor: WorkerState | None = None, *, to_homes: bool = False
+    ) -> None:
         if state.owned:
             self._orphans.append(Moved(state.name, state.owned, reason))
         if successor is not None:
@@ -262,7 +276,7 @@ class Schedule(Generic[Worker]):
                 other.owned |= other.task.blocks & state.owned
         state.owned, state.task = 0, None
         self._recount_tasks()
-        self._share_out()
+        self._share_out(to_homes=to_homes)
 
     def _transfer(self, giver: WorkerState, takers: list[WorkerState], blocks: Blocks, reason: str) -> None:
         giver.owned &= ~blocks
@@ -273,14 +287,23 @@ class Schedule(Generic[Worker]):
             taker.owned |= part
             blocks ^= part
 
-    def _share_out(self) -> None:
-        """Give the blocks that have no owner to those who are short of their share."""
+    def _share_out(self, *, to_homes: bool = False) -> None:
+        """Give the blocks that have no owner to those who are short of their share.
+
+        With `to_homes`, a worker that has a block's rows takes it even beyond its share, so that none must travel.
+        """
         if not self.workers:
             return
         if unowned := self._unowned():
             fair = shares(self.workers.values(), self._n_blocks)
             room = {state: max(0, share - state.owned.bit_count()) for state, share in fair.items()}
-            for state, part in _deal(unowned, room, self._homes.__getitem__, lambda state: self.all).items():
+            home = self._homes.__getitem__
+            for limits in [room, dict.fromkeys(room, self._n_blocks)] * to_homes:
+                for state, part in _deal(unowned, limits, home).items():
+                    state.owned |= part
+                    room[state] = max(0, room[state] - part.bit_count())
+                    unowned ^= part
+            for state, part in _deal(unowned, room, home, lambda state: self.all).items():
                 state.owned |= part
         self._commands += self._orphans
         self._orphans.clear()

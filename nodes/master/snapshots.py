@@ -31,7 +31,7 @@ class Snapshots:
                 self.newest[fingerprint.digest] = wire.from_frames(saved[1], Savepoint)
         self.rejected = set(self._records.load("rejected", str))  # their input was refused before a first iteration
 
-    def save(self, job: Job, savepoint: Savepoint) -> None:
+    def save(self, job: Job, savepoint: Savepoint, *, hurry: bool = False) -> None:
         self.newest[job.digest] = savepoint
         self._unreject(job.digest)
         if self._journal is None or job.fingerprint is None or job.checkpoint == "off":
@@ -39,7 +39,8 @@ class Snapshots:
         if job.digest not in self.journalled:
             self.journalled[job.digest] = job.fingerprint
             self._records.put("fingerprint", job.digest, job.fingerprint)
-        self._journal.save(job.digest, savepoint.step, wire.to_frames(savepoint), hurry=job.checkpoint == "pessimistic")
+        hurry |= job.checkpoint == "pessimistic"
+        self._journal.save(job.digest, savepoint.step, wire.to_frames(savepoint), hurry=hurry)
 
     def inherit(self, job: Job, program: Program[Any], earlier: Fingerprint) -> bool:
         """Copy the snapshot of an earlier release's job. Return False if the program cannot upgrade its state."""

@@ -132,18 +132,3 @@ class MasterConnection(Actor[object]):
             self.disconnected(address)
         elif not isinstance(error, RefusedError):
             self.unreachable()
-
-
-class LeaderMonitor(MasterConnection):
-    """This child of a master listens to one of higher rank, and says whenever that one is heard to be active."""
-
-    def __init__(self, world: World, superior: str, master: Ref[Any]) -> None:
-        super().__init__(world, [superior])
-        self._parent = master
-
-    def handle(self, message: object) -> None:
-        if isinstance(message, m.Beat) and message.active:
-            self._parent.tell(m.Release(self.failover.address))
-
-    def refused(self, complaint: str) -> None:
-        self._parent.tell(events.Notice(complaint))

@@ -16,8 +16,11 @@ class Endings:
     def add(self, ending: Ending) -> Ending | None:
         """Remember an ending, and return the one that is forgotten to make room, if any."""
         failure = copy.copy(ending.failure)  # without its exception, whose frames hold the job's arrays
+        is_full = len(self.by_job) >= MAX_ENDINGS and ending.job not in self.by_job
+        forgotten = self.by_job.pop(self.all()[0].job) if is_full else None
         self.by_job.setdefault(ending.job, msgspec.structs.replace(ending, failure=failure))
-        return self.by_job.pop(next(iter(self.by_job))) if len(self.by_job) > MAX_ENDINGS else None
+        return forgotten
 
     def all(self) -> list[Ending]:
-        return list(self.by_job.values())
+        """Return the endings, oldest first."""
+        return sorted(self.by_job.values(), key=lambda ending: ending.time)

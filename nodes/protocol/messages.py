@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import msgspec
 
 from kmrt.actors.wire import Broadcast
-from kmrt.events import AnyEvent
+from kmrt.events import AnyEvent, JobStatus
 from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.fingerprint import Fingerprint
-from kmrt.nodes.protocol.records import MAX_BLOCKS, Ending, Failure, Job, Name, Savepoint, Text
+from kmrt.nodes.protocol.records import MAX_BLOCKS, Ending, Failure, Job, Name, Savepoint, Text, Times
 from kmrt.rows import Array, Csr, Rows
 
 Outputs = list[tuple[int, dict[str, Array]]]  # each block's first row and emitted columns
@@ -37,15 +37,18 @@ class Identity(msgspec.Struct, frozen=True):
     device: Text
     threads: Annotated[int, msgspec.Meta(gt=0)]
     home: Blocks = 0  # those whose rows lie with this worker, so that others would have to fetch them
+    version: Text = ""  # of kmrt
 
 
 class Offer(msgspec.Struct, frozen=True):
-    """A joining worker says what it carries. The master fetches it from one, rather than the same arrays from all."""
+    """A worker or another master says what it has of a job. A master fetches that from one of them, if it lacks it."""
 
     job: Name
     step: int  # of its snapshot; 0 for none
     digest: str
-    warm: Blocks
+    times: Times = Times()
+    warm: Blocks = 0  # from a worker, as is `held`
+    held: Blocks = 0
 
 
 class Message(msgspec.Struct, frozen=True, tag=True):
@@ -69,10 +72,58 @@ class Beat(Message, frozen=True):
     rows_done: int = 0  # from a worker: of its task
     device: Text = ""  # that its job runs on
     memory_bytes: int = 0
+    held_bytes: int = 0
 
 
 class Ended(Message, frozen=True):
     endings: list[Ending]
+
+
+class RequestSnapshot(Message, frozen=True):
+    """A master asks for the SnapshotTransfer that was offered."""
+
+    job: Name
+
+
+class SnapshotTransfer(Message, frozen=True):
+    job: Job | None
+    savepoint: Savepoint | None
+
+
+class NeedRows(Message, frozen=True):
+    """This goes from a worker to the master, and from there to the client or to a worker that holds the block."""
+
+    job: Name
+    block: Annotated[int, msgspec.Meta(ge=0, lt=MAX_BLOCKS)]
+
+
+class RowsFor(Message, frozen=True):
+    """This answers NeedRows, and goes on from the master to the workers."""
+
+    need: NeedRows
+    values: Array | None
+    weights: Array | None
+    sparse: Csr | None = None  # in place of `values`
+
+    @classmethod
+    def of(cls, need: NeedRows, rows: Rows) -> "RowsFor":
+        return cls(need, None, rows.weights, rows.values) if isinstance(rows.values, Csr) else cls(need, *rows)
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.values if self.sparse is None else self.sparse, self.weights)
+
+
+# Between masters.
+
+
+class Peer(Message, frozen=True):
+    rank: int
+    version: Text
+
+
+class Offers(Message, frozen=True):
+    offers: list[Offer]
 
 
 # From a worker.
@@ -83,12 +134,8 @@ class Join(Message, frozen=True):
 
     identity: Identity
     endings: list[Ending]
-    offer: Offer | None
-
-
-class SnapshotTransfer(Message, frozen=True):
-    job: Job | None
-    savepoint: Savepoint | None
+    offers: list[Offer]
+    draining: bool = False
 
 
 class Answer(Message, frozen=True):
@@ -131,15 +178,28 @@ class Decline(Message, frozen=True):
     reason: Text
 
 
-class NeedRows(Message, frozen=True):
-    """This goes from a worker to the master, and from there to the client."""
-
-    task_id: TaskId
-    block: Annotated[int, msgspec.Meta(ge=0, lt=MAX_BLOCKS)]
-
-
 class GotRows(Message, frozen=True):
     need: NeedRows
+    kept: bool = False  # on its disk, for others too
+
+
+class NoRows(Message, frozen=True):
+    """The worker cannot give a block that it was asked for."""
+
+    need: NeedRows
+
+
+class Holding(Message, frozen=True):
+    """The worker has these of a replicated job's rows. It says so when it loads the job, and after any loss."""
+
+    job: Name
+    held: Blocks
+    reads: bool  # it has the input's files
+    full: bool  # its disk takes no more
+
+
+class Draining(Message, frozen=True):
+    """The worker would leave, once others have its rows."""
 
 
 class Log(Message, frozen=True):
@@ -151,6 +211,23 @@ class Log(Message, frozen=True):
 
 class LoadJob(Message, frozen=True):
     job: Job
+    replicated: bool = False  # the worker keeps all rows that it is sent, until it is told to discard them
+
+
+class UnloadJob(Message, frozen=True):
+    job: Name
+
+
+class DiscardRows(Message, frozen=True):
+    job: Name
+    blocks: Blocks
+
+
+class Pause(Message, frozen=True):
+    """The job's task stops between two blocks, or goes on from there."""
+
+    job: Name
+    paused: bool
 
 
 class PassBroadcast(Broadcast, frozen=True):
@@ -163,7 +240,7 @@ class PassBroadcast(Broadcast, frozen=True):
 
 
 class Task(Message, frozen=True):
-    """A task replaces any other that the worker has."""
+    """A task replaces any other of its job that the worker has."""
 
     task_id: TaskId
     broadcast: PassBroadcast
@@ -189,12 +266,12 @@ class Collect(Message, frozen=True):
     task_id: TaskId
 
 
-class RequestSnapshot(Message, frozen=True):
-    """The master asks for the SnapshotTransfer that was offered."""
-
-
 class Release(Message, frozen=True):
     to: str
+
+
+class Dismiss(Message, frozen=True):
+    """A draining worker may go."""
 
 
 # From a client.
@@ -203,23 +280,8 @@ class Release(Message, frozen=True):
 class Submit(Message, frozen=True):
     job: Job
     same_rows: dict[str, bool] = {}  # the answers to Compare, by digest
-
-
-class RowsFor(Message, frozen=True):
-    """This goes from the client to the master, and from there to the worker."""
-
-    need: NeedRows
-    values: Array | None
-    weights: Array | None
-    sparse: Csr | None = None  # in place of `values`
-
-    @classmethod
-    def of(cls, need: NeedRows, rows: Rows) -> "RowsFor":
-        return cls(need, None, rows.weights, rows.values) if isinstance(rows.values, Csr) else cls(need, *rows)
-
-    @property
-    def rows(self) -> Rows:
-        return Rows(self.values if self.sparse is None else self.sparse, self.weights)
+    client: Text = ""  # tells a second client from the first one's second connection
+    collects: bool = True  # if not, the client only supplies the rows, and leaves when it is told Detach
 
 
 class Taken(Message, frozen=True):
@@ -229,6 +291,22 @@ class Taken(Message, frozen=True):
 class End(Message, frozen=True):
     ending: Ending
     if_known: bool = False
+
+
+class Drain(Message, frozen=True):
+    """This goes from a client to the master, and from there to the workers."""
+
+    workers: list[Text]
+
+
+class ListJobs(Message, frozen=True):
+    """The master answers with a JobList."""
+
+
+class FindJob(Message, frozen=True):
+    """The master answers with Ended or a SnapshotTransfer, whose snapshot is given only if the job is computed."""
+
+    job: Name
 
 
 class Subscribe(Message, frozen=True):
@@ -258,13 +336,27 @@ class Result(Message, frozen=True):
     value: Any
 
 
+class Detach(Message, frozen=True):
+    """The job no longer needs this client."""
+
+    copies: int | None = None  # as in JobStatus
+
+
+class JobList(Message, frozen=True):
+    jobs: list[JobStatus]
+
+
 class Events(Message, frozen=True):
     events: list[AnyEvent]
     last: int
 
 
-ToRun = Answer | Ready | Starting | Trimmed | Failed | Decline | NeedRows | RowsFor | GotRows | Taken
-ToMaster = Hello | Beat | Join | SnapshotTransfer | Log | Submit | End | Subscribe | More | ToRun
-ToWorker = LoadJob | Task | Abort | Trim | Collect | RequestSnapshot | Release
-ToClient = Compare | NeedRows | Output | Result | Events
-FromMaster = Welcome | Beat | Ended | RowsFor | ToWorker | ToClient
+ToRun = Answer | Ready | Starting | Trimmed | Failed | Taken
+AboutRows = NeedRows | RowsFor | GotRows | NoRows
+BetweenMasters = Peer | Offers | Ended | RequestSnapshot | SnapshotTransfer
+FromWorker = Join | Log | Decline | Holding | Draining
+FromClient = Submit | End | Drain | ListJobs | FindJob | Subscribe | More
+ToMaster = Hello | Beat | BetweenMasters | FromWorker | FromClient | AboutRows | ToRun
+ToWorker = LoadJob | UnloadJob | DiscardRows | Pause | Task | Abort | Trim | Collect | Release | Drain | Dismiss
+ToClient = Compare | Output | Result | Detach | JobList | Events
+FromMaster = Welcome | Beat | NeedRows | RowsFor | BetweenMasters | ToWorker | ToClient

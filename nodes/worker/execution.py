@@ -43,7 +43,7 @@ class Advanced:
 
 
 class Execution:
-    """`advance` runs on the worker's executor. The loop may `trim`, append to `delivered` and set `abandoned`."""
+    """`advance` runs on the worker's executor. The loop may `trim`, `deliver` and set `abandoned` and `paused`."""
 
     def __init__(
         self, task: m.Task, cache: BlockCache, helpers: Threads, share: tuple[int, int], clock: Callable[[], float]
@@ -51,9 +51,15 @@ class Execution:
         self.task, self._cache, self._helpers, self._clock = task, cache, helpers, clock
         self._threads, self._budget_bytes = share  # as `memory.divide` gives them
         self.task_id = task.task_id  # less what has been trimmed
-        self.delivered: deque[tuple[int, Rows]] = deque()
-        self.abandoned = False
+        self._delivered: deque[tuple[int, Rows]] = deque()
+        self.abandoned = self.paused = False
+        self._paused_at_s: float | None = None
         self._trimming = threading.Lock()
+        self._begin()
+
+    def restart(self) -> None:
+        """Forget the caches and all that is done. Call this only while no thread has a block."""
+        self._cache.forget_caches()
         self._begin()
 
     def _begin(self) -> None:
@@ -65,6 +71,12 @@ class Execution:
         self._asked_for: set[int] = set()
         self._streamed = False
         self._outputs: m.Outputs = []
+
+    def deliver(self, index: int, rows: Rows) -> bool:
+        """Take rows if the task waits for them, and return whether it does."""
+        if is_awaited := index in self._asked_for:
+            self._delivered.append((index, rows))
+        return is_awaited
 
     def block_s(self) -> float:
         """Return the time for a block so far, or 0 if it is too early. Each thread's first, which loads kernels, is
@@ -92,15 +104,17 @@ class Execution:
 
     def advance(self) -> Advanced | None:
         """Do every block whose rows can be had."""
-        if self.abandoned:
+        if self.abandoned or self.paused:
             return None
+        if self._paused_at_s is not None:  # a pause is no slowness
+            gap_s, self._paused_at_s = self._clock() - self._paused_at_s, None
+            self.done_s = [at_s + gap_s for at_s in self.done_s]
         try:
             while True:
                 try:
                     return Advanced(self, self._advance())
                 except RowsElsewhereError:
-                    self._cache.forget_caches()
-                    self._begin()
+                    self.restart()
         except MismatchError as error:
             return Advanced(self, error)
         except Exception as error:
@@ -114,13 +128,16 @@ class Execution:
             work = pass_of(self.task.broadcast, "it")
             self._cache.prepare(self.task.owned, self._budget_bytes, last_pass=work.emits)
             self._mapper = work.mapper(self._cache.workspace)
-        while self.delivered:
-            index, rows = self.delivered.popleft()
+        while self._delivered:
+            index, rows = self._delivered.popleft()
             if index in self._asked_for:
                 self._asked_for.remove(index)
                 self._todo.append((index, rows))
         self._map(self._mapper)
         if self.abandoned:
+            return None
+        if self._todo:  # it was paused
+            self._paused_at_s = self._clock()
             return None
         if self._lacking or self._asked_for:
             self._streamed = True
@@ -137,7 +154,7 @@ class Execution:
         errors: dict[int, Exception] = {}
 
         def pull() -> None:
-            while not self.abandoned and not errors:
+            while not (self.abandoned or self.paused or errors):
                 try:
                     index, delivered = todo.popleft()
                 except IndexError:

@@ -7,6 +7,7 @@ from kmrt.algorithms.program import Program, Shape
 
 PROCESS_BYTES = 300 << 20  # the interpreter, the compiler and the libraries
 USABLE_SHARE = 0.85  # the rest is for answers, scratch arrays and the allocator's slack
+PARSED_SHARE = 10  # parsed text or Parquet may take a tenth of a worker's memory, out of its cache's slack
 BLOCKS_IN_USE = 4  # for each thread: as read, as converted, and on their way
 
 # "own": the job has allotted the worker its memory. "limit": the worker declines a job that needs more.

@@ -1,4 +1,4 @@
-"""Streamed rows that do not fit a worker's memory, on its own disk."""
+"""A worker keeps streamed rows on its own disk: those of a replicated job, and those that do not fit its memory."""
 
 import shutil
 import threading
@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmrt.data.store import Spool, spool_folder
+from kmrt.nodes.protocol.blocks import Blocks
 from kmrt.nodes.protocol.records import Job
 from kmrt.rows import Rows
 
@@ -33,47 +34,57 @@ class Spill:
         self._slots: dict[int, _Slot] = {}
         self._vacant: list[_Slot] = []
         self._end = 0
-        self._given_up = False
+        self.full = False
         self._lock = threading.Lock()
 
     def __contains__(self, index: int) -> bool:
         return index in self._slots
 
-    def put(self, index: int, rows: Rows) -> None:
+    @property
+    def blocks(self) -> Blocks:
+        return sum(1 << index for index in list(self._slots))
+
+    @property
+    def held_bytes(self) -> int:
+        return sum(slot.size_bytes for slot in list(self._slots.values()))
+
+    def put(self, index: int, rows: Rows) -> bool:
+        """Return whether the disk now has the block."""
         with self._lock:
-            if index in self._slots or (self._given_up and not self._vacant):
-                return
-            try:
-                self._slots[index] = self._write(rows)
-            except OSError as error:
-                self._give_up(error.strerror or str(error))
+            if index not in self._slots and (self._vacant or not self.full):
+                try:
+                    self._slots[index] = self._write(rows)
+                except OSError as error:
+                    self._give_up(error.strerror or str(error))
+            return index in self._slots
 
     def get(self, index: int) -> Rows | None:
-        shape, fingerprint, slot = self._job.shape, self._job.fingerprint, self._slots[index]
+        shape, fingerprint = self._job.shape, self._job.fingerprint
+        if (spool := self._spool) is None or (slot := self._slots.get(index)) is None:
+            return None
         arrays = [np.empty(*layout) for layout in slot.layouts]
         rows = Rows.of(arrays, shape.n_columns, shape.weighted)
-        assert self._spool is not None
         try:
-            self._spool.read_into(slot.offset, arrays)
+            spool.read_into(slot.offset, arrays)
             if fingerprint is None or fingerprint.matches(index, rows):
                 return rows
             reason = "rows came back changed"
         except OSError as error:
             reason = error.strerror or str(error)
         with self._lock:
-            del self._slots[index]
-            self._give_up(reason)
+            if self._slots.get(index) is slot:  # else it was discarded meanwhile, and its slot used again
+                del self._slots[index]
+                self._give_up(reason)
         return None
 
-    def discard(self, index: int) -> None:
+    def discard(self, *indexes: int) -> None:
         with self._lock:
-            if index in self._slots:
-                self._vacant.append(self._slots.pop(index))
+            self._vacant += [self._slots.pop(index) for index in indexes if index in self._slots]
 
     def close(self) -> None:
-        self._slots.clear()
-        if self._spool is not None:
-            self._spool.close()
+        """The file closes once no thread is reading it."""
+        with self._lock:
+            self._slots, self._vacant, self._spool, self.full = {}, [], None, True
 
     def _write(self, rows: Rows) -> _Slot:
         arrays = rows.arrays()
@@ -89,9 +100,9 @@ class Spill:
         return slot._replace(layouts=[(array.shape, array.dtype) for array in arrays])
 
     def _give_up(self, reason: str) -> None:
-        if not self._given_up:
-            self._given_up = True
+        if not self.full:
+            self.full = True
             self._say(
-                f"cannot keep more rows in {spool_folder()} ({reason}), so they are sent again in each pass. "
-                "Set its TMPDIR to a folder with room, or raise its --memory."
+                f"cannot keep more rows in {spool_folder()} ({reason}), so it holds no more copies, and rows beyond "
+                "its memory are sent again in each pass. Set its TMPDIR to a folder with room, or raise its --memory."
             )

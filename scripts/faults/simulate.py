@@ -29,7 +29,7 @@ from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.master.run import Run
 from kmrt.nodes.master.schedule import Schedule
 from kmrt.nodes.protocol import messages as m
-from kmrt.nodes.protocol.records import Checkpoint, Savepoint
+from kmrt.nodes.protocol.records import Checkpoint, Job, Savepoint
 from kmrt.nodes.worker.execution import Execution
 from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
 from scripts.faults.simulated import Disk, Journal, NetworkFaults, Process, Simulator
@@ -37,7 +37,7 @@ from scripts.faults.unfenced import broken_fence
 from scripts.faults.workloads import SOURCE, VALUES, any_case, digest, small_growth
 
 STORM_S = 4.0  # faults begin within this time, and last no longer
-DEADLINE_S = 120.0
+DEADLINE_S = 180.0
 
 
 class ViolationError(AssertionError):
@@ -58,13 +58,17 @@ class History:
         self._workers = [f"worker-{index}" for index in range(chance.choice([1, 2, 2, 3, 3, 4, 7]))]
         rows_a_block = chance.choice([5, 10, 40])
         self._cases = {
-            f"client-{index}": any_case(program, chance, rows_a_block) for index in range(chance.choice([1, 1, 2]))
+            f"client-{index}": any_case(program, chance, rows_a_block) for index in range(chance.choice([1, 2, 2, 3]))
         }
         self._checkpoint: Checkpoint = chance.choice(["optimistic", "optimistic", "pessimistic", "off"])
+        self._usual_source = chance.choice([SOURCE, None])
         self._checked: dict[tuple[Process, str], Savepoint] = {}
         self._disks: dict[str, Disk] = {name: {} for name in self._masters}
         self._nodes: dict[str, tuple[Process, Cell[Any]]] = {}
         self._unfinished = set(self._cases)
+        self._detaching = {name for name in self._cases if chance.random() < 0.5}
+        self._detached: dict[str, Job] = {}  # the jobs whose first client has left
+        self._drained: set[Process] = set()
         self._slowed: set[Process] = set()
         self._ended: dict[Process, set[str]] = {}
         # One worker and one master are sure to be able to talk in the end. Nothing else is.
@@ -74,7 +78,8 @@ class History:
         simulator, chance = self.simulator, self.random
         for name in (*self._masters, *self._workers, *self._cases):
             simulator.at(chance.random() * 0.5, functools.partial(self._start, name))
-        faults = [self._crash, self._crash, self._freeze, self._slow, self._cut, self._split, self._storm, self._cancel]
+        faults = [self._crash, self._crash, self._freeze, self._slow, self._cut, self._split, self._storm]
+        faults += [self._cancel, self._drain]
         for _ in range(chance.randint(1, 10)):
             simulator.at(0.5 + chance.random() * STORM_S, chance.choice(faults))
         while self._unfinished:
@@ -106,16 +111,16 @@ class History:
         def open_journal(master: Master) -> Journal:
             return Journal(process, self._disks[process.name], lambda *saved: master.ref.tell(Durable(*saved)))
 
-        superiors = self._masters[: self._masters.index(process.name)]
+        place = {"masters": self._masters, "rank": self._masters.index(process.name)}
         listen = functools.partial(process.listen, accepts=m.ToMaster)
-        config = MasterConfig(listen, open_journal, standing=True, superiors=superiors, on_event=on_event)
+        config = MasterConfig(listen, open_journal, standing=True, on_event=on_event, **place)
         return lambda: Master(process.world, config)
 
     def _worker(self, process: Process) -> Callable[[], Worker]:
         # Its view of the input is right, missing, or of other content.
-        source = self.random.choice([SOURCE, SOURCE, SOURCE, None, ArraySource(VALUES + (VALUES > 98))])
+        source = self.random.choice([self._usual_source] * 3 + [None, ArraySource(VALUES + (VALUES > 98))])
         process.work_s = 0.15 if source is SOURCE else 0.03
-        identity = m.Identity(f"{process.name}-{process.world.new_id()}", process.name, 0, "cpu", 1)
+        identity = m.Identity(f"{process.name}-{process.world.new_id()}", self.random.choice("abc"), 0, "cpu", 1)
         environment = WorkerEnvironment(
             identity, self.random.choice([1, 1 << 30, 1 << 30]), lambda _: source, lambda _: "cpu", int
         )
@@ -124,6 +129,9 @@ class History:
     def _client(self, process: Process) -> Callable[[], Client]:
         case = self._cases[process.name]
         job = msgspec.structs.replace(case.job, id=process.world.new_id(), checkpoint=self._checkpoint)
+        collects = process.name not in self._detaching or process.name in self._detached
+        if process.name in self._detaching:
+            job = self._detached.get(process.name) or msgspec.structs.replace(job, command=b"", checkpoint="optimistic")
         received: dict[int, str] = {}
         user = process.make_executor()
 
@@ -144,15 +152,19 @@ class History:
                 self._nodes[process.name][1].tell(delivery.receipt)
 
         def deliver(delivery: Delivery) -> None:
+            if isinstance(delivery.content, m.Detach):
+                self._note("detach", process.name)
+                self._detached[process.name] = job
             user.submit(functools.partial(attend, delivery))
 
-        return lambda: Client(process.world, self._masters, deliver, job, SOURCE, listens=True)
+        return lambda: Client(process.world, self._masters, deliver, job, SOURCE, listens=True, collects=collects)
 
     def _on_end(self, process: Process, error: BaseException | None) -> None:
-        if error is not None or process.name not in self._cases:
+        if error is not None or not (process.name in self._cases or process in self._drained):
             raise ViolationError(f"{process.name} ended: {error!r}") from error
+        self._log(f"{process.name} ends")
         process.crash()
-        self._later(functools.partial(self._start, process.name))  # if it was cancelled, its user runs it again
+        self._later(functools.partial(self._start, process.name))  # its user runs it again, or comes for the result
 
     # Faults.
 
@@ -220,6 +232,13 @@ class History:
             self._note("cancel", victim.name)
             victim.call_soon(lambda: self._nodes[victim.name][1].tell(Conclude("cancelled")))
 
+    def _drain(self) -> None:
+        if victim := self._victim(self._workers):
+            self._note("drain", victim.name)
+            self._drained.add(victim)
+            cell = self._nodes[victim.name][1]
+            victim.call_soon(lambda: cell.tell(m.Drain([])))
+
     # Invariants, after every step of every master.
 
     def _check(self, process: Process, master: Any) -> None:
@@ -227,7 +246,9 @@ class History:
         ended = self._ended.setdefault(process, set())
         ended.update(state.endings.by_job)
         require(ended.isdisjoint(state.jobs), "a job that had ended was revived")
-        require(master.running is None or master.running.id in state.jobs, "a job runs that is not queued")
+        require(master.jobs.queue.keys() == state.jobs.keys(), "the queue is not the journal's")
+        runs = master.jobs.dispatcher.runs.values()
+        require(all(queued.job.id in state.jobs for queued in runs), "a job runs that is not queued")
         for job, savepoint in state.snapshots.newest.items():
             if self._checked.get((process, job)) is not savepoint:
                 self._checked[process, job] = savepoint

@@ -1,12 +1,14 @@
-"""`kmrt master`, `worker`, `status` and `cancel` run and manage a cluster that outlives its jobs."""
+"""`kmrt master` and `worker` run a cluster that outlives its jobs; `status`, `jobs`, `cancel` and `drain` manage it."""
 
 import json
+import time
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument
 
 from kmrt.cli.options import (
+    RESULTS,
     RUNNING,
     Device,
     EventsFile,
@@ -19,7 +21,9 @@ from kmrt.cli.options import (
     addresses,
     option,
 )
-from kmrt.cli.streams import print_answer
+from kmrt.cli.standing.detaching import JobId
+from kmrt.cli.streams import print_answer, warn
+from kmrt.errors import KmrtError
 from kmrt.tui.words import plain
 
 MASTER_EXAMPLES = [
@@ -28,7 +32,9 @@ MASTER_EXAMPLES = [
     "    --masters tcp://node1:5555,tcp://node2:5555",
 ]
 WORKER_EXAMPLES = ["kmrt worker --master tcp://node1:5555,tcp://node2:5555"]
-STATUS_EXAMPLES = ["kmrt status tcp://node1:5555 --json"]
+STATUS_EXAMPLES = ["kmrt status tcp://node1:5555 --json", "kmrt status tcp://node1:5555,tcp://node2:5555 --check"]
+JOBS_EXAMPLES = ["kmrt jobs tcp://node1:5555"]
+DRAIN_EXAMPLES = ["kmrt drain tcp://node1:5555 node7"]
 CANCEL_EXAMPLES = ["kmrt cancel tcp://node1:5555 JOB"]
 
 
@@ -59,7 +65,7 @@ def worker(
     quiet: Quiet = False,
     events: EventsFile = None,
 ) -> None:
-    """Lend this machine to a master, until stopped."""
+    """Lend this machine to a master, until drained or stopped."""
     from kmrt.cli.logs import node_log
     from kmrt.nodes.deploy.serving import serve_worker
 
@@ -69,24 +75,55 @@ def worker(
         )
 
 
-def status(masters: Masters, key_file: KeyFile = None, as_json: Json = False) -> None:
-    """List a cluster's jobs and workers."""
+def status(
+    masters: Masters,
+    check: Annotated[
+        bool, option(RESULTS, None, "Exit 1 if a master is down, or there is no worker.", "--check")
+    ] = False,
+    key_file: KeyFile = None,
+    as_json: Json = False,
+) -> None:
+    """List a cluster's masters, workers and unfinished jobs."""
     import msgspec
 
-    from kmrt.cli.summary import describe_cluster
+    from kmrt.cli.standing.reports import describe_cluster, shortfalls
     from kmrt.nodes import cluster
 
     found = cluster.status(addresses(masters), key_file)
     print_answer(json.dumps(msgspec.to_builtins(found)) if as_json else describe_cluster(found))
+    if check and (lacking := shortfalls(found)):
+        raise KmrtError("; ".join(lacking))
 
 
-def cancel(
-    masters: Masters,
-    job: Annotated[str, Argument(metavar="JOB", help="The job's id, as `kmrt status` lists it.")],
-    key_file: KeyFile = None,
-) -> None:
-    """End a running or queued job. Its snapshot is kept."""
+def jobs(masters: Masters, key_file: KeyFile = None, as_json: Json = False) -> None:
+    """List a cluster's queued, running and recent jobs."""
+    import msgspec
+
+    from kmrt.cli.standing.reports import describe_jobs
+    from kmrt.nodes import cluster
+
+    found = cluster.jobs(addresses(masters), key_file)
+    print_answer(json.dumps(msgspec.to_builtins(found)) if as_json else describe_jobs(found, time.time()))
+
+
+def cancel(masters: Masters, job: JobId, key_file: KeyFile = None) -> None:
+    """End an unfinished job. Its snapshot is kept."""
     from kmrt.nodes import cluster
 
     cluster.cancel(addresses(masters), job, key_file)
     print(f"Cancelled {plain(job)}.")
+
+
+def drain(
+    masters: Masters,
+    worker: Annotated[str, Argument(metavar="WORKER", help="A worker, or a host, as `kmrt status` lists it.")],
+    key_file: KeyFile = None,
+) -> None:
+    """Have a worker hand over its rows and exit, and wait for that."""
+    from kmrt.nodes import cluster
+
+    for name in cluster.drain(addresses(masters), worker, key_file):
+        print(f"Worker {plain(name)} has left.")
+    for job in cluster.jobs(addresses(masters), key_file):
+        if job.detached and job.copies == 0:
+            warn(f"no other worker could take the rows of job {job.job}: `kmrt wait` sends them again")
