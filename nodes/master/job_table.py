@@ -124,6 +124,8 @@ class JobTable:
 
     def _supersede(self, job: Job, *predecessors: str) -> None:
         """The same command, run again, takes over from a submission whose client has gone, unless it was detached."""
+        if self.peers and not self._workers:
+            return  # the clients are with the active master
         for other in list(self.queue.values()):
             abandoned = other.job.id != job.id and other.client is None and not other.job.detached
             if abandoned and other.job.digest in (job.digest, *predecessors):

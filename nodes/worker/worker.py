@@ -171,7 +171,7 @@ class Worker(MasterConnection):
         sources = environment.open_source, environment.choose_device
         leave_room = functools.partial(self.jobs.leave_room, job.id)
         cache = BlockCache(job, *sources, say, replicated=replicated, leave_room=leave_room)
-        parsed_bytes = min(8 * shape.n_rows * shape.n_columns, environment.memory_bytes // memory.PARSED_SHARE)
+        parsed_bytes = min(int(shape.n_rows * shape.row_bytes), environment.memory_bytes // memory.PARSED_SHARE)
         return LoadedJob(cache, program.working_bytes(shape, environment.identity.threads), parsed_bytes)
 
     def _decline(self, job: str, error: Exception) -> None:

@@ -10,7 +10,7 @@ from kmrt.data.arrays import ArraySource
 from kmrt.nodes.master.checkpoints import Durable
 from kmrt.nodes.master.event_log import HISTORY_EVENTS
 from kmrt.nodes.master.master import Master, MasterConfig
-from kmrt.nodes.master.relay import BLOCKS_UNDER_WAY, Relay
+from kmrt.nodes.master.relay import BLOCKS_UNDER_WAY
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import shape_of, take_fingerprint
 from kmrt.nodes.protocol.records import Ending, Job, Savepoint
@@ -50,9 +50,9 @@ class Stage:
             self._simulator.step()
 
     def worker(self, name, job=None, savepoint=None, endings=()):
-        offer = job and m.Offer(job.id, savepoint.step, savepoint.digest, 0)
-        worker = Peer(self, m.Join(m.Identity(name, "host", 1, "cpu", 1), list(endings), offer))
-        if m.RequestSnapshot() in worker.heard:
+        offers = [m.Offer(job.id, savepoint.step, savepoint.digest)] if job else []
+        worker = Peer(self, m.Join(m.Identity(name, "host", 1, "cpu", 1), list(endings), offers))
+        if of_kind(m.RequestSnapshot, worker.heard):
             worker.say(m.SnapshotTransfer(job, savepoint))
         return worker
 
@@ -72,7 +72,7 @@ def test_the_later_of_two_snapshots_wins():
     worker = stage.worker("a", job("one"), savepoint(2))
     stage.worker("b", job("one"), savepoint(4))
     for name, step in ("c", 3), ("d", 4):
-        assert m.RequestSnapshot() not in stage.worker(name, job("one"), savepoint(step)).heard
+        assert m.RequestSnapshot("one") not in stage.worker(name, job("one"), savepoint(step)).heard
     assert [task.broadcast.savepoint.step for task in of_kind(m.Task, worker.heard)] == [2, 4]
 
 
@@ -86,11 +86,11 @@ def test_two_digests_for_one_step_end_the_job():
 
 def test_an_ending_outlasts_a_restart_and_beats_a_returning_workers_snapshot():
     stage = Stage()
-    Peer(stage, m.Submit(job("one")), m.End(cancelled := Ending("one", "cancelled")))
+    Peer(stage, m.Submit(job("one")), m.End(Ending("one", "cancelled")))
     stage.process.crash()
     stage.start()
     worker = stage.worker("a", job("one"), savepoint(3))
-    assert m.Ended([cancelled]) in worker.heard
+    assert [one.outcome for one in of_kind(m.Ended, worker.heard)[0].endings] == ["cancelled"]
     assert not of_kind(m.Task, worker.heard)
 
 
@@ -108,14 +108,14 @@ def test_a_job_that_needs_its_absent_client_yields_its_place():
     Peer(stage, m.Submit(job("one"))).stop()
     Peer(stage, m.Submit(job("two", 6)))
     worker = stage.worker("a")
-    worker.say(m.NeedRows(of_kind(m.Task, worker.heard)[0].task_id, 0))
+    worker.say(m.NeedRows("one", 0))
     assert [task.task_id.job for task in of_kind(m.Task, worker.heard)] == ["one", "two"]
 
 
 def test_rows_count_against_the_masters_limit_until_their_worker_has_them():
     stage = Stage()
     client, worker = Peer(stage, m.Submit(job("one"))), stage.worker("a")
-    needs = [m.NeedRows(of_kind(m.Task, worker.heard)[0].task_id, block) for block in range(BLOCKS_UNDER_WAY + 2)]
+    needs = [m.NeedRows("one", block) for block in range(BLOCKS_UNDER_WAY + 2)]
     worker.say(*needs)
     client.say(*(m.RowsFor(need, table(10), None) for need in of_kind(m.NeedRows, client.heard)))
     assert of_kind(m.NeedRows, client.heard) == [rows.need for rows in of_kind(m.RowsFor, worker.heard)] == needs[:-2]
@@ -123,13 +123,13 @@ def test_rows_count_against_the_masters_limit_until_their_worker_has_them():
     assert of_kind(m.NeedRows, client.heard) == needs[:-1]
 
 
-def test_two_workers_with_one_task_id_both_get_their_rows():
-    stage, relay, need = Stage(), Relay(), m.NeedRows(m.TaskId("job", "run", 0, 1), 0)
-    workers = [Peer(stage), Peer(stage)]
+def test_two_workers_that_lack_one_block_both_get_it():
+    stage, need = Stage(), m.NeedRows("one", 0)
+    client, workers = Peer(stage, m.Submit(job("one"))), [stage.worker("a"), stage.worker("b")]
     for worker in workers:
-        relay.want(worker, need)
-    assert list(relay.to_ask(lambda *_: True)) == [need]
-    relay.forward(m.RowsFor(need, table(10), None), lambda *_: True)
+        worker.say(need)
+    assert of_kind(m.NeedRows, client.heard) == [need]
+    client.say(m.RowsFor(need, table(10), None))
     assert [len(of_kind(m.RowsFor, worker.heard)) for worker in workers] == [1, 1]
 
 

@@ -33,7 +33,7 @@ def play(*workers):
         cells.append(process.start(functools.partial(Worker, process.world, ["master"], environment), ends.append))
 
     def deliver(delivery):
-        budgets.update((cell, cell.actor._cache.budget_bytes // MIB) for cell in cells if cell.actor._cache)
+        budgets.update((cell, one.cache.budget_bytes // MIB) for cell in cells for one in cell.actor.jobs.values())
         submitter.tell(delivery.receipt)
 
     submitter = client.start(
