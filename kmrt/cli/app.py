@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 import kmrt
-from kmrt.cli import cluster_commands, demo, jobs, launch, moving, plot, top
+from kmrt.cli import demo, jobs, launch, moving, plot, top
 from kmrt.cli.exits import exit_status
 from kmrt.cli.help import Command, Group
 from kmrt.cli.options import spread
+from kmrt.cli.standing import commands, detaching
 
 EXAMPLES = ["kmrt fit data.csv -k 20 --out result", "kmrt predict result new.csv --out labelled", "kmrt demo"]
 
@@ -19,16 +20,19 @@ SEVERAL_MACHINES = "Run on several machines"
 
 COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
     "Cluster your data": [
-        (jobs.fit, jobs.FIT_EXAMPLES),
+        (detaching.detachable(jobs.fit), jobs.FIT_EXAMPLES),
         (jobs.predict, jobs.PREDICT_EXAMPLES),
         (moving.moving, moving.EXAMPLES),
     ],
     "See what happens": [(plot.plot, plot.EXAMPLES), (top.top, top.EXAMPLES), (demo.demo, demo.EXAMPLES)],
     SEVERAL_MACHINES: [
-        (cluster_commands.master, cluster_commands.MASTER_EXAMPLES),
-        (cluster_commands.worker, cluster_commands.WORKER_EXAMPLES),
-        (cluster_commands.status, cluster_commands.STATUS_EXAMPLES),
-        (cluster_commands.cancel, cluster_commands.CANCEL_EXAMPLES),
+        (commands.master, commands.MASTER_EXAMPLES),
+        (commands.worker, commands.WORKER_EXAMPLES),
+        (commands.status, commands.STATUS_EXAMPLES),
+        (commands.jobs, commands.JOBS_EXAMPLES),
+        (detaching.wait, detaching.WAIT_EXAMPLES),
+        (commands.cancel, commands.CANCEL_EXAMPLES),
+        (commands.drain, commands.DRAIN_EXAMPLES),
     ],
 }
 

@@ -1,21 +1,13 @@
 """What commands print on stdout for a person to read."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import median_low
 from typing import TYPE_CHECKING
 
-from kmrt.events import Status
-from kmrt.tui.words import count, duration, number, plain, size
+from kmrt.tui.words import aligned, count, duration
 
 if TYPE_CHECKING:
     from kmrt.data.model import ModelInfo
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    cells = [list(map(plain, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def _iterations(info: "ModelInfo") -> str:
@@ -38,29 +30,5 @@ def describe_result(info: "ModelInfo", folder: Path, fitted: bool, elapsed_s: fl
         ("Folder", str(folder)),
         ("Files", ", ".join([*info.files, "model.json"])),
     ]
-    table = _aligned([(name, fact) for name, fact in facts if isinstance(fact, str)])
+    table = aligned([(name, fact) for name, fact in facts if isinstance(fact, str)])
     return "\n".join([f"{headline} in {duration(elapsed_s)}.", *table, *warnings])
-
-
-def describe_cluster(status: Status) -> str:
-    jobs = [(status.job, "running", f"pass {status.step + 1}")] if status.job else []
-    jobs += [(job, "queued", title) for job, title in status.queued]
-    workers = [
-        (
-            worker.worker,
-            worker.host,
-            str(worker.pid),
-            worker.device,
-            worker.state,
-            f"{worker.share:.0%}",
-            number(worker.rows_per_s),
-            size(worker.memory_bytes),
-        )
-        for worker in status.workers
-    ]
-    lines = [f"Master {plain(status.master)}: {count(len(jobs), 'job')}, {count(len(workers), 'worker')}."]
-    if jobs:
-        lines += ["", *_aligned([("JOB", "STATE", ""), *jobs])]
-    if workers:
-        lines += ["", *_aligned([("WORKER", "HOST", "PID", "DEVICE", "STATE", "SHARE", "ROWS/S", "MEMORY"), *workers])]
-    return "\n".join(lines)

@@ -15,8 +15,8 @@ from kmrt.algorithms.init import auto, stages
 from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, registered_name
 from kmrt.data.arrays import ArraySource
-from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.fingerprint import Digester, shape_of, take_fingerprint
+from kmrt.nodes.protocol.records import Job, Savepoint
 from tests.nodes.toys import Churn, table
 
 VALUES = table(115).astype(np.float64)
@@ -53,12 +53,12 @@ class SmallFit(Fit, frozen=True, kw_only=True):
 
 
 class Case(NamedTuple):
-    job: m.Job
+    job: Job
     states: list[str]  # digests, as are the result and each block's output
     result: str
     outputs: dict[int, str]
 
-    def is_on_chain(self, savepoint: m.Savepoint) -> bool:
+    def is_on_chain(self, savepoint: Savepoint) -> bool:
         state = msgspec.convert(savepoint.state, self.job.program.state_type)
         return self.states[savepoint.step - 1 : savepoint.step] == [digest(state)]
 
@@ -85,7 +85,7 @@ def _fit(number: int, rows_a_block: int) -> Case:
 
 def _undisturbed(program: Program[Any]) -> Case:
     shape, state = shape_of(SOURCE), program.state_type()
-    job = m.Job(
+    job = Job(
         id="undisturbed",
         title=type(program).__name__,
         program_name=registered_name(type(program)),
