@@ -31,7 +31,7 @@ def _root(source: Any) -> Iterator[Any]:
     import h5py
 
     try:
-        with h5py.File(source, locking=False, rdcc_nbytes=0) as root:
+        with h5py.File(source, locking=False) as root:
             yield root
     except (KeyError, RuntimeError, TypeError, OverflowError) as error:  # h5py has no error class of its own
         raise ValueError(f"it is damaged ({error})") from error
@@ -91,7 +91,7 @@ def _array(file: InputFile, dataset: Any, name: str, store: Store) -> StoredArra
     offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
     if offset is not None and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True):
         return array_in(file, layout._replace(offset=offset), name)
-    if not dataset.id.get_create_plist().get_nfilters():
+    if dataset.chunks is None:
         return array
     line_bytes, chunk_lines = layout.end // shape[0], dataset.chunks[0]
     step = min(chunk_lines * max(1, PIECE_BYTES // (chunk_lines * line_bytes)), -(-MOST_STRIP_BYTES // line_bytes))

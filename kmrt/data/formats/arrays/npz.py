@@ -40,15 +40,17 @@ def _content(stream: Any, member: str) -> Iterator[bytes]:
             yield piece
 
 
-def _layout(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, file: InputFile) -> Layout:
-    with archive.open(entry) as content:
+def _layout(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, file: InputFile) -> Layout | None:
+    with archive.open(entry) as content:  # which fails if the name is damaged
+        if not entry.filename.endswith(".npy"):
+            return None
         return npy_layout(content, f"{file.name}, array {entry.filename.removesuffix('.npy')!r},")
 
 
 def _open_array(file: InputFile, options: ReadOptions, store: Store) -> StoredArray:
     with file.open() as stream, _archive(stream) as archive:
-        entries = {each.filename[:-4]: each for each in archive.infolist() if each.filename.endswith(".npy")}
-        layouts = {name: _layout(archive, entry, file) for name, entry in entries.items()}
+        entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
+        layouts = {name: layout for name, entry in entries.items() if (layout := _layout(archive, entry, file))}
         members = {name: Member(layout.shape, type_name(layout.dtype)) for name, layout in layouts.items()}
         chosen, notes = pick_member(file, members, options.dataset, "array")
         entry, layout, name = entries[chosen], layouts[chosen], f"{file.name}, array {chosen!r},"

@@ -45,7 +45,7 @@ def _image(stream: Any, file: InputFile) -> Iterator[Any]:
         raise InputError(f"{file.name} has over {limit}; save it as a tiled TIFF") from error
     except pillow.UnidentifiedImageError as error:
         raise InputError(f"{file.name} is damaged, or is no picture: its header is not understood") from error
-    except (SyntaxError, IndexError, struct.error) as error:
+    except (SyntaxError, IndexError, RuntimeError, struct.error) as error:
         raise InputError(f"{file.name} is damaged: {error}") from error
 
 

@@ -57,7 +57,7 @@ def _dataset(stream: Any, path: str | None, page: int = 0, driver: str = "GTiff"
                         dataset = rasterio.open(dataset.subdatasets[page], driver=driver)
             with dataset:
                 yield dataset
-    except (rasterio.errors.RasterioError, rasterio.errors.CRSError) as error:
+    except (rasterio.errors.RasterioError, rasterio.errors.CRSError, rasterio._err.CPLE_BaseError) as error:
         cause: BaseException = error
         while cause.__cause__:  # the first error says most
             cause = cause.__cause__
