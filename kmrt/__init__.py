@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from kmrt.nodes.deploy.placement import Placement
 
 __all__ = [
-    "Files",
     "BisectingKMeans",
+    "Files",
     "KMeans",
     "MiniBatchKMeans",
     "Placement",
