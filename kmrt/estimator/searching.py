@@ -9,7 +9,7 @@ from kmrt.kernels.assign import nearest_directly
 from kmrt.kernels.definition import as_points, lengths
 from kmrt.rows import ROW_TYPES, Array
 
-_FEW_ROWS = 4  # at 1,024 x 384, a row takes 40 us by itself, and a job at least 250 us
+_FEW_ROWS = 8  # at 1,024 x 384, a row takes 35 us by itself, and a job at least 300 us
 _ROW_TYPES = frozenset(map(np.dtype, ROW_TYPES))
 
 

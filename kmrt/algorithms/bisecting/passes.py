@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from kmrt.algorithms.backends.processors import Processor
-from kmrt.algorithms.bisecting.tree import descend, pair_labeller, squares_to
-from kmrt.algorithms.kmeans.labels import Labellers
+from kmrt.algorithms.bisecting.tree import descend, pair_labeller, squares_to, tree_labellers
 from kmrt.algorithms.kmeans.tally import NO_LABELS, SummingPass, TallyMapper, new_sums
 from kmrt.algorithms.program import Block, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.definition import as_points
 from kmrt.kernels.keyed import uniform
+from kmrt.kernels.lookups import look_up, rows_drawn, rows_where
 from kmrt.kernels.simd.arrays import readonly
 from kmrt.kernels.sums import Grid, move_points
 from kmrt.kernels.totals import count_labels
@@ -31,8 +31,8 @@ class Leaves(Record, frozen=True):
     n_undone: int
     nodes: Array  # the leaves in hand
 
-    def slots(self, block: Block, view: View, workspace: Workspace) -> Array:
-        """Return each point's slot. A point of any other leaf has the slot after the last."""
+    def descent(self, block: Block, view: View, workspace: Workspace) -> "_Descent":
+        """Return the leaves of the block's points, which it keeps."""
         known = block.cache.pop("descent", None)
         if not (isinstance(known, _Descent) and known.n_undone == self.n_undone and known.size <= len(self.centres)):
             known = _Descent(self.n_undone, 1, np.zeros(len(view), np.int32))
@@ -40,22 +40,31 @@ class Leaves(Record, frozen=True):
             descend(view.points, pair_labeller(workspace, self.selection, self.centres), self.children, known.nodes)
             known.size = len(self.centres)
         block.cache["descent"] = known
-        slot_of_node = np.full(len(self.centres), len(self.nodes), np.int32)
-        slot_of_node[self.nodes] = np.arange(len(self.nodes))
-        return slot_of_node.take(known.nodes)
+        return known
+
+    def by_node(self, values: Array, otherwise: float) -> Array:
+        """Return the values of the leaves in hand at their nodes' places, and `otherwise` for all other nodes."""
+        table = np.full(len(self.centres), otherwise, values.dtype)
+        table[self.nodes] = values
+        return table
+
+    def slots(self, nodes: Array) -> Array:
+        """Return each node's slot. Any other node than these leaves has the slot after the last."""
+        return look_up(self.by_node(np.arange(len(self.nodes), dtype=np.int32), len(self.nodes)), nodes)
 
 
 @dataclass
 class _Descent:
-    """It holds each point's leaf in the tree of this many nodes."""
+    """It holds each point's leaf in the tree of this many nodes, and the draw by which it enters a sample."""
 
     n_undone: int
     size: int
     nodes: Array
+    draws: tuple[tuple[int, int], Array] | None = None  # float32, with their key
 
     @property
     def nbytes(self) -> int:
-        return self.nodes.nbytes
+        return 2 * self.nodes.nbytes
 
 
 class LeafTotals(Record, frozen=True):
@@ -74,10 +83,10 @@ class MeasureLeaves(Pass[LeafTotals], frozen=True):
     def map(self, block: Block, workspace: Workspace) -> LeafTotals:
         leaves, grid = self.leaves, Grid(readonly(self.scales), self.radix, self.limbs)
         view, count = view_of(block, leaves.selection, workspace.shape), len(leaves.nodes)
-        slots, sums = leaves.slots(block, view, workspace), new_sums(count + 1, grid)
+        nodes, sums = leaves.descent(block, view, workspace).nodes, new_sums(count + 1, grid)
+        slots = leaves.slots(nodes)
         if 3 * np.count_nonzero(in_hand := slots < count) < len(view):  # then copying them costs less than the rest
-            view, slots = view.part(np.flatnonzero(in_hand)), slots[in_hand]
-        nodes = np.append(leaves.nodes, 0).astype(np.int32).take(slots)
+            view, slots, nodes = view.part(np.flatnonzero(in_hand)), slots[in_hand], nodes[in_hand]
         squares = squares_to(block, view, workspace, leaves.selection, leaves.centres, nodes)
         points = as_points(squares[:, None], view.points.weights)
         move_points(points, NO_LABELS, readonly(slots), grid, sums, np.zeros(len(sums), np.bool_))
@@ -85,6 +94,21 @@ class MeasureLeaves(Pass[LeafTotals], frozen=True):
 
     def combine(self, total: LeafTotals, part: LeafTotals) -> LeafTotals:
         return LeafTotals(total.counts + part.counts, total.sums + part.sums)
+
+
+class SumLeaves(SummingPass, frozen=True):
+    """It finds the sums of the rows of each cluster of the finished tree."""
+
+    leaves: Leaves
+    clusters: Array  # int32: for each leaf so far, the cluster that it is or lies under
+
+    def processor(self, workspace: Workspace) -> Processor:
+        return tree_labellers(workspace, self.selection).processor
+
+    def tally(self, block: Block, workspace: Workspace, mapper: TallyMapper) -> None:
+        view = view_of(block, self.selection, workspace.shape)
+        block.cache.pop("sides", None)
+        mapper.move(block, view, NO_LABELS, look_up(self.clusters, self.leaves.descent(block, view, workspace).nodes))
 
 
 class Picks(Record, frozen=True):
@@ -106,7 +130,7 @@ class PickRows(Pass[Picks], frozen=True):
     def map(self, block: Block, workspace: Workspace) -> Picks:
         selection, count = self.leaves.selection, len(self.leaves.nodes)
         view = view_of(block, selection, workspace.shape)
-        slots = self.leaves.slots(block, view, workspace)
+        slots = self.leaves.slots(self.leaves.descent(block, view, workspace).nodes)
         view, slots = view.part(rows := np.flatnonzero(slots < count)), slots[rows]
         draws = uniform((*self.key, _PICK_KEY + (self.first is None)), view.indexes + self.salts.take(slots))
         priorities = view.weights / draws
@@ -139,13 +163,14 @@ class _Sides:
     """It holds a block's part of a stage's sample, with the labels after a step."""
 
     stage: tuple[int, ...]
-    rows: Array
-    labels: Array  # for all the block's points: twice the slot, plus 1 on the second side
+    copy: View | None  # of the sample, if that is small; otherwise the rest is about all the block's points
+    rows: Array  # those of the sample whose leaves are still moving
+    labels: Array  # twice the slot, plus 1 on the second side
     step: int = -1
 
     @property
     def nbytes(self) -> int:
-        return self.rows.nbytes + self.labels.nbytes
+        return self.rows.nbytes + self.labels.nbytes + (0 if self.copy is None else self.copy.nbytes)
 
 
 class AssignSides(SummingPass, frozen=True):
@@ -161,30 +186,40 @@ class AssignSides(SummingPass, frozen=True):
     toss: int | None  # if set, the stage's first step gives each row a side at random, by this key
 
     def processor(self, workspace: Workspace) -> Processor:
-        return Labellers.of(workspace, self.selection, "tree", on_cpu=True).processor
+        return tree_labellers(workspace, self.selection).processor
 
     def tally(self, block: Block, workspace: Workspace, mapper: TallyMapper) -> None:
-        view, outside = view_of(block, self.selection, workspace.shape), len(self.centroids) - 1
         sides = block.cache.pop("sides", None)
         if not (isinstance(sides, _Sides) and sides.stage == self.stage.name and sides.step < self.step):
-            sides = self._sample(block, view, workspace)
+            sides = self._sample(block, workspace)
         if not self.moving.all():
-            sides.rows = sides.rows[self.moving.repeat(2).take(sides.labels.take(sides.rows))]
-        if sides.step != self.step - 1:
-            self._label(view, workspace, sides, self.previous)
-        before = sides.labels.copy() if self.step else np.full(len(view), outside, np.int32)
-        self._label(view, workspace, sides, self.centroids if self.step or self.toss is None else None)
-        mapper.changed.append(mapper.move(block, view, before, sides.labels))
+            sides.rows = rows_where(self.moving.repeat(2), sides.labels, sides.rows)
+        if len(sides.rows) or not self.step:
+            view = view_of(block, self.selection, workspace.shape) if sides.copy is None else sides.copy
+            if sides.step != self.step - 1:
+                self._label(view, workspace, sides, self.previous)
+            before = sides.labels.copy() if self.step else self._no_sides(sides)
+            self._label(view, workspace, sides, self.centroids if self.step or self.toss is None else None)
+            mapper.changed.append(mapper.move(block, view, before, sides.labels))
         sides.step, block.cache["sides"] = self.step, sides
 
-    def _sample(self, block: Block, view: View, workspace: Workspace) -> _Sides:
-        stage = self.stage
-        slots = stage.leaves.slots(block, view, workspace)
-        chances = np.append(stage.chances, 0.0).take(slots)
-        draws = 0.5 if (stage.chances == 1).all() else uniform((*stage.key, _SAMPLE_KEY), view.indexes)
-        rows, labels = np.flatnonzero(draws < chances), np.full(len(view), 2 * len(stage.chances), np.int32)
-        labels[rows] = 2 * slots.take(rows)
-        return _Sides(stage.name, rows, labels)
+    def _sample(self, block: Block, workspace: Workspace) -> _Sides:
+        stage, view = self.stage, view_of(block, self.selection, workspace.shape)
+        descent = stage.leaves.descent(block, view, workspace)
+        if descent.draws is None or descent.draws[0] != stage.key:
+            descent.draws = stage.key, uniform((*stage.key, _SAMPLE_KEY), view.indexes).astype(np.float32)
+        rows = rows_drawn(stage.leaves.by_node(stage.chances, -1), descent.nodes, descent.draws[1])
+        sampled = 2 * stage.leaves.slots(descent.nodes.take(rows))
+        if 4 * len(rows) < len(view):
+            return _Sides(stage.name, view.part(rows), np.arange(len(rows)), sampled)
+        labels = np.full(len(view), 2 * len(stage.chances), np.int32)
+        labels[rows] = sampled
+        return _Sides(stage.name, None, rows, labels)
+
+    def _no_sides(self, sides: _Sides) -> Array:
+        """Return labels to move the sample from. Where most points are in it, adding them all costs less."""
+        outside = len(self.centroids) - 1
+        return NO_LABELS if 2 * len(sides.rows) >= len(sides.labels) else np.full(len(sides.labels), outside, np.int32)
 
     def _label(self, view: View, workspace: Workspace, sides: _Sides, centres: Array | None) -> None:
         if centres is None:

@@ -6,7 +6,7 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from kmrt.algorithms.bisecting.passes import LeafTotals, Leaves, MeasureLeaves
+from kmrt.algorithms.bisecting.passes import LeafTotals, Leaves, MeasureLeaves, SumLeaves
 from kmrt.algorithms.bisecting.splits import Splitter
 from kmrt.algorithms.bisecting.tree import EmitByTree, Tree, tree_operations
 from kmrt.algorithms.kmeans.lloyd import LloydState, Means, Rules, lloyd
@@ -26,6 +26,7 @@ STARTS = ("auto", "k-means++", "random")
 # A split that leaves one side empty is undone. The leaf then tries k-means++, and last its two rows as they are.
 # A leaf with no error goes straight to those: it may yet hold differences that are too small for the errors' grid.
 _BY_PLUS_PLUS, _BY_TWO_ROWS, _UNSPLITTABLE = 1, 2, 3
+_CHILDS_SHARE = 0.4  # a guess at a child's score; with 0, daisy104 at k = 256 made 80% more splits than it kept
 _CELLS_AT_ONCE = 1 << 21  # leaves times columns
 
 
@@ -95,25 +96,34 @@ class Bisect(Fit, frozen=True, kw_only=True):
             yield from self._round(
                 unsplit[failures == failures[0]][: _leaves_at_once(shape)], rules, shape, grid, state
             )
-        centroids, tree = _finished_tree(state.nodes, order, self.k)
         report(Phase("labelling"))
+        tree, clusters = _finished_tree(state.nodes, order, self.k)
+        leaves = Leaves(selection, state.nodes.centres, state.nodes.children, state.n_undone, order[:0])
+        running = Means(self.k, shape.n_columns, rules.grid)
+        running.add((yield SumLeaves(selection, tree.centres[: self.k], *rules.grid, leaves, clusters)))
+        means, weights = running.targets(selection.cosine)
+        centroids = np.where(weights[:, None] > 0, means, tree.centres[: self.k]).astype(tree.centres.dtype)
         measures = yield EmitByTree(rules.selection, centroids, distances=self.distances, tree=tree)
         n_distinct = found if found < self.k else None
         converged = state.most_steps < self.max_iter
         return TreeModel(centroids, labelling_of(measures, shape), state.most_steps, converged, n_distinct, tree=tree)
 
     def _turns(self, nodes: Nodes) -> Array:
-        """Return the nodes that the k - 1 splits go to, in order, as far as the tree so far can tell."""
+        """Return the nodes that the k - 1 splits go to, in order. Nodes that are still unknown take turns too."""
         scores = (nodes.errors if self.strategy == "biggest_inertia" else nodes.counts).tolist()
         can_split = ((nodes.counts > 1) & (nodes.failures < _UNSPLITTABLE)).tolist()
         children, order = nodes.children.tolist(), list[int]()
         # Ties go to the node that came to light first, whatever its number, which depends on the rounds.
         waiting = [(-scores[0], 0, 0)] * can_split[0]
-        while waiting and len(order) < self.k - 1:
-            order.append(node := heapq.heappop(waiting)[2])
-            for side, child in enumerate(children[node]):
-                if child >= 0 and can_split[child]:
-                    heapq.heappush(waiting, (-scores[child], 2 * len(order) + side, child))
+        for turn in range(1, self.k):
+            if not waiting:
+                break
+            minus_score, _, node = heapq.heappop(waiting)
+            order += [node] * (node >= 0)
+            for side, child in enumerate(children[node] if node >= 0 else (-1, -1)):
+                if child < 0 or can_split[child]:
+                    score = -minus_score * _CHILDS_SHARE if child < 0 else scores[child]
+                    heapq.heappush(waiting, (-score, 2 * turn + side, child))
         return np.array(order, np.int64)
 
     def _round(self, parents: Array, rules: Rules, shape: Shape, grid: Grid, state: BisectState) -> Steps[None]:
@@ -178,8 +188,11 @@ def _root(rules: Rules, shape: Shape, grid: Grid) -> Steps[Nodes]:
     return Nodes(mean.centroids, children, zero, counts, errors, zero)
 
 
-def _finished_tree(nodes: Nodes, order: Array, k: int) -> tuple[Array, Tree]:
-    """Return the centroids, from left to right, and their tree. Too few distinct rows leave empty ones at the end."""
+def _finished_tree(nodes: Nodes, order: Array, k: int) -> tuple[Tree, Array]:
+    """Return the tree of the splits in `order`, and the cluster that each of the nodes is or lies under.
+
+    Clusters are numbered from left to right. Too few distinct rows leave empty ones at the end.
+    """
     splits: dict[int, list[int]] = {node: nodes.children[node].tolist() for node in order.tolist()}
     sources, leaves, waiting = list(range(len(nodes.centres))), list[int](), [0]
     while waiting:
@@ -194,4 +207,8 @@ def _finished_tree(nodes: Nodes, order: Array, k: int) -> tuple[Array, Tree]:
     numbers, kept = np.empty(len(sources), np.int32), [*leaves, *splits]
     numbers[kept] = np.arange(len(kept))
     centres, children = nodes.centres[np.take(sources, kept)], np.array(list(splits.values()), np.int64).reshape(-1, 2)
-    return centres[:k].copy(), Tree(numbers[children], centres[k:].copy())
+    clusters = np.zeros(len(nodes.centres), np.int32)
+    clusters[np.take(sources, leaves[: len(order) + 1])] = np.arange(len(order) + 1)
+    for node in np.setdiff1d(np.flatnonzero(nodes.children[:, 0] >= 0), order):  # their splits got no turn
+        clusters[nodes.children[node]] = clusters[node]
+    return Tree(numbers[children], centres), clusters

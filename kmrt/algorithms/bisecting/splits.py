@@ -1,4 +1,4 @@
-"""Each of some leaves is split by 2-means, on ever larger samples and at last on all of its rows.
+"""Each of some leaves is split by 2-means, on ever larger samples of its rows.
 
 A leaf's split depends on its own rows and the seed alone, and not on which other leaves are split beside it. That is
 why the tree of a smaller k is the beginning of the tree of a larger one.
@@ -19,7 +19,11 @@ from kmrt.kernels.momentum import extrapolate
 from kmrt.rows import Array
 
 _FIRST_SAMPLE, _SAMPLE_GROWTH = 512, 8
-_TOSSES = 1
+# Centres that are found on a sample of s rows raise the inertia by a share of about 2 / s. So a stage stops on a gain
+# of a quarter of that, and a sample of 0.4 / tol rows is the last, as the centroids are the means of all rows anyway.
+_SAMPLING_NOISE, _ENOUGH = 0.5, 0.4
+# A large leaf takes the best of some first stages: on pixels5 at k = 80, three lower the inertia by 1%.
+_TOSSES, _LARGE_LEAF = 3, 32 * _FIRST_SAMPLE
 
 
 class Splits(NamedTuple):
@@ -74,14 +78,16 @@ class Splitter:
         if init == "auto":
             # The means of two random halves lie beside the leaf's own, and Lloyd's steps turn them towards the widest
             # direction. With many columns, a centre that started on a row might win that row alone.
-            start, best = self.leaves.centres[self.leaves.nodes, None].repeat(2, axis=1), None
-            for toss in range(_TOSSES):
-                best = (yield from self._stage(waiting, start, size, key, toss)).keep_better(best)
-            assert best is not None
+            start = self.leaves.centres[self.leaves.nodes, None].repeat(2, axis=1)
+            best = yield from self._stage(waiting, start, size, key, toss=0)
+            large = np.flatnonzero(self.counts >= _LARGE_LEAF)
+            for toss in range(1, _TOSSES if len(large) else 0):
+                again = yield from self._stage(large, start[large], size, key, toss)
+                best.pairs[large], best.gains[large] = again.keep_better(Splits(best.pairs[large], best.gains[large]))
         else:
             start = yield from self.pick_pairs(key, by_square=init == "k-means++")
             best = yield from self._stage(waiting, start, size, key)
-        while len(waiting := waiting[self._chances(waiting, size) < 1]):
+        while len(waiting := waiting[self._chances(waiting, size) < 1]) and size * self.rules.tol < _ENOUGH:
             size *= _SAMPLE_GROWTH
             best.pairs[waiting], best.gains[waiting] = yield from self._stage(waiting, best.pairs[waiting], size, key)
         return best
@@ -98,7 +104,8 @@ class Splitter:
         leaves = replace(self.leaves, nodes=self.leaves.nodes[slots])
         name = (len(leaves.centres), leaves.n_undone, int(self.leaves.nodes[0]), key[1], size, toss or 0)
         stage, running = Stage(name, leaves, key, chances), Means(2 * len(slots) + 1, columns, rules.grid)
-        splits, least_gains = Splits(pairs.copy(), np.zeros(len(slots))), rules.tol * self.errors[slots] * chances
+        shares = np.where(chances < 1, max(rules.tol, _SAMPLING_NOISE / size), rules.tol)
+        splits, least_gains = Splits(pairs.copy(), np.zeros(len(slots))), shares * self.errors[slots] * chances
         centres, previous = np.concatenate([pairs.reshape(-1, columns), pairs[0, :1]]), None
         moving, tosses = np.ones(len(slots), np.bool_), toss is not None
         for step in range(rules.max_iter + tosses):

@@ -10,6 +10,7 @@ from kmrt.errors import InputError
 from kmrt.events import Phase
 from kmrt.kernels.assign import PairLabeller
 from kmrt.kernels.definition import Points
+from kmrt.kernels.lookups import rows_where
 from kmrt.kernels.sparse.pairs import SparsePairLabeller
 from kmrt.rows import Array
 
@@ -22,12 +23,14 @@ class Tree(Record, frozen=True):
     """Nodes 0 to k - 1 are the clusters. Node k + i is what the ith split divided, so the root is node k."""
 
     children: Array  # int32 (k - 1, 2)
-    centres: Array  # (k - 1, d): of the nodes that were split
+    centres: Array  # (2 k - 1, d); a cluster's is near its centroid, which is the mean of the rows that reach it
 
     def check(self, centroids: Array) -> None:
         """Refuse a tree that does not lead from its root to each of the centroids."""
         (k, columns), children = centroids.shape, self.children
-        fits = children.shape == (k - 1, 2) and children.dtype == np.int32 and self.centres.shape == (k - 1, columns)
+        fits = (
+            children.shape == (k - 1, 2) and children.dtype == np.int32 and self.centres.shape == (2 * k - 1, columns)
+        )
         if not (
             fits
             and np.array_equal(np.sort(children, axis=None), np.delete(np.arange(2 * k - 1), k if k > 1 else 0))
@@ -45,35 +48,38 @@ class Tree(Record, frozen=True):
         return np.cumsum(np.diff(holders[:k], prepend=holders[0]) != 0, dtype=np.int32)
 
 
-def pair_labeller(workspace: Workspace, selection: Selection, *parts: Array) -> AnyPairLabeller:
-    """Return a labeller for the centres in `parts`, one after another. A worker keeps the last two."""
-    recent: list[tuple[tuple[Array, ...], AnyPairLabeller]] = workspace.cache.get(_PAIR_LABELLERS, [])
+def pair_labeller(workspace: Workspace, selection: Selection, centres: Array) -> AnyPairLabeller:
+    """Return a labeller for these centres. A worker keeps the last two."""
+    recent: list[tuple[Array, AnyPairLabeller]] = workspace.cache.get(_PAIR_LABELLERS, [])
     for known, labeller in recent:
-        if known[0] is parts[0]:
+        if known is centres:
             return labeller
-    centres, shape = np.concatenate(parts) if len(parts) > 1 else parts[0], workspace.shape
+    shape = workspace.shape
     labeller = (
         SparsePairLabeller(centres, shape.dtype)
         if shape.sparse
         else PairLabeller(centres, shape.dtype, selection.cosine)
     )
-    workspace.cache[_PAIR_LABELLERS] = [(parts, labeller), *recent[:1]]
+    workspace.cache[_PAIR_LABELLERS] = [(centres, labeller), *recent[:1]]
     return labeller
 
 
 def descend(points: Points, labeller: AnyPairLabeller, children: Array, nodes: Array) -> None:
     """Move each point down from its node to a leaf, whose children are -1."""
     is_split = children[:, 0] >= 0
-    rows = np.flatnonzero(is_split.take(nodes))
+    rows = rows_where(is_split, nodes, np.arange(len(nodes)))
     while len(rows):
         labeller.step(points, rows, children, nodes)
-        rows = rows[is_split.take(nodes.take(rows))]
+        rows = rows_where(is_split, nodes, rows)
+
+
+def tree_labellers(workspace: Workspace, selection: Selection) -> Labellers:
+    return Labellers.of(workspace, selection, "tree", on_cpu=True)
 
 
 def squares_to(block: Block, view: View, workspace: Workspace, selection: Selection, to: Array, labels: Array) -> Array:
     """Return the squared distance from each point to the centre that its label names."""
-    labellers = Labellers.of(workspace, selection, "tree", on_cpu=True)
-    return labellers.distances(block, view, to, labels)
+    return tree_labellers(workspace, selection).distances(block, view, to, labels)
 
 
 class EmitByTree(Emit, frozen=True):
@@ -85,7 +91,7 @@ class EmitByTree(Emit, frozen=True):
         view, k = view_of(block, self.selection, workspace.shape, self.check), len(self.centroids)
         labels = np.full(len(view), k if k > 1 else 0, np.int32)
         children = np.concatenate([np.full((k, 2), -1, np.int32), self.tree.children])
-        labeller = pair_labeller(workspace, self.selection, self.centroids, self.tree.centres)
+        labeller = pair_labeller(workspace, self.selection, self.tree.centres)
         descend(view.points, labeller, children, labels)
         if not (self.inertia or self.distances):
             return view, labels, np.empty(0)

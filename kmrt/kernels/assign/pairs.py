@@ -83,5 +83,5 @@ class PairLabeller:
 
     def step(self, points: Points, rows: Array, children: Array, labels: Array) -> None:
         """Replace the label of each of `rows` by the nearer centre of children[label], or by the first on a tie."""
-        partials = aligned_zeros((3, _BATCH, 16), np.float32)
+        partials = np.zeros((3, _BATCH, 16), np.float32)
         _step(points, readonly(rows), readonly(children), self._exact, self._scaled, self._frame, labels, partials)

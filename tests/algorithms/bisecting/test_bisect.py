@@ -13,7 +13,7 @@ WEIGHTS = RNG.integers(0, 4, 3000)
 
 
 def plain_descent(rows, model):
-    k, centres = len(model.centroids), np.concatenate([model.centroids, model.tree.centres])
+    k, centres = len(model.centroids), model.tree.centres
     nodes = np.full(len(rows), k)
     for split, pair in enumerate(model.tree.children):
         here = nodes == k + split
@@ -28,10 +28,10 @@ def as_bytes(outcome):
 
 @pytest.mark.parametrize("strategy", ["biggest_inertia", "largest_cluster"])
 def test_labels_follow_the_tree_and_each_split_goes_to_the_highest_score(strategy):
-    outcome = run(Bisect(k=12, strategy=strategy, tol=0), ROWS)
-    model, centres = outcome.result, np.concatenate([outcome.result.centroids, outcome.result.tree.centres])
+    outcome = run(Bisect(k=12, strategy=strategy), ROWS)
+    model, centres = outcome.result, outcome.result.centroids
     np.testing.assert_array_equal(outcome.labels, plain_descent(ROWS, model))
-    np.testing.assert_allclose(centres[:12], [ROWS[outcome.labels == cluster].mean(axis=0) for cluster in range(12)])
+    np.testing.assert_allclose(centres, [ROWS[outcome.labels == cluster].mean(axis=0) for cluster in range(12)])
     assert model.labelling.inertia == pytest.approx(np.square(ROWS - centres[outcome.labels]).sum())
     for count in range(1, 12):
         before, after = model.tree.cut(count), model.tree.cut(count + 1)

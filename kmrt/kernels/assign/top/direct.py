@@ -4,6 +4,7 @@ The frame neither shifts nor scales. Centroids are not clipped, so a score that 
 """
 
 import functools
+import threading
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from kmrt.kernels.assign.top.selection import (
     scores_width,
     select_nearest,
 )
-from kmrt.kernels.definition import Points, as_centroids
-from kmrt.kernels.simd.arrays import round_up
+from kmrt.kernels.definition import Points
+from kmrt.kernels.simd.arrays import readonly, round_up
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.vectors import Lanes, lane_sum, load, load_first, multiply_add, splat, store, to_float32
 from kmrt.rows import Array
 
+_CENTROID_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 _STREAMS = 4  # centroids that are read side by side
 
 
@@ -36,17 +38,15 @@ def _add_squares(total: Lanes, point: Lanes, centroids: Array, centroid: int, co
 def _search(
     points: Points,
     centroids: Array,
+    found: Nearest,
     frame: Frame,
     scaled: Array,
     scores: Array,
     members: Array,
-    found: Nearest,
     scratch: SelectionScratch,
 ) -> bool:
     k, columns = centroids.shape
     share = -(-k // _STREAMS)
-    for place in range(k, len(scores)):
-        scores[place] = FAR
     for row in range(np.uint64(len(points.values))):
         factor, squares = scale_factor(points, row, frame), splat(ZERO, 16)
         for column in range(0, columns, 16):
@@ -73,18 +73,22 @@ def _search(
     return True
 
 
-@functools.lru_cache(8)
-def _constants(k: int, columns: int, wide: bool, cosine: bool) -> tuple[Frame, Array]:
+@functools.lru_cache(32)
+def _scratch(
+    thread: int, k: int, columns: int, n: int, wide: bool, cosine: bool
+) -> tuple[Frame, Array, Array, Array, SelectionScratch]:
+    """Return a thread's own arguments for the kernel. Making them anew would add a fifth to a row's time."""
     offset = np.zeros(round_up(columns, 16), np.float64 if wide else np.float32)
-    rounding = for_sums_in_lanes(rounding_for(columns, 1.0, cosine), columns)
-    return Frame(offset, 1.0, rounding), np.arange(k, dtype=np.int32)
+    frame = Frame(offset, 1.0, for_sums_in_lanes(rounding_for(columns, 1.0, cosine), columns))
+    selection = new_selection_scratch(k, columns, n)
+    scaled, scores = np.empty((1, len(offset)), np.float32), np.full(scores_width(k, selection), FAR)
+    return frame, scaled, scores, np.arange(k, dtype=np.int32), selection
 
 
 def nearest_directly(points: Points, centroids: Array, n: int) -> Nearest | None:
     """Return what a TopSearcher would, or None if a point or a centroid is not finite, or is very large."""
-    (k, columns), row_type = centroids.shape, points.values.dtype
-    exact = as_centroids(centroids, np.float16 if row_type == np.uint16 else row_type)
-    frame, members = _constants(k, columns, row_type == np.float64, len(points.norms) > 0)
-    found, scratch = new_nearest(len(points.values), n), new_selection_scratch(k, columns, n)
-    scaled, scores = np.empty((1, len(frame.offset)), np.float32), np.empty(scores_width(k, scratch), np.float32)
-    return found if _search(points, exact, frame, scaled, scores, members, found, scratch) else None
+    (k, columns), found = centroids.shape, new_nearest(len(points.values), n)
+    is_ready = centroids.dtype in _CENTROID_TYPES and centroids.flags.c_contiguous and centroids.flags.aligned
+    exact = readonly(centroids if is_ready else np.array(centroids, np.float64, order="C"))
+    scratch = _scratch(threading.get_ident(), k, columns, n, points.values.itemsize == 8, len(points.norms) > 0)
+    return found if _search(points, exact, found, *scratch) else None
