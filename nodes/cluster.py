@@ -65,14 +65,15 @@ def find(masters: Sequence[str], job: str, key_file: Path | None = None) -> Coll
 
     Masters that are starting or taking over are waited for.
     """
-    began_s = time.monotonic()
+    began_s, silent = time.monotonic(), []
     while is_name(job):
         try:
-            replies = _best(_ask(masters, key_file, m.FindJob(job), enough=_has_job))
+            answered = _ask(masters, key_file, m.FindJob(job), enough=_has_job)
         except KmrtError as error:
             if isinstance(error, InputError) or time.monotonic() - began_s > FIRST_CONTACT_S:
                 raise
         else:
+            replies, silent = _best(answered), [address for address in masters if address not in answered]
             for reply in replies:
                 if isinstance(reply.message, m.Ended) and reply.message.endings:
                     raise error_of(reply.message.endings[0])
@@ -84,7 +85,7 @@ def find(masters: Sequence[str], job: str, key_file: Path | None = None) -> Coll
             if time.monotonic() - began_s > FIND_S:
                 break
         time.sleep(POLL_S)
-    raise _no_job(job)
+    raise _no_job(job, silent)
 
 
 def note_fetched(masters: Sequence[str], job: str, key_file: Path | None = None) -> None:
@@ -118,8 +119,9 @@ def _best(replies: dict[str, Reply]) -> list[Reply]:
     return sorted(replies.values(), key=lambda reply: not reply.active)
 
 
-def _no_job(job: str) -> InputError:
-    return InputError(f"there is no job {job!r}: `kmrt jobs` lists them")
+def _no_job(job: str, silent: Sequence[str] = ()) -> InputError:
+    doubt = f", unless at {' or '.join(silent)}, which does not answer" * bool(silent)
+    return InputError(f"there is no job {job!r}{doubt}: `kmrt jobs` lists them")
 
 
 def cancel(masters: Sequence[str], job: str, key_file: Path | None = None) -> None:

@@ -2,11 +2,13 @@
 
 Any job may follow "--", without --out and --master: chaos.py --runs 5 -- fit rows.npy -k 20
 Such a job's input is left alone: only generated rows are taken away and replaced.
+On a standing cluster a second job runs beside it, which is streamed, detached and fetched later.
 The exit status is 1 on a wrong byte, a hang, a traceback, or a process that ends unharmed. Only children are signalled.
 """
 
 import argparse
 import contextlib
+import random
 import shutil
 import subprocess
 import sys
@@ -21,14 +23,19 @@ import numpy as np
 sys.path.append(str(Path(__file__).parents[1]))  # for `scripts`, when this file is run by its path
 
 from kmrt.cli.cluster import LocalCluster, Node
+from kmrt.errors import KmrtError
 from kmrt.events import Event, Finished, JobQueued, JobStarted, Phase, Status
+from kmrt.nodes.cluster import cancel, jobs
 from kmrt.tui import story
+from scripts.faults.detached import INPUT_NAME, DetachedJob, streamed_job
 from scripts.faults.files import FileFaults
 from scripts.faults.harms import Release, freeze, limit_file_sizes, slow_down
 from scripts.faults.relay import Relay
 from scripts.faults.schedule import INPUT, LINK_HARMS, LOGS, VICTIMS, Failure, Fault, draw_schedule, phase_lengths_s
 from scripts.running import KMRT, POLL_S, Arguments, EventLog, digests, run_kmrt
 
+LONGEST_ABSENCE_S = 4.0  # of the detached job's client
+SECOND_PACE_S = 0.1
 CRAMPED = ["--memory", "360M"]  # so little that the generated rows are read again in every pass
 
 
@@ -48,24 +55,35 @@ class ChaosRun:
         self._logs, self._pending = logs, list(schedule)
         self._phases = list(dict.fromkeys(fault.phase for fault in schedule))
         self._began = time.time()
+        self.detached: DetachedJob | None = None
+        self._detached_ids: set[str | None] = set()
         self._phase_began: dict[str, float] = {}
         self._phase, self._leader = "starting", ""
         self._harmed: dict[Node, tuple[Fault, float]] = {}  # with the time at which the harm ends
         self._releases: dict[Node, Release] = {}  # of the harmed nodes that still run
         self.timeline: set[tuple[float, str]] = set()  # the client and a master tell some events twice
         self.landed: Counter[str] = Counter()  # faults by phase
+        self.drained = 0
         log_files = [*(log.path for log in logs), *(node.log for node in [*cluster.masters, *workers, client])]
-        self.files = FileFaults(client, rows, log_files, lambda text: self._note(text, time.time()))
+        self.files = FileFaults(client, rows, log_files, self.note)
+
+    def note(self, text: str) -> None:
+        self._note(text, time.time())
 
     def run(self, timeout_s: float) -> None:
         """Return once the client has succeeded, and every other node is well again."""
         done = False
         while not done or self._harmed or self.files.active:
             done = self._client.returncode == 0 and self._client not in self._harmed
+            if self.detached is not None:
+                if self.detached.node not in self._harmed:
+                    self.detached.advance()
+                done &= self.detached.done
             news = [(event, log) for log in self._logs if self.files.harm != "fill" for event in log.poll()]
             for event, log in sorted(news, key=lambda pair: pair[0].time):
                 self._follow(event)
-                self.files.follow(event, from_client=log is self._logs[0])
+                if event.job not in self._detached_ids:
+                    self.files.follow(event, from_client=log is self._logs[0])
             while not done and self._pending and self._is_due(self._pending[0]):
                 self._strike(self._pending.pop(0))
             for node, (fault, ends_at) in list(self._harmed.items()):
@@ -85,7 +103,9 @@ class ChaosRun:
     def _follow(self, event: Event) -> None:
         if event.time < self._began:
             return
-        if isinstance(event, Phase):
+        if isinstance(event, JobQueued | JobStarted) and INPUT_NAME in event.title:
+            self._detached_ids.add(event.job)
+        if isinstance(event, Phase) and event.job not in self._detached_ids:
             self._phase = event.name
             self._phase_began.setdefault(event.name, event.time)
             self._note(event.name, event.time)
@@ -103,6 +123,7 @@ class ChaosRun:
         masters, workers = self._cluster.masters, list(self._workers)
         nodes = {
             "the client": [self._client],
+            "the detached job's client": [self.detached.node] if self.detached else [],
             "the leader": [master for master in masters if master.address == self._leader] or masters,
             "a master": masters,
             "all masters": masters,
@@ -131,18 +152,21 @@ class ChaosRun:
                 {"kill": node.kill, "terminate": node.terminate}[fault.harm]()
             self._harmed[node] = fault, time.time() + fault.lasts_s
             self._note(f"{fault.harm.upper()} {node.name}", time.time())
+            self.drained += fault.harm == "terminate" and node in self._workers
         self.landed[self._phase] += bool(victims)
 
     def _heal(self, node: Node, fault: Fault) -> None:
         if release := self._releases.pop(node, None):
             release()
             self._note(f"RELEASE {node.name}", time.time())
-        elif node.alive:  # still saving after SIGTERM
+        elif node.alive:  # still saving or draining after SIGTERM
             return
         else:
             loses_disk = fault.loses_disk and node in self._cluster.masters
             if loses_disk:
                 shutil.rmtree(self._cluster.folder / node.name, ignore_errors=True)
+            if loses_disk and self.detached:
+                self.detached.disk_was_lost = True
             if node is self._client:
                 self.files.client_starts()
             node.start()
@@ -163,7 +187,7 @@ def default_job(path: Path) -> Arguments:
     draw = np.random.default_rng(0)
     rows = draw.normal(size=(40, 32))[draw.integers(40, size=100_000)] + draw.normal(size=(100_000, 32))
     np.save(path, rows.astype(np.float32))
-    return ["fit", path, "-k", "256", "--max-iter", "80", "--tol", "0"]
+    return ["fit", path, "-k", "256", "--max-iter", "60", "--tol", "0"]
 
 
 def start_worker(cluster: LocalCluster, name: str, *more: str) -> tuple[Node, Relay]:
@@ -173,6 +197,10 @@ def start_worker(cluster: LocalCluster, name: str, *more: str) -> tuple[Node, Re
 
 def forget_jobs(cluster: LocalCluster) -> None:
     """A standby may have kept a snapshot of the last run, from which the next would resume and so miss its faults."""
+    with contextlib.suppress(KmrtError):  # workers would bring back the job of a submitter that was killed
+        for job in jobs(cluster.addresses, cluster.key_file) if cluster.masters else []:
+            if job.ended is None:
+                cancel(cluster.addresses, job.job, cluster.key_file)
     for master in cluster.masters:
         master.kill()
         shutil.rmtree(cluster.folder / master.name, ignore_errors=True)
@@ -199,10 +227,13 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
         raise Failure("the undisturbed run wrote nothing to compare with")
     say(f"Undisturbed, in one process: {undisturbed.seconds:.1f} s, through {', '.join(lengths_s)}.")
 
-    standing = options.masters > 0
+    if standing := options.masters > 0:
+        second_job = [*streamed_job(folder), "--pace", str(SECOND_PACE_S)]
+        run_kmrt(second_job[:-2], folder / "second-undisturbed")
     logs = [EventLog(folder / "client.events"), EventLog(folder / "masters.events")]
     landed: Counter[str] = Counter()
     outcomes: Counter[str] = Counter()
+    second_outcomes: Counter[str] = Counter()
     with contextlib.ExitStack() as stack:
         kind = UnfencedCluster if options.break_fence else LocalCluster
         cluster = stack.enter_context(kind(folder, options.masters, 0, master_args=["--events", str(logs[1].path)]))
@@ -223,8 +254,14 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
             schedule = draw_schedule(seed, lengths_s, victims, options.extra_faults, harms_input=not options.job)
             run, passed = ChaosRun(cluster, workers, client, logs, schedule, rows), False
             try:
+                if standing:
+                    away_s = LONGEST_ABSENCE_S * random.Random(seed).random()
+                    run.detached = DetachedJob(cluster, second_job, folder / f"second-{seed}", away_s, run.note)
                 run.run(options.timeout or 60 + 10 * undisturbed.seconds)
                 check(out, expected, folder)
+                if run.detached:
+                    check(run.detached.out, digests(folder / "second-undisturbed"), folder)
+                    second_outcomes += run.detached.outcomes + Counter({"workers drained": run.drained})
                 passed = True
             finally:
                 run.files.heal()
@@ -234,7 +271,8 @@ def run_all(options: argparse.Namespace, folder: Path, say: Callable[[str], obje
             landed += run.landed
             outcomes += run.files.outcomes
     say("Faults by phase: " + ", ".join(f"{phase} {count}" for phase, count in landed.items()) + ".")
-    say("Faults of files: " + ", ".join(f"{what} {count}" for what, count in sorted(outcomes.items())) + ".")
+    for heading, counts in ("Faults of files", outcomes), ("The detached job", second_outcomes):
+        say(f"{heading}: " + ", ".join(f"{what} {count}" for what, count in sorted(counts.items())) + ".")
 
 
 def parse_options() -> argparse.Namespace:

@@ -19,6 +19,7 @@ from kmrt.events import Event
 from kmrt.tui import palette, words
 from kmrt.tui.charts import Chart, Inertia, Scatter, Shift, Sizes
 from kmrt.tui.dialogs import Dialog, Question, help_dialog
+from kmrt.tui.jobs import Jobs
 from kmrt.tui.panel import Frame, Panel
 from kmrt.tui.summary import Summary
 from kmrt.tui.timeline import Timeline
@@ -29,7 +30,7 @@ POLL_S = 0.1  # a failure is drawn at the next poll
 FRAME_S = 0.5  # and steady progress this often
 PLOT_S = 1.4  # but the plots, which cost the most, only in every third frame
 
-ZOOMABLE = (Scatter, Inertia, Shift, Sizes, Workers, Timeline)
+ZOOMABLE = (Scatter, Inertia, Shift, Sizes, Workers, Timeline, Jobs)
 THEME = Theme(
     "kmrt",
     primary=palette.BLUE,
@@ -67,7 +68,7 @@ class Dashboard(App[None]):
         Binding("q", "quit", "Leave"),
         Binding("ctrl+c", "interrupt", show=False, priority=True),
         Binding("question_mark", "help", "Help"),
-        Binding("1", "zoom(0)", "Zoom", key_display="1-6"),
+        Binding("1", "zoom(0)", "Zoom", key_display="1-7"),
         *(Binding(str(index + 1), f"zoom({index})", show=False) for index in range(1, len(ZOOMABLE))),
         Binding("c", "cancel", "Cancel job"),
     ]
@@ -114,6 +115,7 @@ class Dashboard(App[None]):
         yield Summary()
         with Container(id="plots"):
             yield from (Scatter(), Inertia(), Shift(), Sizes())
+        yield Jobs()
         with Container(id="lists"):
             yield from (Workers(), Timeline())
         yield Footer()
@@ -146,6 +148,7 @@ class Dashboard(App[None]):
         if (frame.view.running is None) != (before.running is None):
             self.refresh_bindings()
         self.screen_stack[0].set_class(len(frame.view.workers) > 6, "-crowded")
+        self.screen_stack[0].set_class(bool(frame.view.status and frame.view.status.masters), "-standing")
         if now - self._plotted_at >= self._plot_s or not (before.running and before.running.curve):
             self._plotted_at = now
         for panel in self._panels:
@@ -166,7 +169,7 @@ class Dashboard(App[None]):
         panel = self.screen.query_one(ZOOMABLE[index])
         was_zoomed = panel.is_maximized
         self.screen.minimize()
-        if not was_zoomed:
+        if panel.display and not was_zoomed:
             self.screen.maximize(panel, container=False)
             panel.focus()
 

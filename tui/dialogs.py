@@ -12,7 +12,7 @@ from textual.widgets import Static
 from kmrt.tui import palette
 
 KEYS = [
-    ("1 to 6", "Fill the screen with that panel, and back"),
+    ("1 to 7", "Fill the screen with that panel, and back"),
     ("tab, arrows", "Choose a list and scroll it"),
     ("q", "Leave; a job that you are only watching goes on"),
 ]
@@ -25,6 +25,8 @@ MEANINGS = [
     ("Shift", "How far the centroids moved; it must get below the goal"),
     ("✖ ◆", "On a plot: a worker, or the master, was lost here"),
     ("▼ slow", "Under half the speed of the median worker"),
+    ("holds", "The streamed rows of all jobs on a worker's disk"),
+    ("copies", "The fewest workers that hold any one of a job's blocks"),
     ("heard", "The age of a worker's last heartbeat"),
 ]
 

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rich.cells import set_cell_size
 from rich.text import Text
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from kmrt.tui import palette
+from kmrt.tui import palette, words
 from kmrt.tui.view import DashboardState
 
 
@@ -70,6 +71,10 @@ class ListPanel(Panel, ScrollView, can_focus=True):
 def strip(widget: Widget, line: Text) -> Strip:
     line.truncate(widget.scrollable_content_region.width, overflow="ellipsis", pad=True)
     return Strip(line.render(widget.app.console)).apply_style(widget.rich_style)
+
+
+def fit(text: str, width: int) -> str:
+    return set_cell_size(words.elide(text, width), width)
 
 
 def bar(share: float, width: int, colour: str) -> Text:

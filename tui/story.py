@@ -16,6 +16,13 @@ OUTCOMES: dict[str, tuple[str, Tone]] = {
     "cancelled": ("■", "warning"),
     "detached": ("→", "calm"),
 }
+JOB_STATES: dict[str, tuple[str, Tone]] = {
+    "running": ("▶", "calm"),
+    "paused": ("‖", "calm"),
+    "queued": ("·", "calm"),
+    "waiting": ("!", "warning"),
+    "ready": ("✔", "good"),
+}
 
 
 class Entry(NamedTuple):
@@ -25,8 +32,9 @@ class Entry(NamedTuple):
     time: float
 
 
-def outcome_sign(outcome: str) -> tuple[str, Tone]:
-    return OUTCOMES.get(outcome, ("✖", "bad"))
+def state_sign(state: str) -> tuple[str, Tone]:
+    """Return how a job's state or outcome is shown."""
+    return JOB_STATES.get(state) or OUTCOMES.get(state, ("✖", "bad"))
 
 
 def is_failure(event: events.Event) -> bool:
@@ -46,17 +54,15 @@ def tell(event: events.Event) -> Entry | None:
             return entry("·", "calm", f"queued {event.title}")
         case events.JobStarted():
             return entry("▶", "calm", f"running {event.title}")
-        case events.JobWaiting(state="waiting"):
-            return entry("!", "warning", f"job {event.job} waits, as {event.reason}")
         case events.JobWaiting():
-            return entry("·", "calm", f"job {event.job} is {event.state}: {event.reason}")
+            return entry(*state_sign(event.state), f"job {event.job} is {event.state}: {event.reason}")
         case events.Resumed():
             place = f"iteration {event.iteration}" if event.iteration else "before the first iteration"
             return entry("↻", "good", f"resumed from {place}")
         case events.Notice():
             return entry("!", "warning", event.text)
         case events.Finished():
-            return entry(*outcome_sign(event.outcome), f"job {event.outcome}" + (event.reason and f": {event.reason}"))
+            return entry(*state_sign(event.outcome), f"job {event.outcome}" + (event.reason and f": {event.reason}"))
         case events.WorkerJoined():
             return entry(
                 "+", "calm", f"worker {event.worker} joined ({event.device}, {count(event.threads, 'thread')})"

@@ -6,7 +6,7 @@ from textual.strip import Strip
 from kmrt import events
 from kmrt.tui import forecast, palette, words
 from kmrt.tui.panel import Frame, Panel, bar, strip
-from kmrt.tui.story import Tone, is_failure, outcome_sign, tell
+from kmrt.tui.story import Tone, is_failure, state_sign, tell
 from kmrt.tui.view import JobState
 
 QUIET_LIMIT_S = 3.0  # six missed statuses
@@ -25,13 +25,16 @@ def headline(frame: Frame) -> tuple[str, Tone, str]:
     if view.master is None and job is None:
         return "… CONNECTING", "warning", "no master has answered yet"
     if job and job.finished:
-        sign, tone = outcome_sign(job.finished.outcome)
+        sign, tone = state_sign(job.finished.outcome)
         after = f"after {words.count(job.latest.iteration, 'iteration')}" if job.latest else ""
         return f"{sign} {job.finished.outcome.upper()}", tone, job.finished.reason or after
     if frame.quiet_s > QUIET_LIMIT_S:
         return "? NO NEWS", "warning", f"nothing heard for {words.duration(frame.quiet_s)}"
     if job is None:
         return "· IDLE", "calm", "no job is running"
+    if (listed := view.listed) and listed.state != "running" and job.phase != "writing":
+        sign, tone = state_sign(listed.state)
+        return f"{sign} {listed.state.upper()}", tone, listed.reason
     if view.status and not view.workers:
         return "! WAITING", "warning", "no worker is left; the job goes on when one joins"
     set_aside = view.status and view.status.job != job.started.job and view.status.time > job.started.time
@@ -54,6 +57,8 @@ def _progress(frame: Frame) -> tuple[float, str] | None:
         return None
     if job.finished:
         return (1.0, "") if job.finished.outcome == "done" else None
+    if frame.view.listed and frame.view.listed.computed:
+        return None
     if job.moment:
         return job.moment.moment / job.moment.moments, "of the moments"
     if job.seeding:
@@ -66,12 +71,16 @@ def _progress(frame: Frame) -> tuple[float, str] | None:
     return (status.rows_done / max(1, job.started.n_rows), "of this pass") if status and status.rows_done else None
 
 
+def _is_set_aside(frame: Frame) -> bool:
+    return bool(frame.view.listed and frame.view.listed.state != "running")
+
+
 def _left(frame: Frame, job: JobState) -> str:
-    if job.finished:
+    if job.finished or (frame.view.listed and frame.view.listed.computed):
         return "-"
     outlook = forecast.forecast(job)
     stalled = frame.view.master_lost or (frame.view.status and not frame.view.workers)
-    if outlook is None or stalled or job.phase != "iterating":
+    if outlook is None or stalled or _is_set_aside(frame) or job.phase != "iterating":
         return "unknown"
     if outlook.range_s is None:
         return f"up to {words.roughly(outlook.limit_s)}"
@@ -102,10 +111,13 @@ def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
         speed = sum(worker.rows_per_s for worker in view.workers)
         if pace_s and (job.phase == "iterating" or job.finished):
             speed = job.started.n_rows / pace_s  # unlike the workers' own speeds, this counts the waits between passes
+        listed = view.listed
+        until = (listed and (listed.computed or listed.ended)) or (job.finished.time if job.finished else frame.now)
+        is_still = view.master_lost or (_is_set_aside(frame) and not job.finished)
         tiles = [
-            ("elapsed", words.duration((job.finished.time if job.finished else frame.now) - job.started.time)),
+            ("elapsed", words.duration(until - min(job.started.time, (listed and listed.started) or until))),
             ("left", _left(frame, job)),
-            ("rows/s", words.number(speed) if speed and not view.master_lost else "-"),
+            ("rows/s", words.number(speed) if speed and not is_still else "-"),
             ("saved iteration", _snapshot(job)),
         ]
         if roomy and (latest := job.latest):
@@ -114,10 +126,12 @@ def figures(frame: Frame, roomy: bool) -> list[tuple[str, str]]:
                 _nearest_goal(latest),
                 ("sent a pass", words.size(latest.bytes_per_pass) if latest.bytes_per_pass else "-"),
             ]
-    queued = [entry for entry in status.queued if not job or entry[0] != job.started.job] if status else []
+    hidden = {job and job.started.job, *(one.job for one in (status.jobs if status else []) if one.state == "ready")}
+    queued = [entry for entry in status.queued if entry[0] not in hidden] if status else []
     names = f": {', '.join(words.plain(title) for _, title in queued[:3])}" if roomy and queued else ""
     leader = "none" if view.master_lost or view.master is None else words.address(view.master)
-    return [*tiles, ("master", leader), ("queued", f"{len(queued):,}{names}"[:40])]
+    down = sum(one.state == "down" for one in status.masters) if status else 0
+    return [*tiles, (f"master ({down} down)" if down else "master", leader), ("queued", f"{len(queued):,}{names}"[:40])]
 
 
 def _alert(frame: Frame) -> Text:

@@ -19,6 +19,7 @@ CURVE_POINTS = 256
 RECENT_ITERATIONS = 16
 HAPPENINGS = 1000
 LOST_WORKERS = 64
+OTHER_JOBS = 8
 LOST_SHOWN_S = 30.0
 STARTING = "starting"
 SLOW_SHARE = 0.5  # of the median worker's speed
@@ -44,6 +45,7 @@ class JobState(Struct, frozen=True):
 class DashboardState(Struct, frozen=True):
     now: float = 0.0  # the newest event's time
     job: JobState | None = None  # the running job, or the last one
+    others: tuple[JobState, ...] = ()  # unfinished ones that have had a turn, to be shown again at their next
     preparing: str | None = None  # the phase of a command that has no job yet
     rows_handled: int = 0  # read or written by the command in this phase
     left_out: str = ""  # the columns of the input that are not clustered, and why
@@ -58,13 +60,20 @@ class DashboardState(Struct, frozen=True):
     def running(self) -> JobState | None:
         return self.job if self.job and not self.job.finished else None
 
+    @property
+    def listed(self) -> events.JobStatus | None:
+        """This is what a standing master last said of the job that is shown, since it started."""
+        if not (self.job and self.status) or self.status.time < self.job.started.time:
+            return None
+        return next((one for one in self.status.jobs if one.job == self.job.started.job), None)
+
 
 def fold(view: DashboardState, event: Event) -> DashboardState:
     if tell(event):
         if event in view.happenings:  # a master tells its past again to a watcher that comes back
             return view
         view = replace(view, happenings=_trimmed((*view.happenings, event)))
-    return replace(_fold_cluster(view, event), now=max(view.now, event.time), job=_fold_job(view.job, event))
+    return replace(_fold_jobs(_fold_cluster(view, event), event), now=max(view.now, event.time))
 
 
 def _trimmed(happenings: tuple[Event, ...]) -> tuple[Event, ...]:
@@ -118,13 +127,25 @@ def _without(view: DashboardState, name: str) -> DashboardState:
     )
 
 
-def _fold_job(job: JobState | None, event: Event) -> JobState | None:
-    if isinstance(event, events.JobStarted):
-        # A master that takes over starts the job again, and may first tell of jobs that it ran long ago.
-        goes_on = job and not job.finished and (job.started.job == event.job or event.time < job.started.time)
-        return job if goes_on else JobState(event)
-    if job is None or event.job != job.started.job:
-        return job
+def _fold_jobs(view: DashboardState, event: Event) -> DashboardState:
+    shown, is_start = view.job, isinstance(event, events.JobStarted)
+    if shown and shown.started.job == event.job and not (is_start and shown.finished):
+        return replace(view, job=_fold_job(shown, event))
+    job = next((_fold_job(other, event) for other in view.others if other.started.job == event.job), None)
+    if job is None and isinstance(event, events.JobStarted):
+        job = JobState(event)
+    if job is None:
+        return view
+    # A master that takes over may first tell of jobs that it ran long ago.
+    is_old = view.running and event.time < view.running.started.time
+    if isinstance(event, events.Status) or (is_start and not is_old):
+        shown, job = job, view.job
+    others = [other for other in view.others if other.started.job != event.job]
+    others += [job] if job and not job.finished else []
+    return replace(view, job=shown, others=tuple(others[-OTHER_JOBS:]))
+
+
+def _fold_job(job: JobState, event: Event) -> JobState:
     match event:
         case events.Phase():
             return replace(job, phase=event.name, seeding=None)
@@ -180,10 +201,10 @@ def worker_rows(view: DashboardState) -> list[WorkerStatus]:
     def judged(worker: WorkerStatus) -> WorkerStatus:
         if view.master_lost:
             return replace(worker, state="unknown")
-        is_slow = worker.state != "silent" and 0 < worker.rows_per_s < slow_below
+        is_slow = worker.state in ("busy", "idle") and 0 < worker.rows_per_s < slow_below
         return replace(worker, state="slow") if is_slow else worker
 
-    rank = {"silent": 0, "slow": 1}
+    rank = {"silent": 0, "slow": 1, "draining": 1}
     living = sorted(map(judged, view.workers), key=lambda worker: (rank.get(worker.state, 2), *_natural(worker)))
     return [worker for _, worker in reversed(view.lost)] + living
 

@@ -3,33 +3,31 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from rich.cells import set_cell_size
 from rich.text import Text
 
 from kmrt.events import WorkerStatus
 from kmrt.tui import palette, words
-from kmrt.tui.panel import ListPanel, bar, title
+from kmrt.tui.panel import ListPanel, bar, fit, title
 from kmrt.tui.view import worker_rows
 
 STATES = {
     "lost": ("✖", palette.RED),
     "silent": ("?", palette.AMBER),
     "slow": ("▼", palette.AMBER),
+    "draining": ("→", palette.BLUE),
     "unknown": ("?", palette.MUTED),
     "busy": ("●", palette.GREEN),
     "idle": ("○", palette.MUTED),
 }
 TROUBLE = ("lost", "silent", "slow")
-FIXED_COLUMNS = 51  # all but the names and the bars
-
-
-def _fit(text: str, width: int) -> str:
-    return set_cell_size(words.elide(text, width), width)
+NOTABLE = (*TROUBLE, "draining")
+FIXED_COLUMNS = 52  # all but the names, the bars and what a worker holds
+HELD_COLUMNS = 9
 
 
 class Workers(ListPanel):
     _rows: Sequence[WorkerStatus] = ()
-    _name_width = _host_width = _bar_width = 0
+    _name_width = _host_width = _bar_width = _held_width = 0
     _top_share = _top_speed = 0.0
 
     def subject(self) -> object:
@@ -40,13 +38,14 @@ class Workers(ListPanel):
         rows = self._rows = worker_rows(self.frame.view)
         self._top_share = max((row.share for row in self.frame.view.workers), default=0.0) or 1.0
         self._top_speed = max((row.rows_per_s for row in self.frame.view.workers), default=0.0) or 1.0
-        room = max(12, self.size.width - FIXED_COLUMNS)
+        self._held_width = HELD_COLUMNS * any(row.held_bytes for row in rows)
+        room = max(12, self.size.width - FIXED_COLUMNS - self._held_width)
         self._name_width = min(room * 3 // 5, max([6, *(len(words.plain(row.worker)) for row in rows)]))
         self._host_width = min(room - self._name_width, max([4, *(len(words.plain(row.host)) for row in rows)]))
         self._bar_width = (room - self._name_width - self._host_width) // 2
         tally = Counter(row.state for row in rows)
         trouble = [
-            (f"{STATES[state][0]} {tally[state]} {state}", STATES[state][1]) for state in TROUBLE if tally[state]
+            (f"{STATES[state][0]} {tally[state]} {state}", STATES[state][1]) for state in NOTABLE if tally[state]
         ]
         self.entitle(title("⁵Workers", [f"{len(rows) - tally['lost']:,} up", *trouble]))
         self.set_length(len(rows) + 1)
@@ -55,7 +54,7 @@ class Workers(ListPanel):
         if y == 0:
             blank = Text(" " * self._bar_width)
             header = self._cells(
-                Text("state"), "worker", "host", "device", "rows", blank, "rows/s", blank, "memory", "heard"
+                Text("state"), "worker", "host", "device", "rows", blank, "rows/s", blank, "memory", "holds", "heard"
             )
             header.stylize(palette.MUTED)
             return header
@@ -68,7 +67,7 @@ class Workers(ListPanel):
         names = map(words.plain, (row.worker, row.host, row.device))
         if row.state in ("lost", "unknown"):
             blank = Text(" " * self._bar_width)
-            line = self._cells(state, *names, "-", blank, "-", blank, "-", "-")
+            line = self._cells(state, *names, "-", blank, "-", blank, "-", "-", "-")
             line.stylize(colour)
             return line
         width = max(0, self._bar_width - 1)
@@ -83,11 +82,13 @@ class Workers(ListPanel):
                 gap, bar(row.rows_per_s / self._top_speed, width, colour if row.state in TROUBLE else palette.GREEN)
             ),
             words.size(row.memory_bytes),
+            words.size(row.held_bytes),
             words.duration(row.heartbeat_age_s),
         )
 
     def _cells(self, state: Text, *cells: str | Text) -> Text:
-        name, host, device, share, share_bar, speed, speed_bar, memory, heard = cells
-        state.truncate(9, pad=True)
-        names = f" {_fit(str(name), self._name_width)}  {_fit(str(host), self._host_width)}  {_fit(str(device), 6)}"
-        return Text.assemble(state, names, f"{share:>6}", share_bar, f"{speed:>7}", speed_bar, f"{memory:>9}{heard:>7}")
+        name, host, device, share, share_bar, speed, speed_bar, memory, held, heard = cells
+        state.truncate(10, pad=True)
+        names = f" {fit(str(name), self._name_width)}  {fit(str(host), self._host_width)}  {fit(str(device), 6)}"
+        figures = f"{memory:>9}{f'{held:>{HELD_COLUMNS}}' * bool(self._held_width)}{heard:>7}"
+        return Text.assemble(state, names, f"{share:>6}", share_bar, f"{speed:>7}", speed_bar, figures)

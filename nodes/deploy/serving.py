@@ -9,7 +9,6 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
-import kmrt
 from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.resolver import resolve
@@ -43,7 +42,7 @@ def serve_master(
     host_and_port(bind)
     rank = _rank(bind, masters) if masters else 0
     is_new = ensure_key(key_file)
-    secret, version = read_secret(key_file), kmrt.__version__
+    secret, version = read_secret(key_file), _version()
     importlib.import_module("kmrt.algorithms.catalog")  # now, so that a takeover does not wait for it
 
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
@@ -97,7 +96,7 @@ def work_for(
     *,
     standing: bool = False,
 ) -> None:
-    version = kmrt.__version__ if standing else ""  # it takes a while to look up
+    version = _version() if standing else ""
 
     def populate(guardian: Guardian, publish: Listener) -> Cell[Any]:
         world = wiring.networked_world(guardian, secret)
@@ -147,6 +146,12 @@ def serve(
             host.join()
     if error is not None:
         raise error
+
+
+def _version() -> str:
+    from importlib.metadata import version  # it is slow to import
+
+    return version("kmrt")
 
 
 def _as_others_know_it(endpoint: str, from_this_rank: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from kmrt.nodes.master.workers import WorkerTable
 from kmrt.nodes.protocol import messages as m
 from kmrt.nodes.protocol.records import Job, Savepoint
 
-MAX_RUNS = 8  # beyond this, the paused job that has run longest goes back to its snapshot, which frees its memory
+MAX_RUNS = 8  # beyond this, the job that was paused last goes back to its snapshot, which frees its memory
 REFUSAL_S = 3.0  # for a worker that can do the job to join, as workers reach a new master one by one
 
 Publish = Callable[[events.Event, Job | None], object]
@@ -150,11 +150,11 @@ class Dispatcher:
         for one, paused in (self.queue.current, True), (queued, False):
             if one is not None:
                 self._tell_run(one, m.Pause(one.job.id, paused))
-        self.queue.current = queued
+        self.queue.begin_turn(queued, self._master.now_s)
 
     def start_run(self, queued: QueuedJob, resume: Savepoint | None, run_id: str) -> None:
         if len(self.runs) >= MAX_RUNS:
-            self.stop_run(max(self.runs.values(), key=lambda one: one.served_s))
+            self.stop_run(max(self.runs.values(), key=lambda one: one.turn_began_s))
         job, master = queued.job, self._master
         self._publish(events.JobStarted(job.title, job.shape.n_rows, job.shape.n_columns), job)
         if resume is not None:

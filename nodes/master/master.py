@@ -138,6 +138,7 @@ class Master(Actor[object]):
         match message:
             case _ if isinstance(message, m.ToRun):
                 if (queued := self._queue.get(message.task_id.job)) and queued.run:
+                    queued.progressed |= isinstance(message, m.Answer)
                     queued.run.tell(message, peer)
             case m.More():
                 self._event_log.more(peer)
@@ -175,7 +176,7 @@ class Master(Actor[object]):
         match message:
             case m.Submit():
                 self.jobs.submit(message, client, f"the master at {self._address}")
-                self._say_if_idle()
+                self._say_if_idle(message.job.id)
             case m.End(ending, if_known):
                 if not if_known or ending.job in self._queue:
                     self.jobs.end(ending)
@@ -215,7 +216,8 @@ class Master(Actor[object]):
         """Return whether the message is of the steady flow."""
         match message:
             case Savepoint():
-                self.jobs.keep(queued, message)
+                if not self.jobs.keep(queued, message):
+                    self._dispatcher.stop_run(queued)  # the same job, submitted twice, goes on from its twin's snapshot
             case events.Event():
                 self._publish(message, queued.job)
             case run.RunStatus():
@@ -318,11 +320,11 @@ class Master(Actor[object]):
         self._dispatcher.remove_worker(worker, reason, died=died)
         self.jobs.forget(worker)
 
-    def _say_if_idle(self) -> None:
+    def _say_if_idle(self, only_job: str | None = None) -> None:
         if self._config.standing and not self.workers:
             notice = events.Notice(f"The master at {self._address} has no workers, and waits for one.")
             for queued in self._queue.values():
-                if not queued.unclaimed:
+                if only_job in (None, queued.job.id) and not queued.unclaimed:
                     self._publish(notice, queued.job)
 
     # Events.

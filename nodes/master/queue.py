@@ -10,9 +10,10 @@ from kmrt.nodes.master.replicas import Replicas
 from kmrt.nodes.protocol.records import KEEP_DAYS, Job
 
 # A job gives way once it has run this many times as long as another, and LEAD_S more. So a new job starts at once,
-# and two long ones change places only when their time has doubled.
+# and turns grow with the jobs' age, up to TURN_S. Jobs that have run longer than that take turns of that length.
 LEAD_FACTOR = 2
 LEAD_S = 1.0
+TURN_S = 60.0
 
 
 class ClientLink(NamedTuple):
@@ -28,7 +29,9 @@ class QueuedJob:
     job: Job
     client: ClientLink | None = None
     run: Ref[Any] | None = None
-    served_s: float = 0.0  # the time that it has had the workers
+    served_s: float = 0.0  # the time that it has had the workers, up to TURN_S
+    turn_began_s: float = 0.0
+    progressed: bool = False  # a task has ended in this turn; a job that is pushed out of memory loses the others
     loaded: bool = False  # on the workers
     delivered: bool = False  # its client has yet to acknowledge the result
     durable: bool = False  # it is on this master's disk, with a snapshot
@@ -87,13 +90,20 @@ class JobQueue(dict[str, QueuedJob]):
     def choose(self, now_s: float, *, may_start: bool) -> QueuedJob | None:
         """Charge the current job for its time, and return the one that should have the workers now."""
         if (current := self.current) is not None:
-            current.served_s += now_s - self._charged_s
+            current.served_s = min(current.served_s + now_s - self._charged_s, TURN_S)
         self._charged_s = now_s
         able = [one for one in self.values() if one.runnable and (one.run or may_start)]
-        least = min(able, key=lambda one: one.served_s, default=None)
-        if least and current and current in able and current.served_s <= LEAD_FACTOR * least.served_s + LEAD_S:
-            return current
-        return least
+        others = (one for one in able if one is not current)
+        least = min(others, key=lambda one: (one.served_s, one.turn_began_s), default=None)
+        if current is None or current not in able:
+            return least
+        is_over = current.progressed and now_s - current.turn_began_s > TURN_S
+        return least if least and (is_over or current.served_s > LEAD_FACTOR * least.served_s + LEAD_S) else current
+
+    def begin_turn(self, queued: QueuedJob | None, now_s: float) -> None:
+        self.current = queued
+        if queued is not None:
+            queued.turn_began_s, queued.progressed = now_s, False
 
     def to_unload(self) -> list[QueuedJob]:
         """Workers keep the rows of one unclaimed job, the newest. The others' clients will send theirs again."""

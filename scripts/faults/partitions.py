@@ -15,10 +15,10 @@ from pathlib import Path
 from kmrt import events
 from kmrt.cli.cluster import Node
 from kmrt.errors import KmrtError
-from kmrt.nodes.cluster import status
+from kmrt.nodes.cluster import jobs, status
 from scripts.chaos import Failure, check, default_job
 from scripts.faults.namespaces import SeparateHosts, isolate
-from scripts.running import EventLog, digests, run_kmrt
+from scripts.running import Arguments, EventLog, digests, run_kmrt
 from scripts.tables import markdown
 
 LOSS_PERCENT = 5
@@ -90,7 +90,49 @@ FAULTS: dict[str, Callable[[Trial], str]] = {
     "split": Trial.split,
     "loss": Trial.lose_packets,
 }
-RUNS = {name: [name] for name in FAULTS} | {"all": list(FAULTS)}
+RUNS = {name: [name] for name in FAULTS} | {"all": list(FAULTS), "detach": []}
+
+
+def endure(cluster: SeparateHosts, job: Arguments, log: EventLog, faults: list[str]) -> list[str]:
+    """Run a job through faults, each healed before the next, and return their effects."""
+    client, trial, effects = cluster.client(job), Trial(cluster, log), []
+    for fault in faults:
+        effects.append(FAULTS[fault](trial))
+        if not client.alive:
+            raise Failure(f"the job ended before the fault {fault!r} was healed")
+        trial.heal()
+    if client.wait(TIMEOUT_S):
+        raise Failure(f"the client ended with status {client.returncode}")
+    return effects
+
+
+def walk_away(cluster: SeparateHosts, job: Arguments) -> str:
+    """Detach a job, unplug its client, and kill a worker and then the leader. Fetch the result once it is ready."""
+    addresses, submitter = cluster.addresses, cluster.client([*job, "--detach"])
+    if submitter.wait(TIMEOUT_S):
+        raise Failure(f"the submitter ended with status {submitter.returncode}")
+    cluster.switch.cut_off(["client"])
+
+    def await_job(condition: Callable[[events.JobStatus], bool]) -> events.JobStatus:
+        deadline = time.monotonic() + TIMEOUT_S
+        while not condition(found := jobs(addresses, cluster.key_file)[0]):
+            if time.monotonic() > deadline:
+                raise Failure(f"a hang: {found}")
+            time.sleep(0.1)
+        return found
+
+    first = await_job(lambda found: found.iteration > 0).iteration
+    cluster.workers[0].kill()
+    second = await_job(lambda found: found.iteration > first + 2 and found.copies == min(2, len(cluster.workers) - 1))
+    leader = cluster.masters[addresses.index(status(addresses, cluster.key_file).master)]
+    leader.kill()
+    if second.state != "running":
+        raise Failure("the job had ended before its leader was killed")
+    ready = await_job(lambda found: found.state == "ready")
+    cluster.switch.heal()
+    if cluster.spawn("client", "wait", ",".join(addresses), submitter.output.read_text().strip()).wait(TIMEOUT_S):
+        raise Failure("the result was not fetched")
+    return f"a worker killed at iteration {first}, the leader at {second.iteration}; ready at {ready.iteration}"
 
 
 def check_blindness(cluster: SeparateHosts, rows: Path) -> None:
@@ -106,22 +148,15 @@ def run_all(options: argparse.Namespace, folder: Path) -> None:
     with SeparateHosts(folder, 2, options.workers, private) as cluster:
         check_blindness(cluster, private / "rows.npy")
         cluster.await_workers()
-        for name in options.runs:
-            iterations = ITERATIONS_PER_FAULT * len(RUNS[name])
+        for name in sorted(options.runs, key=list(RUNS).index):  # the last leaves two nodes dead
+            iterations = ITERATIONS_PER_FAULT * max(1, len(RUNS[name]))
             job, out = [*fit, "-k", "96", "--init", "random", "--max-iter", str(iterations)], private / name
             if iterations not in references:
                 run_kmrt(job, private / f"in-process-{iterations}")
                 references[iterations] = digests(private / f"in-process-{iterations}")
             log, began = EventLog(private / f"{name}.events"), time.monotonic()
-            client = cluster.client([*job, "--out", out, "--events", log.path, "--pace", str(PACE_S)])
-            trial, effects = Trial(cluster, log), []
-            for fault in RUNS[name]:
-                effects.append(FAULTS[fault](trial))
-                if not client.alive:
-                    raise Failure(f"the job ended before the fault {fault!r} was healed")
-                trial.heal()
-            if client.wait(TIMEOUT_S):
-                raise Failure(f"the client ended with status {client.returncode}")
+            job += ["--out", out, "--events", log.path, "--pace", str(PACE_S)]
+            effects = [walk_away(cluster, job)] if name == "detach" else endure(cluster, job, log, RUNS[name])
             check(out, references[iterations], folder)
             rows.append([name, "; ".join(effects), f"{time.monotonic() - began:.1f}", "the same"])
     print(markdown(["Run", "Effect", "Seconds", "Bytes"], rows))

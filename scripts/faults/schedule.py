@@ -14,7 +14,9 @@ from scripts.running import EventLog
 HARMS = {"kill": 4, "freeze": 3, "slow": 2, "terminate": 1}  # with their odds
 # For workers. A muted one hears its tasks but its answers come late, which is the hardest test of the master's fence.
 LINK_HARMS = {"mute": 4, "cut": 2}
+WORKER_HARMS = HARMS | LINK_HARMS | {"terminate": 3}  # which drains a worker
 VICTIMS = {"a worker": 9, "the leader": 4, "the client": 3, "a master": 2, "all workers": 1, "all masters": 1}
+VICTIMS |= {"the detached job's client": 1}
 LOGS, INPUT = "the logs", "the input"
 LONGEST_HARM_S = 3.0  # beyond the time after which a silent node is given up
 
@@ -51,7 +53,7 @@ def draw_schedule(
 
     for phase in names + [pick(lengths_s) for _ in range(n_extra)]:
         victim = pick(victims)
-        harm = pick(HARMS | LINK_HARMS if "worker" in victim else HARMS)
+        harm = pick(WORKER_HARMS if "worker" in victim else HARMS)
         delay_s, lasts_s = draw.uniform(0, lengths_s[phase]), LONGEST_HARM_S * draw.random() ** 2
         if harm == "mute":  # until the worker has been given another task, and not until it is given up
             lasts_s = draw.uniform(BACKOFF_S, SILENCE_S)

@@ -85,7 +85,8 @@ class History:
         while self._unfinished:
             require(simulator.now_s < DEADLINE_S, f"a hang: {sorted(self._unfinished)} still wait")
             process = simulator.step()
-            if process is not None and process.name in self._disks:
+            if process is not None and process.name in self._disks and process.has_acted:
+                process.has_acted = False
                 self._check(process, self._nodes[process.name][1].actor)
 
     def _log(self, text: object) -> None:
@@ -254,6 +255,8 @@ class History:
                 self._checked[process, job] = savepoint
                 case = next(case for case in self._cases.values() if case.job.digest == job)
                 require(case.is_on_chain(savepoint), f"the snapshot of step {savepoint.step} is off the chain")
+        for queued in master.jobs.queue.values():
+            require(queued.replicas.holders.keys() <= master.workers.keys(), "a worker that has gone counts as a copy")
         for child in master.ref.owned:
             if isinstance(child.actor, Run):
                 check_schedule(child.actor.schedule)

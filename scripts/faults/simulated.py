@@ -71,6 +71,7 @@ class Process(System):
         super().__init__(self)
         self.simulator, self.name = simulator, name
         self.alive = True
+        self.has_acted = False  # set whenever its actors have handled messages
         self.missed: list[Timer] | None = None  # while it is frozen
         self.work_s = 0.01  # the mean time of a piece of work on an executor
         self.links: list[Link] = []
@@ -86,6 +87,10 @@ class Process(System):
 
     def call_later(self, delay: float, callback: Callback) -> Timer:
         return self.simulator.at(self.simulator.now_s + delay, callback, self)
+
+    def _take_turn(self) -> None:
+        super()._take_turn()
+        self.has_acted = True
 
     def make_executor(self) -> "SerialExecutor":
         return SerialExecutor(self)
