@@ -4,10 +4,13 @@ from pathlib import Path
 from statistics import median_low
 from typing import TYPE_CHECKING
 
-from kmrt.tui.words import aligned, count, duration
+from kmrt.data.account import listed
+from kmrt.errors import printable
+from kmrt.tui.words import count, duration, plain
 
 if TYPE_CHECKING:
     from kmrt.data.model import ModelInfo
+    from kmrt.data.results.traits import Clusters
 
 
 def _iterations(info: "ModelInfo") -> str:
@@ -17,18 +20,35 @@ def _iterations(info: "ModelInfo") -> str:
     return f"{info.n_iter:,} ({'converged' if info.converged else 'the limit'}{quick})"
 
 
-def describe_result(info: "ModelInfo", folder: Path, fitted: bool, elapsed_s: float, warnings: list[str]) -> str:
-    rows = f"{count(info.n_rows - info.n_skipped, 'row')} of {count(info.layout.count, 'column')}"
-    clusters = count(info.k, "cluster")
-    headline = f"Clustered {rows} into {clusters}" if fitted else f"Labelled {rows} with {clusters}"
+def _preparation(info: "ModelInfo") -> str | None:
+    if (preparation := info.preparation) is None:
+        return None
+    steps = [
+        preparation.impute and f"gaps take the {preparation.impute}",
+        preparation.logged and f"log(1 + x) of {listed(list(map(info.column_name, preparation.logged)))}",
+        preparation.scale != "none" and f"{preparation.scale} scale",
+        preparation.categories and f"{preparation.n_indicators:,} columns for categories",
+    ]
+    return ", ".join(step for step in steps if isinstance(step, str))
+
+
+def describe_result(clusters: "Clusters", folder: Path, fitted: bool, elapsed_s: float, warnings: list[str]) -> str:
+    from kmrt.cli.analysis.report import gist, sweep_table
+
+    info = clusters.info
+    n_columns = info.layout.count + len(info.preparation.categories if info.preparation else ())
+    rows, k = f"{count(info.n_rows - info.n_skipped, 'row')} of {count(n_columns, 'column')}", count(info.k, "cluster")
+    headline = f"Clustered {rows} into {k}" if fitted else f"Labelled {rows} with {k}"
     facts = [
         ("Iterations", fitted and _iterations(info)),
         ("Inertia", f"{info.inertia:.10g}" + (" (between rows of unit length)" if info.metric == "cosine" else "")),
         ("Sizes", f"{min(info.sizes):,} to {count(max(info.sizes), 'row')}, median {median_low(info.sizes):,}"),
         ("Skipped", info.n_skipped and f"{count(info.n_skipped, 'invalid row')}, labelled -1"),
         *(info.input.facts() if info.input else []),
+        ("Prepared", _preparation(info)),
         ("Folder", str(folder)),
         ("Files", ", ".join([*info.files, "model.json"])),
     ]
-    table = aligned([(name, fact) for name, fact in facts if isinstance(fact, str)])
-    return "\n".join([f"{headline} in {duration(elapsed_s)}.", *table, *warnings])
+from kmrt.data.account import listed
+from kmrt.errors import printable
+from kmrt.tui.words import count, duration, plain

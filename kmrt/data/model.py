@@ -1,5 +1,6 @@
 """A saved model: model.json, which describes it, and .npy files. Nothing is pickled."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +13,38 @@ from kmrt.data.account import Account
 from kmrt.data.files import reading, shown
 from kmrt.data.formats.arrays.binary import open_array
 from kmrt.data.listing import find_files
+from kmrt.data.prepare.preparation import Preparation
 from kmrt.data.results.folder import MODEL, READY, ResultFolder
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError, printable
 from kmrt.rows import Array
 
-FORMAT = 2  # a model without `arrays` is saved as format 1, which earlier releases read too
+FORMAT = 2  # a model without `arrays` or `preparation` is saved as format 1, which earlier releases read too
 CENTROIDS = "centroids.npy"
 LABELS = "labels.npy"
 MAPPED_FROM_BYTES = 256 << 20  # a later result takes the name by renaming, which leaves a map whole
+
+
+class SweepScore(msgspec.Struct, frozen=True):
+    """How one k of a sweep did. A score is None where it is not defined."""
+
+    k: int
+    inertia: float
+    calinski_harabasz: float | None
+    silhouette: float | None
+    smallest: int
+
+
+class FitDistances(msgspec.Struct, frozen=True):
+    """How far the rows of the fit lay from their centroids, so that new rows can be compared with them."""
+
+    typical: float  # the root mean square
+    largest: float | None = None
+
+    @property
+    def limit(self) -> float:
+        """Return the distance beyond which a row lies far outside the model's."""
+        return 2 * self.largest if self.largest else math.inf
 
 
 class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,11 +62,32 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     n_skipped: int = 0
     options: dict[str, Any] = {}
     arrays: dict[str, Array] = {}  # whatever else, beside the centroids, it takes to label a row
+    preparation: Preparation | None = None  # the centroids are those of the prepared rows
+    sweep: list[SweepScore] = []
+    suggested_k: int | None = None  # of a sweep, unless the data favours none
     # The rest is filled in as the model is saved.
+    fit_distances: FitDistances | None = None
     layout: Columns = Columns(0)
     input: Account | None = None  # None if the rows came from Python
     job: str | None = None  # a hash of the input's names, sizes and times, and of the options
     files: list[str] = []  # those beside model.json that belong to this result
+
+    @property
+    def n_features(self) -> int:
+        """Return the centroids' columns: the input's numbers, then one for each category."""
+        return self.layout.count + (self.preparation.n_indicators if self.preparation else 0)
+
+    def column_name(self, column: int) -> str:
+        """Return the name that a column of the centroids has in their table."""
+        if self.columns is not None:
+            return self.columns[column]
+        if self.preparation and column >= self.layout.count:
+            return self.preparation.indicator_names[column - self.layout.count]
+        return f"x{(self.layout.positions[column] if self.layout.positions else column) + 1}"
+
+    def with_layout(self, layout: Columns) -> "ModelInfo":
+        indicators = self.preparation.indicator_names if self.preparation else []
+        return msgspec.structs.replace(self, layout=layout, columns=layout.names and layout.names + indicators)
 
 
 class _StoredArray(msgspec.Struct):
@@ -53,12 +98,12 @@ class _StoredArray(msgspec.Struct):
     data: bytes
 
 
-def _restored(_: type, found: Any) -> Array:
+def restore_array(_: type, found: Any) -> Array:
     stored = msgspec.convert(found, _StoredArray)
     return np.frombuffer(stored.data, stored.dtype).reshape(stored.shape).copy()
 
 
-def _stored(value: Array | np.generic) -> Any:
+def store_array(value: Array | np.generic) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     return _StoredArray(value.dtype.str, list(value.shape), value.tobytes())
@@ -99,24 +144,30 @@ def read_info(folder: Path) -> ModelInfo:
             raise InputError(f"{shown(path)} is not a kmrt model: it has no format number")
         if version > FORMAT:
             raise InputError(f"{shown(path)} has format {version}, and this kmrt reads up to {FORMAT}; upgrade kmrt")
-        info = msgspec.convert(found, ModelInfo, dec_hook=_restored)
+        info = msgspec.convert(found, ModelInfo, dec_hook=restore_array)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{shown(path)} is damaged: {printable(str(error))}") from error
     layout = info.layout
     positions = [*(layout.positions or []), *([] if layout.id_position is None else [layout.id_position])]
     if (
         len(info.sizes) != info.k
-        or any(part is not None and len(part) != layout.count for part in (info.columns, layout.positions))
+        or (info.columns is not None and len(info.columns) != info.n_features)
+        or (layout.positions is not None and len(layout.positions) != layout.count)
+        or (info.preparation is not None and not info.preparation.fits(layout.count))
         or not all(0 <= at < (layout.input_width or 0) for at in positions)
     ):
         raise InputError(f"{shown(path)} is damaged: its counts of clusters or columns disagree")
-    return msgspec.structs.replace(info, layout=msgspec.structs.replace(layout, names=info.columns))
+    return info.with_layout(msgspec.structs.replace(layout, names=info.columns and info.columns[: layout.count]))
 
 
 def info_fields(info: ModelInfo) -> dict[str, Any]:
     """Return the fields in the types of JSON."""
-    fields: dict[str, Any] = msgspec.to_builtins(info, enc_hook=_stored)
-    return fields | {"format": FORMAT if info.arrays else 1}
+    fields: dict[str, Any] = msgspec.to_builtins(info, enc_hook=store_array)
+    if not info.sweep:
+        del fields["sweep"], fields["suggested_k"]
+    if not info.preparation:
+        del fields["preparation"]
+    return fields | {"format": FORMAT if info.arrays or info.preparation else 1}
 
 
 def encode_info(info: ModelInfo) -> bytes:
@@ -136,7 +187,7 @@ def load_model(path: str | os.PathLike[str]) -> SavedModel:
     if not (folder / MODEL).exists():
         raise InputError(f"there is no finished model in {shown(str(folder))}: it has no {MODEL}")
     info = read_info(folder)
-    centroids = _load_array(folder / CENTROIDS, (info.k, info.layout.count), ("float32", "float64"))
+    centroids = _load_array(folder / CENTROIDS, (info.k, info.n_features), ("float32", "float64"))
     if not np.isfinite(centroids).all():
         raise InputError(f"{shown(str(folder / CENTROIDS))} is damaged: it holds values that are not finite")
     return SavedModel(folder, centroids, info)

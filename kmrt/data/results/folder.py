@@ -20,11 +20,12 @@ from kmrt.executor import DaemonExecutor
 MODEL = "model.json"
 CLUSTERS = "clusters"
 HISTORY = "history.jsonl"
+DESCRIPTION = "description.json"
 HISTORY_SO_FAR = ".kmrt-history"  # of a fit that has not ended
 PARTIAL, READY, LOCK = ".kmrt-partial", ".kmrt-ready", ".kmrt-lock"
 OBSOLETE = ".obsolete"  # within READY: the earlier result's files that have no successor
 RESULT_FILE = re.compile(
-    r"(centroids|labels)\.(npy|csv|parquet)|top_(labels|distances)\.npy|history\.jsonl"
+    r"(centroids|labels)\.(npy|csv|parquet)|top_(labels|distances)\.npy|history\.jsonl|description\.json"
     r"|(labels|quantized)(-\w+)?\.(png|tif)"
 )
 CLUSTER_FILE = re.compile(r"(cluster_\d+|skipped)\.(csv|parquet)")

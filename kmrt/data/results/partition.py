@@ -14,7 +14,8 @@ import pyarrow as pa
 from pyarrow.compute import binary_length
 
 from kmrt.data.arrow import to_arrow, to_vector
-from kmrt.data.results.tables import BATCH_BYTES, Labelled, joined, table_file, unique_name, value_columns
+from kmrt.data.columns import RESULT_COLUMNS
+from kmrt.data.results.tables import BATCH_BYTES, Labelled, joined, unique_name, value_columns, write_table
 from kmrt.data.table import Table
 from kmrt.rows import Array
 
@@ -27,10 +28,11 @@ def _buckets(labelled: Labelled, k: int, row_bytes: int, most_bytes: int) -> Arr
     """Return the bucket of each label + 1, so that skipped rows are a cluster like any other."""
     sizes = np.zeros(k + 1)
     for batch in labelled.batches(BATCH_BYTES):
-        ids, labels = batch[0], to_vector(batch["label"]) + 1
-        sizes += np.bincount(labels, minlength=k + 1) * row_bytes
-        if ids.type in TEXT_TYPES:
-            sizes += np.bincount(labels, np.nan_to_num(to_vector(binary_length(ids))), k + 1)
+        lengths = np.full(len(batch), float(row_bytes))
+        for column in batch[0], *batch.columns[3:]:
+            is_text = column.type in TEXT_TYPES
+            lengths += np.nan_to_num(to_vector(binary_length(column))) + 4 if is_text else column.nbytes / len(batch)
+        sizes += np.bincount(to_vector(batch[1]) + 1, lengths, k + 1)
     buckets, bucket, held = [], 0, 0.0
     for size in sizes.tolist():
         if held + size > most_bytes:
@@ -72,24 +74,36 @@ def write_clusters(folder: Path, labelled: Labelled, k: int, memory_bytes: int) 
     buckets = _buckets(labelled, k, row_bytes, most_bytes)
     folder.mkdir()
 
-    values = _Values(table)
+    values, kept = _Values(table), labelled.kept_names
+    keeps_values = labelled.kept is not None and set(table.shards[0].choice.used) <= set(labelled.kept.positions)
     spools: dict[int, Path] = {}
     half_bytes = most_bytes // 2  # a batch may be that large in its ids, and again in its values
     for batch in joined(labelled.batches(half_bytes, row_bytes), half_bytes, half_bytes // row_bytes):
-        arrays, names = value_columns(values.take(len(batch)), table.columns, suffix == ".csv")
-        rows = pa.record_batch(
-            batch.columns + arrays, [unique_name(name, names) for name in batch.schema.names] + names
+        arrays, names = (
+            ([], []) if keeps_values else value_columns(values.take(len(batch)), table.columns, suffix == ".csv")
         )
-        for bucket, part in _grouped(rows, buckets[to_vector(batch["label"]) + 1]):
+        others = [(name, array) for name, array in zip(names, arrays, strict=True) if name not in kept]
+        names = [name for name, _ in others] + kept
+        arrays = [*batch.columns[:3], *(array for _, array in others), *batch.columns[3:]]
+        rows = pa.record_batch(arrays, [unique_name(name, names) for name in RESULT_COLUMNS] + names)
+        for bucket, part in _grouped(rows, buckets[to_vector(batch[1]) + 1]):
             with spools.setdefault(bucket, folder / f".bucket{bucket}").open("ab") as spool:
                 spool.write(part.serialize())
     schema = rows.schema
-    del batch, arrays, rows, part, values
+    del batch, arrays, others, rows, part, values
 
     def path(label: int) -> Path:
         return folder / (f"skipped{suffix}" if label < 0 else f"cluster_{label:0{len(str(k - 1))}}{suffix}")
 
     n_written = 0
+
+    def counted(part: Any) -> Any:
+        nonlocal n_written
+        n_written += len(part)
+        if labelled.progress is not None:
+            labelled.progress(n_written)
+        return part
+
     for bucket, spool_path in sorted(spools.items()):
         with spool_path.open("rb") as file:
             messages = pa.ipc.MessageReader.open_stream(file)
@@ -101,10 +115,5 @@ def write_clusters(folder: Path, labelled: Labelled, k: int, memory_bytes: int) 
                 whole = pa.concat_batches(list(batches))
                 files = ((label, [part]) for label, part in _grouped(whole, to_vector(whole[1])))
             for label, parts in files:
-                with table_file(path(label), schema) as write:
-                    for part in parts:
-                        write(part)
-                        n_written += len(part)
-                        if labelled.progress is not None:
-                            labelled.progress(n_written)
+                write_table(path(label), map(counted, parts), kept)
         spool_path.unlink()

@@ -1,5 +1,6 @@
 """Writing a result: per-row output as it arrives, and everything else at the end."""
 
+import math
 import os
 import threading
 from bisect import bisect_left, bisect_right
@@ -17,8 +18,10 @@ from numpy.lib import format as npy
 from numpy.typing import DTypeLike
 
 from kmrt.data.files import InputFile, shown
-from kmrt.data.model import CENTROIDS, LABELS, ModelInfo, encode_info, read_info
-from kmrt.data.results.folder import CLUSTERS, HISTORY, MODEL, ResultFolder
+from kmrt.data.model import CENTROIDS, LABELS, FitDistances, ModelInfo, encode_info, read_info
+from kmrt.data.prepare.source import PreparedSource
+from kmrt.data.raw import TableColumns
+from kmrt.data.results.folder import CLUSTERS, DESCRIPTION, HISTORY, MODEL, ResultFolder
 from kmrt.data.results.images import picture_names, write_pictures
 from kmrt.data.source import PART_OPTIONS, Columns
 from kmrt.data.table import Table
@@ -138,14 +141,25 @@ class ResultWriter:
         memory_bytes: int = PARTITION_MEMORY_BYTES,
         tables: bool = True,
         top: int | None = None,
+        prepared: PreparedSource | None = None,
+        kept: TableColumns | None = None,
+        threads: int = 1,
     ) -> None:
         self._table, self._overwrite, self._memory_bytes = table, overwrite, memory_bytes
-        self._job = _job_hash(table, job)
+        self._prepared, self._kept, self._threads = prepared, kept, threads
+        self._job = _job_hash(table, job if prepared is None else (job, prepared.preparation))
         table.wants_ids = tables
         self._tables = [f"centroids{table.result_suffix}", f"labels{table.result_suffix}"] * tables
         del self._tables[1 + has_row_table(table, by_cluster) :]
         self._pictures = list(chain(*picture_names(table))) if tables and table.pictures else []
-        self._names = [CENTROIDS, LABELS, *self._tables, *self._pictures, *[CLUSTERS] * by_cluster]
+        self._names = [
+            CENTROIDS,
+            LABELS,
+            *self._tables,
+            *self._pictures,
+            *[DESCRIPTION] * bool(self._tables[1:]),
+            *[CLUSTERS] * by_cluster,
+        ]
         self._names += [f"{name}.npy" for name in TOP_COLUMNS if top]
         self._top: dict[str, _ColumnFile] = {}
         self._lock = threading.Lock()
@@ -193,28 +207,45 @@ class ResultWriter:
         if info.layout.count and layout.names is None and layout.vector is None:
             layout = info.layout
         files = self._names + [HISTORY] * (staging / HISTORY).exists()
-        info = replace(info, columns=layout.names, layout=layout, input=table.account(), job=self._job, files=files)
+        preparation, account = self._prepared and self._prepared.preparation, (self._prepared or table).account()
+        info = replace(info, preparation=preparation, input=account, job=self._job, files=files).with_layout(layout)
+        restored = preparation.restore_centroids(centroids).astype(centroids.dtype) if preparation else centroids
         with self._lock, self._folder.writing():
             if self._written != [0, table.n_rows]:
                 raise KmrtError("the result is not whole: some rows were never labelled")
             if self._tables:
-                self._write_tables(centroids, layout, progress)
+                info = self._write_tables(centroids, restored, info, progress)
             if self._pictures:
-                write_pictures(staging, table, self._labels.read, centroids, info)
+                write_pictures(staging, table, self._labels.read, restored, info)
             for file in self._labels, self._distances, *self._top.values():
                 file.close()
             self._distances_path.unlink()
             _commit(self._folder, centroids, info, self._overwrite)
 
-    def _write_tables(self, centroids: Array, layout: Columns, progress: Callable[[int], None] | None) -> None:
+    def _write_tables(
+        self, centroids: Array, restored: Array, info: ModelInfo, progress: Callable[[int], None] | None
+    ) -> ModelInfo:
+        """Return `info` with what the distances have shown."""
         from kmrt.data.results import tables as export
+        from kmrt.data.results.description import describe_rows, write_description
 
-        export.write_centroids(self.staging / self._tables[0], centroids, layout)
+        table, prepared, layout = self._table, self._prepared, info.layout
+        if info.n_features > layout.count:
+            layout = Columns(info.n_features, list(map(info.column_name, range(info.n_features))))
+        export.write_centroids(self.staging / self._tables[0], restored, layout)
         if len(self._tables) == 1:
-            return
-        labelled = export.Labelled(self._table, self._labels.read, self._distances.read, progress)
+            return info
+        labelled = export.Labelled(table, self._labels.read, self._distances.read, progress, self._kept, self._threads)
         export.write_labels(self.staging / self._tables[1], labelled)
         if CLUSTERS in self._names:
             from kmrt.data.results.partition import write_clusters
 
-            write_clusters(self.staging / CLUSTERS, labelled, len(centroids), self._memory_bytes)
+            categories = prepared.codes.positions if prepared and prepared.codes else []
+            write_clusters(self.staging / CLUSTERS, labelled.keeping(categories), len(centroids), self._memory_bytes)
+        description = describe_rows(labelled, centroids, info, prepared.prepare if prepared else None)
+        write_description(self.staging, description)
+        squares = math.fsum(
+            size * spread * spread for size, spread in zip(info.sizes, description.spreads, strict=True)
+        )
+        own = FitDistances(math.sqrt(squares / max(1, sum(info.sizes))), description.largest_distance)
+        return replace(info, fit_distances=info.fit_distances or own)

@@ -22,14 +22,14 @@ def test_long_ids_are_written_in_bounded_memory(tmp_path, monkeypatch, suffix):
     table = opened(tmp_path / f"a{suffix}", id_column="id")
     table.read(0, table.n_rows)
     labels = np.minimum(np.arange(20_000) % 100, 59)  # small clusters, and one too large for memory
-    held, before, table_file = [], pa.total_allocated_bytes(), tables.table_file
+    held, before, write_table = [], pa.total_allocated_bytes(), tables.write_table
 
     def measuring(*arguments):
         held.append(pa.total_allocated_bytes() - before)
-        return table_file(*arguments)
+        return write_table(*arguments)
 
-    monkeypatch.setattr(tables, "table_file", measuring)
-    monkeypatch.setattr("kmrt.data.results.partition.table_file", measuring)
+    monkeypatch.setattr(tables, "write_table", measuring)
+    monkeypatch.setattr("kmrt.data.results.partition.write_table", measuring)
     write_result(tmp_path / "out", table, k=60, labels=labels, by_cluster=True, memory_bytes=8 << 20)
     assert max(held) < 8 << 20
     assert read(tmp_path / "out" / f"labels{suffix}")["id"].to_pylist() == names
