@@ -5,8 +5,7 @@ from statistics import median_low
 from typing import TYPE_CHECKING
 
 from kmrt.data.account import listed
-from kmrt.errors import printable
-from kmrt.tui.words import count, duration, plain
+from kmrt.tui.words import count
 
 if TYPE_CHECKING:
     from kmrt.data.model import ModelInfo
@@ -33,7 +32,6 @@ def _preparation(info: "ModelInfo") -> str | None:
 
 
 def describe_result(clusters: "Clusters", folder: Path, fitted: bool, elapsed_s: float, warnings: list[str]) -> str:
-    from kmrt.cli.analysis.report import gist, sweep_table
 
     info = clusters.info
     n_columns = info.layout.count + len(info.preparation.categories if info.preparation else ())
@@ -49,6 +47,3 @@ def describe_result(clusters: "Clusters", folder: Path, fitted: bool, elapsed_s:
         ("Folder", str(folder)),
         ("Files", ", ".join([*info.files, "model.json"])),
     ]
-from kmrt.data.account import listed
-from kmrt.errors import printable
-from kmrt.tui.words import count, duration, plain

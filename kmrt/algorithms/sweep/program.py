@@ -43,9 +43,7 @@ class ScoreFit(Pass[Scored], frozen=True):
         places = rows
         if view.kept is not None:
             rows, places, _ = np.intersect1d(view.kept, rows, assume_unique=True, return_indices=True)
-        return Scored(
-            self.measure.report(block, view, labels, squares), np.stack([rows + block.start, labels[places]])
-        )
+        return Scored(self.measure.report(block, view, labels, squares), np.stack([rows + block.start, labels[places]]))
 
     def combine(self, total: Scored, part: Scored) -> Scored:
         sampled = np.hstack([total.sampled, part.sampled])
