@@ -1,25 +1,24 @@
-"""What commands print on stdout for a person to read."""
+"""What `fit` and `predict` print on stdout for a person to read."""
 
 from pathlib import Path
 from statistics import median_low
-from typing import TYPE_CHECKING
 
+from kmrt.cli.analysis.report import gist, sweep_table
 from kmrt.data.account import listed
-from kmrt.tui.words import count
+from kmrt.data.model import ModelInfo
+from kmrt.data.results.traits import Clusters
+from kmrt.errors import printable
+from kmrt.tui.words import aligned, count, duration
 
-if TYPE_CHECKING:
-    from kmrt.data.model import ModelInfo
-    from kmrt.data.results.traits import Clusters
 
-
-def _iterations(info: "ModelInfo") -> str:
+def _iterations(info: ModelInfo) -> str:
     if not info.n_iter:
         return "none, as --effort quick takes the start as the result"
     quick = ", with --effort quick" * (info.options.get("effort") == "quick")
     return f"{info.n_iter:,} ({'converged' if info.converged else 'the limit'}{quick})"
 
 
-def _preparation(info: "ModelInfo") -> str | None:
+def _preparation(info: ModelInfo) -> str | None:
     if (preparation := info.preparation) is None:
         return None
     steps = [
@@ -31,7 +30,7 @@ def _preparation(info: "ModelInfo") -> str | None:
     return ", ".join(step for step in steps if isinstance(step, str))
 
 
-def describe_result(clusters: "Clusters", folder: Path, fitted: bool, elapsed_s: float, warnings: list[str]) -> str:
+def describe_result(clusters: Clusters, folder: Path, fitted: bool, elapsed_s: float, warnings: list[str]) -> str:
 
     info = clusters.info
     n_columns = info.layout.count + len(info.preparation.categories if info.preparation else ())
@@ -47,3 +46,7 @@ def describe_result(clusters: "Clusters", folder: Path, fitted: bool, elapsed_s:
         ("Folder", str(folder)),
         ("Files", ", ".join([*info.files, "model.json"])),
     ]
+    table = aligned([(name, fact) for name, fact in facts if isinstance(fact, str)])
+    sections = [[f"{headline} in {duration(elapsed_s)}.", *table]]
+    sections += [sweep_table(info), gist(clusters)] if fitted else []
+    return "\n\n".join(map("\n".join, filter(None, [*sections, list(map(printable, warnings))])))
