@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kmrt.estimator.bisecting import BisectingKMeans
     from kmrt.estimator.functions import k_means, kmeans_plusplus
     from kmrt.estimator.minibatch import MiniBatchKMeans
+    from kmrt.estimator.sweep import choose_k
     from kmrt.files import Files
     from kmrt.moving import moving_points
     from kmrt.nodes.deploy.placement import Placement
@@ -22,6 +23,7 @@ __all__ = [
     "KMeans",
     "MiniBatchKMeans",
     "Placement",
+    "choose_k",
     "k_means",
     "kmeans_plusplus",
     "load",
@@ -33,6 +35,7 @@ _HOMES = {
     "Files": "files",
     "BisectingKMeans": "estimator.bisecting",
     "MiniBatchKMeans": "estimator.minibatch",
+    "choose_k": "estimator.sweep",
     "k_means": "estimator.functions",
     "kmeans_plusplus": "estimator.functions",
     "KMeans": "estimator",

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 import xxhash
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from kmrt.algorithms.bisecting.program import Bisect, TreeModel
 from kmrt.algorithms.bisecting.tree import PredictByTree, Tree
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
 from kmrt.algorithms.kmeans.top import PredictTop
-from kmrt.data.model import ModelInfo
+from kmrt.algorithms.sweep.program import SweptModel
+from kmrt.data.model import ModelInfo, SweepScore
 from kmrt.errors import InputError
 from kmrt.rows import Array
 
@@ -36,14 +37,17 @@ def describe_fit(program: Fit, model: Model) -> ModelInfo:
     if isinstance(program, Bisect) and isinstance(model, TreeModel):
         options["bisecting_strategy"] = program.strategy
         arrays = {"tree_children": model.tree.children, "tree_centres": model.tree.centres}
+    choice = model.choice if isinstance(model, SweptModel) else None
     return ModelInfo(
-        k=program.k,
+        k=len(model.centroids),
         n_iter=model.n_iter,
         converged=model.converged,
         columns=None,
         metric=program.metric,
         options=options,
         arrays=arrays,
+        sweep=[SweepScore(**asdict(score)) for score in choice.scores] if choice else [],
+        suggested_k=choice.k if choice and choice.is_clear else None,
         **describe_labelling(model.labelling),  # type: ignore[arg-type]
     )
 

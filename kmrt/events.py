@@ -45,6 +45,7 @@ class Iteration(Event, frozen=True):
     gain_goal: float = 0.0
     run: int = 1  # which of `n_init` runs
     runs: int = 1
+    k: int = 0  # in a sweep, whose runs are those of all its fits
     sizes: list[int] = []  # largest first, evenly thinned to at most 64; empty without a Picture
     centroids: list[tuple[float, float]] = []  # at most 256, in the plane of the Picture
     bytes_per_pass: int = 0  # sent to the master in the last pass; stamped by the master

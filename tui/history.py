@@ -71,14 +71,14 @@ def load_history(folder: Path) -> DashboardState:
 
 
 class History:
-    """An event listener. Of several runs it keeps the one that ended lowest, as the fit does.
+    """An event listener. Of several runs with one k it keeps the one that ended lowest, as the fit does.
 
     It writes what it hears to `draft` too, under a line with the fit's `key`, and reads that back if the fit resumes.
     """
 
     def __init__(self, draft: Path | None = None, key: str = "") -> None:
         self._view = DashboardState()
-        self._best: JobState | None = None
+        self._best: dict[int, JobState] = {}  # by the k of a sweep, or else under 0
         self._draft, self._heading = draft, f"{key}\n".encode()
         self._grown_bytes: int | None = None  # None until this process has written the draft
 
@@ -98,12 +98,13 @@ class History:
             if (event.run, event.iteration) <= (job.latest.run, job.latest.iteration):
                 return False
             if job.latest.run != event.run:
-                self._best = self._better(job)
+                self._best[job.latest.k] = self._better(job)
         self._view = fold(self._view, event)
         return True
 
     def _better(self, job: JobState) -> JobState:
-        return self._best if self._best and self._best.curve[-1].inertia <= job.curve[-1].inertia else job
+        best = self._best.get(job.latest.k) if job.latest else None
+        return best if best and best.curve[-1].inertia <= job.curve[-1].inertia else job
 
     def _write_draft(self, event: Event) -> None:
         if self._draft is None or (job := self._view.job) is None:
@@ -114,7 +115,7 @@ class History:
                     self._grown_bytes += file.write(_encode_lines([event]))
             return
         fresh = self._draft.with_suffix(".new")
-        fresh.write_bytes(self._heading + self._lines(filter(None, [self._best, job])))
+        fresh.write_bytes(self._heading + self._lines([*self._best.values(), job]))
         fresh.replace(self._draft)
         self._grown_bytes = 0
 
@@ -139,9 +140,10 @@ class History:
             kept += [*run.curve[:-1], *run.recent[-1:]]
         return _encode_lines(sorted(kept, key=lambda event: event.time))
 
-    def save(self, folder: Path) -> None:
-        """Write the history in the format of `--events`."""
-        (folder / HISTORY).write_bytes(self._lines([self._better(job)] if (job := self._view.job) else []))
+    def save(self, folder: Path, k: int = 0) -> None:
+        """Write the history in the format of `--events`. Of a sweep, it is that of the chosen k."""
+        runs = [self._better(job), *self._best.values()] if (job := self._view.job) else []
+        (folder / HISTORY).write_bytes(self._lines([run for run in runs if run.latest and run.latest.k in (0, k)][:1]))
 
     def drop_draft(self) -> None:
         if self._draft is not None:

@@ -45,7 +45,7 @@ def headline(frame: Frame) -> tuple[str, Tone, str]:
         detail = words.centres(start.centres, start.k)
     elif (latest := job.latest) and job.phase != "seeding":
         run = f"run {latest.run} of {latest.runs}, " if latest.runs > 1 else ""
-        detail = f"{run}iteration {latest.iteration:,}"
+        detail = f"k = {latest.k}, " * bool(latest.k) + f"{run}iteration {latest.iteration:,}"
     if moment := job.moment:
         detail = f"t = {moment.t:.6g}"
     return f"▶ {job.phase.upper()}", "calm", detail

@@ -9,6 +9,7 @@ import typer
 
 import kmrt
 from kmrt.cli import demo, jobs, launch, moving, plot, top
+from kmrt.cli.analysis import describe
 from kmrt.cli.exits import exit_status
 from kmrt.cli.help import Command, Group
 from kmrt.cli.options import spread
@@ -21,6 +22,7 @@ SEVERAL_MACHINES = "Run on several machines"
 COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
     "Cluster your data": [
         (detaching.detachable(jobs.fit), jobs.FIT_EXAMPLES),
+        (describe.describe, describe.EXAMPLES),
         (jobs.predict, jobs.PREDICT_EXAMPLES),
         (moving.moving, moving.EXAMPLES),
     ],

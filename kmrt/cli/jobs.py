@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 from typer import Argument
 
 from kmrt.algorithms.init import INITS
+from kmrt.cli.analysis.options import Preparing, values_of_k
 from kmrt.cli.options import CLUSTERING, RUNNING, Inputs, Reading, Reporting, Results, Running, count_option, option
 from kmrt.errors import InputError
 
 FIT_EXAMPLES = [
     "kmrt fit data.csv -k 20 --out result",
+    "kmrt fit sales.csv -k 2-10 --scale standard --impute median --keep all --out segments",
     "kmrt fit shards/ -k 1000 --metric cosine --by-cluster --out topics",
     "kmrt fit today.csv --init result --out updated",
     "kmrt fit huge.npy -k 256 --memory 4G --watch --out codebook",
@@ -26,8 +28,10 @@ def fit(
     inputs: Inputs,
     *,
     k: Annotated[
-        int | None,
-        count_option(CLUSTERING, "K", "The number of clusters. Required, unless --init is a file.", "-k", "--clusters"),
+        str | None,
+        option(
+            CLUSTERING, "K", "The number of clusters, or several to choose from: 2-10 or 4,8,16.", "-k", "--clusters"
+        ),
     ] = None,
     init: Annotated[str, option(CLUSTERING, "NAME|FILE", f"The start: {', '.join(INITS)} or K centroids.")] = "auto",
     effort: Annotated[
@@ -42,6 +46,7 @@ def fit(
         option(CLUSTERING, "NAME", "euclidean or cosine. Default: that of the result given as --init, else euclidean."),
     ] = None,
     sample: Annotated[int | None, count_option(CLUSTERING, "N", "Fit on N rows, then label every row.")] = None,
+    preparing: Preparing,
     results: Results,
     reading: Reading,
     running: Running,
@@ -55,12 +60,14 @@ def fit(
         raise InputError("give the number of clusters with -k, or a file or an earlier result with --init")
     if init not in INITS and "://" not in init and not Path(init).exists():
         raise InputError(f"--init {init} is neither a file nor one of {', '.join(INITS)}")
+    ks = [] if k is None else values_of_k(k)
     from kmrt.cli.labelling import LabellingRun
 
     LabellingRun(inputs, reading, results, running, reporting).fit(
         start_file=None if init in INITS else init,
         init=init if init in INITS else "auto",
-        k=k,
+        ks=ks,
+        preparing=preparing,
         effort=effort,
         seed=seed,
         n_init=n_init,

@@ -15,24 +15,34 @@ from kmrt import events
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
 from kmrt.algorithms.kmeans.top import PredictTop
 from kmrt.algorithms.program import Program
+from kmrt.algorithms.sweep.program import Sweep
+from kmrt.cli.analysis import preparing as prepare
+from kmrt.cli.analysis.diagnosis import warnings_of
+from kmrt.cli.analysis.options import Preparing, words
 from kmrt.cli.budget import client_bytes, partition_bytes, with_remaining_memory
 from kmrt.cli.logs import Listeners
 from kmrt.cli.options import Reading, Reporting, Results, Running
 from kmrt.cli.reporting import run_reported
 from kmrt.cli.summary import describe_result
 from kmrt.clustering import describe_fit, describe_labelling, predict_program, warning_of_empty_clusters
-from kmrt.data.inputs import open_inputs, read_start
-from kmrt.data.model import ModelInfo, info_fields, load_model, read_info
-from kmrt.data.results.folder import HISTORY_SO_FAR, MODEL
+from kmrt.data.inputs import open_inputs
+from kmrt.data.model import ModelInfo, info_fields, load_model
+from kmrt.data.prepare.source import PreparedSource
+from kmrt.data.raw import kept_columns
+from kmrt.data.results.folder import HISTORY_SO_FAR
+from kmrt.data.results.traits import Clusters
 from kmrt.data.results.writer import ResultWriter, has_row_table
-from kmrt.data.source import Columns
+from kmrt.data.source import Columns, ReadOptions
 from kmrt.data.table import Table
 from kmrt.errors import BadRowError
+from kmrt.nodes.deploy.placement import Placement
 from kmrt.rows import Array
 from kmrt.runner import run_program
 from kmrt.tui.history import History
 
 BAD_ROW_ADVICE = ". Correct it, choose other --columns, or give --skip-invalid to label such rows -1"
+
+Plan = tuple[Program[Any], PreparedSource | None]
 
 
 class Outcome(NamedTuple):
@@ -55,6 +65,12 @@ def _deciding_options(program: Program[Any]) -> tuple[str, dict[str, Any]]:
     return type(program).__name__, {name: options[name] for name in options if name not in program.presentation}
 
 
+def _title(program: Program[Any], table: Table) -> str:
+    if isinstance(program, Sweep):
+        return f"fit {table.title}, k from {program.ks[0]} to {program.k}"
+    return f"fit {table.title}, k={program.k}" if isinstance(program, Fit) else f"predict {table.title}"
+
+
 @dataclasses.dataclass
 class LabellingRun:
     inputs: list[str]
@@ -67,20 +83,28 @@ class LabellingRun:
         distances = not self.results.no_tables and has_row_table(table, self.results.by_cluster)
         return {"skip_invalid": self.reading.skip_invalid or table.has_no_data, "distances": distances}
 
-    def fit(self, start_file: str | None, k: int | None, metric: str | None, **options: Any) -> None:
+    def fit(
+        self, start_file: str | None, ks: list[int], metric: str | None, preparing: Preparing, **options: Any
+    ) -> None:
         """Fit the input. A start from a file gives the default k, and a start from a result the default metric too."""
+        earlier = prepare.earlier_result(start_file)
+        preparing, metric = (
+            prepare.inherited(preparing, earlier),
+            metric or (earlier.metric if earlier else "euclidean"),
+        )
 
-        def plan(table: Table) -> Fit:
-            start = None if start_file is None else read_start(start_file, table)
-            earlier = read_info(Path(start_file)) if start_file and Path(start_file, MODEL).exists() else None
-            return Fit(
-                k=k or (0 if start is None else len(start)),
-                metric=metric or (earlier.metric if earlier else "euclidean"),
+        def plan(table: Table, placement: Placement) -> Plan:
+            prepared = prepare.learn(table, preparing, metric == "cosine", placement)
+            start = None if start_file is None else prepare.start_for(start_file, table, prepared)
+            fit = Fit(
+                k=ks[-1] if ks else 0 if start is None else len(start),
+                metric=metric,
                 start=start,
                 picture=True,
                 **self._labelling_options(table),
                 **options,
             )
+            return Sweep.of(fit, ks) if ks[1:] else fit, prepared
 
         def conclude(program: Fit, model: Model) -> Outcome:
             warnings = [warning_of_empty_clusters(model)]
@@ -90,30 +114,40 @@ class LabellingRun:
                 warnings.append("The fit had not converged; a higher --max-iter would lower the inertia.")
             return Outcome(model.centroids, describe_fit(program, model), list(filter(None, warnings)))
 
-        self._run(plan, conclude)
+        self._run(plan, conclude, prepare.options_to_learn(self.reading.read_options(), preparing))
 
     def predict(self, folder: Path, top: int | None = None) -> None:
         model = load_model(folder)
+        preparation, fit_distances = model.info.preparation, Clusters(model).fit_distances()
 
-        def plan(table: Table) -> Predict:
+        def plan(table: Table, _: Placement) -> Plan:
             options = self._labelling_options(table)
-            return predict_program(model.centroids, model.info.arrays, top, metric=model.info.metric, **options)
+            program = predict_program(model.centroids, model.info.arrays, top, metric=model.info.metric, **options)
+            return program, prepare.replay(table, preparation) if preparation else None
 
         def conclude(_: Predict, labelling: Labelling) -> Outcome:
-            return Outcome(model.centroids, msgspec.structs.replace(model.info, **describe_labelling(labelling)), [])
+            info = msgspec.structs.replace(model.info, **describe_labelling(labelling), fit_distances=fit_distances)
+            return Outcome(model.centroids, info, [])
 
-        self._run(plan, conclude, like=model.info.layout)
+        self._run(
+            plan, conclude, prepare.options_to_replay(self.reading.read_options(), preparation), model.info.layout
+        )
 
     @contextlib.contextmanager
-    def _advising_on_bad_rows(self) -> Iterator[None]:
+    def _advising_on_bad_rows(self, prepared: PreparedSource | None) -> Iterator[None]:
         try:
             yield
         except BadRowError as error:
+            error.reason = (prepared and prepared.why_invalid(error.row, error.column)) or error.reason
             error.reason += "" if self.reading.skip_invalid else BAD_ROW_ADVICE
             raise
 
     def _run(
-        self, plan: Callable[[Table], Program[Any]], conclude: Callable[..., Outcome], like: Columns | None = None
+        self,
+        plan: Callable[[Table, Placement], Plan],
+        conclude: Callable[..., Outcome],
+        options: ReadOptions,
+        like: Columns | None = None,
     ) -> None:
         began_s = time.monotonic()
         results = self.results
@@ -130,11 +164,10 @@ class LabellingRun:
                 outcome = conclude(program, result)
                 warnings.extend(outcome.warnings)
                 if isinstance(program, Fit):
-                    history.save(writer.staging)
+                    history.save(writer.staging, outcome.info.k)
                 writer.commit(outcome.centroids, outcome.info, progress)
 
             publish(events.Phase("reading"))
-            options = self.reading.read_options()
             table = open_inputs(
                 self.inputs,
                 options,
@@ -143,8 +176,10 @@ class LabellingRun:
                 threads=placement.reading_threads,
                 progress=progress,
             )
-            publish(events.InputRead(table.account().facts()))
-            program = plan(table)
+            kept = kept_columns(table, words(results.keep))
+            program, prepared = plan(table, placement)
+            publish(events.InputRead((prepared or table).account().facts()))
+            warnings.extend(prepared.codes.warnings() if prepared and prepared.codes else [])
             resumable = isinstance(program, Fit) and (placement.journalled or placement.masters)
             key = xxhash.xxh3_64_hexdigest(repr(_deciding_options(program)).encode())
             history = History(results.out / HISTORY_SO_FAR if resumable else None, key)
@@ -158,13 +193,16 @@ class LabellingRun:
                 partition_bytes(placement.limit_bytes),
                 not results.no_tables,
                 top=program.n if isinstance(program, PredictTop) else None,
+                prepared=prepared,
+                kept=kept,
+                threads=placement.reading_threads,
             )
-            with writer, self._advising_on_bad_rows():
+            with writer, self._advising_on_bad_rows(prepared):
                 run_program(
                     program,
-                    table,
+                    prepared or table,
                     with_remaining_memory(placement, table, results.by_cluster),
-                    title=f"fit {table.title}, k={program.k}" if isinstance(program, Fit) else f"predict {table.title}",
+                    title=_title(program, table),
                     on_event=Listeners([history, publish]),
                     on_rows=lambda start, columns: writer.write(start, **columns),
                     on_result=write,
@@ -173,9 +211,10 @@ class LabellingRun:
             return program
 
         fitted = isinstance(run_reported(work, self.reporting), Fit)
-        info, elapsed_s = read_info(results.out), time.monotonic() - began_s
+        clusters, elapsed_s = Clusters(load_model(results.out)), time.monotonic() - began_s
+        warnings += warnings_of(clusters)
         if results.json:
             extra = {"out": str(results.out), "elapsed_s": round(elapsed_s, 3), "warnings": warnings}
-            print(json.dumps(info_fields(info) | extra))
+            print(json.dumps(info_fields(clusters.info) | extra))
         else:
-            print(describe_result(info, results.out, fitted, elapsed_s, warnings))
+            print(describe_result(clusters, results.out, fitted, elapsed_s, warnings))

@@ -122,6 +122,9 @@ class Reading:
 @dataclass(frozen=True)
 class Results:
     out: Annotated[Path, option(RESULTS, "DIR", "The folder for the results.", "--out", "-o")]
+    keep: Annotated[
+        str | None, option(RESULTS, "A,B|all", "Carry these input columns to the labels and the clusters' files.")
+    ] = None
     by_cluster: Annotated[bool, option(RESULTS, None, "Also write each cluster's rows apart.", "--by-cluster")] = False
     no_tables: Annotated[
         bool, option(RESULTS, None, "Write the .npy files alone, with no ids or distances.", "--no-tables")
@@ -132,6 +135,8 @@ class Results:
     def __post_init__(self) -> None:
         if self.by_cluster and self.no_tables:
             raise BadParameter("--by-cluster writes tables; leave it or --no-tables out")
+        if self.keep is not None and self.no_tables:
+            raise BadParameter("--keep adds to the tables; leave it or --no-tables out")
 
 
 @dataclass(frozen=True)

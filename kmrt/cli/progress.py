@@ -66,7 +66,7 @@ class Display:
         if job and phase == "iterating" and (latest := job.latest):
             figures = [f"iteration {latest.iteration}", f"inertia {latest.inertia:.5g}"]
             if latest.runs > 1:
-                figures.insert(0, f"run {latest.run}/{latest.runs}")
+                figures.insert(0, f"k = {latest.k}, " * bool(latest.k) + f"run {latest.run}/{latest.runs}")
             if (left := forecast.forecast(job)) and left.likely_s is not None:
                 figures.append(f"~{roughly(left.likely_s)} left")
             return phase, forecast.progress(job), ", ".join(figures)

@@ -15,6 +15,7 @@ from kmrt.data.formats.format import Request
 from kmrt.data.listing import find_files
 from kmrt.data.model import load_model
 from kmrt.data.outages import without_waiting
+from kmrt.data.prepare.source import PreparedSource
 from kmrt.data.results.folder import MODEL
 from kmrt.data.source import Columns, ReadOptions, Recipe, Source
 from kmrt.data.table import Table
@@ -74,15 +75,17 @@ def open_recipe(recipe: Recipe, memory_bytes: float = MEMORY_BYTES, threads: int
             if [file.size for file in files] != [size for _, size in recipe.files]:
                 return None
             table = _open(Request(files, recipe.options, recipe.like, memory_bytes, threads))
+            table.wants_ids = False
+            if (table.n_rows, table.n_columns, table.dtype.name) != recipe.shape:
+                return None
+            return table if recipe.preparation is None else PreparedSource(table, recipe.preparation)
     except (InputError, OutageError):
         return None
-    table.wants_ids = False
-    return table if (table.n_rows, table.n_columns, table.dtype.name) == recipe.shape else None
 
 
-def read_start(path: str, table: Table) -> Array:
+def read_start(path: str, table: Table, columns: Columns | None = None) -> Array:
     """Return the centroids in a file, or in a result folder, with their columns in the order of the table's."""
-    columns = table.columns
+    columns = columns or table.columns
     if Path(path, MODEL).exists():
         model = load_model(path)
         values, fields = model.centroids, [Field(name) for name in model.info.columns or []]

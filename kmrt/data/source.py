@@ -5,6 +5,7 @@ from typing import Protocol
 import msgspec
 import numpy as np
 
+from kmrt.data.prepare.preparation import Preparation
 from kmrt.rows import Rows
 
 
@@ -40,6 +41,10 @@ class Columns(msgspec.Struct, frozen=True):
     id_name: str | None = None
     id_position: int | None = None
 
+    def shown_names(self) -> list[str]:
+        """Return the names, or else x1, x2... by position."""
+        return self.names or [f"x{at + 1}" for at in self.positions or range(self.count)]
+
 
 class Recipe(msgspec.Struct, frozen=True):
     """How another process may open the same rows, if it can see the same files."""
@@ -48,6 +53,7 @@ class Recipe(msgspec.Struct, frozen=True):
     options: ReadOptions
     like: Columns | None
     shape: tuple[int, int, str]  # rows, columns and type
+    preparation: Preparation | None = None  # which turns those rows into the job's
 
 
 class Source(Protocol):

@@ -101,11 +101,15 @@ class Table(ABC):
 
     def read(self, start: int, stop: int) -> Rows:
         stop = min(stop, self.n_rows)
-        rows = self._read(start, stop)
         self._block_stops[start] = stop
+        return self.peek(start, stop)
+
+    def peek(self, start: int, stop: int) -> Rows:
+        """Read rows that are no block of a job."""
+        rows = self._read(start, stop)
         if self.weights_file is None:
             return rows
-        return Rows(rows.values, as_rows(self.weights_file.read(start, stop).values[:, 0], np.float64))
+        return Rows(rows.values, as_rows(self.weights_file.peek(start, stop).values[:, 0], np.float64))
 
     def scan(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, Array]]:
         """Yield the values a piece at a time, each with its first row."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from kmrt.algorithms.kmeans.programs import Fit
@@ -134,6 +135,14 @@ def load(path: str | os.PathLike[str]) -> KMeans | BisectingKMeans:
     model._centroid_hashes = centroid_hashes(saved.centroids)
     if info.columns is not None:
         model.feature_names_in_ = np.array(info.columns, dtype=object)
+    if info.preparation is not None:
+        from kmrt.estimator.prepared import input_names
+
+        model.n_features_in_ = info.layout.count + len(info.preparation.categories)
+        if names := input_names(info):
+            model.feature_names_in_ = np.array(names, dtype=object)
+    if info.sweep:
+        model.scores_, model.suggested_k_ = msgspec.to_builtins(info.sweep), info.suggested_k
     if (labels := saved.labels()) is not None:
         model.labels_ = labels
     return model

@@ -66,26 +66,31 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     random_state: Chance
     metric: str
     skip_invalid: bool
+    scores_: list[dict[str, Any]]  # these two come from `choose_k`
+    suggested_k_: int | None
 
     _random_starts = 10  # what n_init="auto" means for a start that is mere chance, as in scikit-learn
     _fewest_iterations = 0  # that `n_iter_` reports
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Find the clusters of X, of shape (n_samples, n_features). `y` is ignored."""
+        return self._fit(X, sample_weight, self._fit_program)
+
+    def _fit(self, X: ArrayLike, sample_weight: ArrayLike | None, plan: Callable[[Any], Fit]) -> Self:
         draft = copy(self)  # takes X's width and names, so that a fit that fails leaves this model as it was
         table = draft._checked(X, reset=True)
-        program = self._fit_program(table)
+        program = plan(table)
         model, labels = draft._run_fit(program, table, sample_weight)
-        self.__dict__ = draft.__dict__
+        self.__dict__ = {name: value for name, value in vars(draft).items() if name not in ("scores_", "suggested_k_")}
         _predictors.pop(self, None)
         self.cluster_centers_ = np.array(model.centroids)
         self._info, self._centroid_hashes = describe_fit(program, model), centroid_hashes(model.centroids)
-        self._weights = None if labels is None else total_weights(labels, sample_weight, program.k)
+        self._weights = None if labels is None else total_weights(labels, sample_weight, self._info.k)
         self.labels_ = self._lazily("predict", table) if labels is None else labels
         self.inertia_ = float(model.labelling.inertia)
         self.n_iter_ = max(model.n_iter, self._fewest_iterations)
         if shortfall := warning_of_empty_clusters(model):
-            warnings.warn(shortfall, ConvergenceWarning, stacklevel=2)
+            warnings.warn(shortfall, ConvergenceWarning, stacklevel=3)
         return self
 
     def fit_predict(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Array:
@@ -146,7 +151,8 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         from kmrt.data.results.writer import save_model
 
         check_is_fitted(self)
-        if not hasattr(self, "_info") or self.cluster_centers_.shape != (self._info.k, self.n_features_in_):
+        width = self._info.n_features if self._is_prepared() else getattr(self, "n_features_in_", None)
+        if not hasattr(self, "_info") or self.cluster_centers_.shape != (self._info.k, width):
             raise InputError("cluster_centers_ does not come from a fit or from kmrt.load, so it cannot be saved")
         is_updated = "n_updates" in self._info.options  # then the labels are only the last batch's
         labels = np.asarray(self.labels_) if hasattr(self, "labels_") and not is_updated else None
@@ -154,6 +160,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         options = {name: value for name, value in info.options.items() if name != "skip_invalid"}
         info = replace(info, options=options | ({"skip_invalid": True} if self.skip_invalid else {}))
         names = None if (known := self._names()) is None else list(known)
+        names = info.columns if self._is_prepared() else names
         save_model(path, self.cluster_centers_, replace(info, columns=names, metric=self.metric), labels, overwrite)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -177,6 +184,10 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         """Return X as a table, after recording its width and names, or comparing them with the model's."""
         if not reset and not self.__sklearn_is_fitted__():
             check_is_fitted(self)
+        if not reset and self._is_prepared():
+            from kmrt.estimator.prepared import prepared_rows
+
+            return prepared_rows(X, self._info, self.cluster_centers_.dtype, self.skip_invalid)
         if is_numeric_array(X) and not hasattr(self, "feature_names_in_"):
             width = cast(Array, X).shape[1]
             if reset:
@@ -188,6 +199,9 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         if not reset and table.shape[1] != (width := self.cluster_centers_.shape[1]):  # they were set by hand
             raise InputError(f"X has {table.shape[1]} features, but cluster_centers_ has {width}")
         return table
+
+    def _is_prepared(self) -> bool:
+        return hasattr(self, "_info") and self._info.preparation is not None
 
     def _names(self) -> Sequence[str] | None:
         return getattr(self, "feature_names_in_", None)
@@ -214,7 +228,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         elif not named:
             if n_init != 1:
                 message = f"init gives the starting centroids, so there is one run and not n_init={n_init}."
-                warnings.warn(message, RuntimeWarning, stacklevel=4)
+                warnings.warn(message, RuntimeWarning, stacklevel=5)
             start, n_init = as_start(self.init), 1
         return {
             "k": k,
@@ -274,7 +288,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         light = type(self)(metric=self.metric, skip_invalid=self.skip_invalid, device="cpu")
         light.threads, light.cluster_centers_ = 1, self.cluster_centers_.copy()  # Dask runs a task on each thread
         if self._arrays():
-            light._info = self._info
+            light._info = replace(self._info, preparation=None)
         bound = getattr(light, method)
         return cast(Array, map_rows(update_wrapper(partial(bound, **arguments), bound), table, self._names()))
 

@@ -23,6 +23,7 @@ class _Nearest:
 
     key: tuple[int, int]
     count: int
+    met: Array  # the fits of a sweep have one key, and other candidates
     labels: Array
     squares: Array
 
@@ -36,8 +37,8 @@ def _nearest(
 ) -> _Nearest:
     """Only candidates that the block has not met yet are scored."""
     known = block.cache.pop("nearest", None)
-    if not (isinstance(known, _Nearest) and known.key == key and known.count <= len(candidates)):
-        known = _Nearest(key, 0, np.zeros(len(view), np.int32), np.full(len(view), np.inf))
+    if not (isinstance(known, _Nearest) and known.key == key and np.array_equal(known.met, candidates[: known.count])):
+        known = _Nearest(key, 0, candidates[:0], np.zeros(len(view), np.int32), np.full(len(view), np.inf))
     if known.count < len(candidates):
         labellers = Labellers.of(workspace, selection)
         labeller = labellers.get(candidates[known.count :], afresh=True, again=False)
@@ -45,7 +46,7 @@ def _nearest(
         squares = labellers.distances(block, view, labeller.exact, labels)
         np.copyto(known.labels, labels + known.count, where=squares < known.squares)
         np.minimum(known.squares, squares, out=known.squares)
-        known.count = len(candidates)
+        known.count, known.met = len(candidates), candidates
     block.cache["nearest"] = known
     return known
 
