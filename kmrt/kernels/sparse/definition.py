@@ -14,7 +14,7 @@ from kmrt.kernels.definition import Points
 from kmrt.kernels.keyed import hash_cell
 from kmrt.kernels.simd.arrays import readonly
 from kmrt.kernels.simd.jit import inlined, kernel
-from kmrt.kernels.simd.vectors import Index, absolute, bits, load_first, lowest_bit
+from kmrt.kernels.simd.vectors import Index, absolute, bits, keep_branch, load_first, lowest_bit, prefetch
 from kmrt.kernels.sums import two_sum
 from kmrt.rows import Array, Csr
 
@@ -42,13 +42,25 @@ def unpack(points: Points) -> SparsePoints:
 
 @inlined
 def entries(points: SparsePoints, row: Index) -> range:
+    """A loop over these should call `keep_branch`. Unrolled, it would mispredict its end several times in each row."""
     return range(points.indptr[np.uint64(row)], points.indptr[np.uint64(row + 1)])
+
+
+@inlined
+def prefetch_row(points: SparsePoints, values: Array, row: Index) -> None:
+    start = points.indptr[np.uint64(row)]
+    for entry in (start, start + np.uint64(16), start + np.uint64(32)):
+        prefetch(points.indices, entry)
+        prefetch(values, entry)
 
 
 @inlined
 def coordinate(points: SparsePoints, row: Index, entry: Index) -> float:
     value = np.float64(points.data[entry])
-    return value / points.norms[np.uint64(row)] if len(points.norms) else value
+    if len(points.norms):
+        keep_branch()
+        value /= points.norms[np.uint64(row)]
+    return value
 
 
 @inlined
@@ -89,6 +101,7 @@ def completed(within: float, covered: float, lost: float, centroids: Centroids, 
 def squared_distance(points: SparsePoints, row: Index, centroids: Centroids, centroid: Index) -> float:
     within = covered = lost = 0.0
     for entry in entries(points, row):
+        keep_branch()
         value = np.float64(centroids.values[np.uint64(centroid), points.indices[entry]])
         difference = coordinate(points, row, entry) - value
         covered, error = two_sum(covered, value * value)

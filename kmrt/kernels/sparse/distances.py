@@ -14,8 +14,7 @@ from kmrt.kernels.sparse.definition import (
     unpack,
     with_squares,
 )
-from kmrt.kernels.sparse.labeller import SparseLabeller
-from kmrt.kernels.sparse.panels import Panel
+from kmrt.kernels.sparse.panels import Panel, Panels
 from kmrt.rows import Array
 
 _TABLE_CELLS = 1 << 20  # in the table that `nearest` holds at a time
@@ -31,10 +30,11 @@ def _estimate(points: SparsePoints, centroids: Centroids, panel: Panel, table: A
             for entry in entries(points, row):
                 line = load(panel.lines, (panel.line_of[points.indices[entry]], first), 16)
                 dots = multiply_add(line, points.data[entry], dots)
-            store(scratch, first, multiply_add(dots, scale, load(panel.squares, first, 16) + square))
+            lengths = load(panel.lengths, first, 16)
+            store(scratch, first, multiply_add(lengths, multiply_add(dots, -2 * scale, lengths), square))
         for lane in range(panel.n_centroids):
             estimate = scratch[lane]
-            if estimate < _RESOLVED * (square + panel.squares[lane]):
+            if estimate < _RESOLVED * (square + centroids.squares[panel.first + lane, 0]) + 1e-260:
                 estimate = squared_distance(points, row, centroids, panel.first + lane)
             table[row, panel.first + lane] = estimate
 
@@ -60,13 +60,13 @@ class SparseDistances:
 
     def __init__(self, centroids: Array, row_type: np.dtype) -> None:
         self._centroids = with_squares(as_centroids(centroids, row_type))
-        self._labeller = SparseLabeller(self._centroids, np.dtype(np.float64))
+        self._panels = Panels(self._centroids, np.float64)
 
     def table(self, points: Points) -> Array:
         """Return the squared distances, float64 (n, k), to about ten digits."""
         table = np.empty((len(points.values), len(self._centroids.values)))
-        for panel in self._labeller.panels():
-            _estimate(unpack(points), self._centroids, panel, table, np.empty(len(panel.squares)))
+        for panel in self._panels.get():
+            _estimate(unpack(points), self._centroids, panel, table, np.empty(len(panel.lengths)))
         return table
 
     def nearest(self, points: Points, count: int) -> tuple[Array, Array]:

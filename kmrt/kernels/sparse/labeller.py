@@ -1,15 +1,17 @@
 """Sparse rows are labelled by a filter of dot products, a panel at a time. The definition settles close calls.
 
-A centroid's *score* is |c|^2 - 2 x.c, which is its squared distance less |x|^2. For a row of m non-zeros, in a type
-whose unit roundoff is u, the computed score is off by at most (m + 6) u (|c|^2 + 2 |x| |c|), to first order, and the
-definition by at most (m + 6) 2^-53 (|x| + |c|)^2. While (m + 6) u <= 1/32, a centroid that is longer than 3 |x| plus
-twice the shortest one loses to that one by either measure, so such a length may stand for |c|. The margin is twice the
-sum of both errors, and a quarter more for the higher orders. A centroid whose score is more than the margin above
-another's is not the nearest.
+A centroid's *score* is |c|^2 - 2 x.c, which is its squared distance less |x|^2. For a row of m non-zeros, the filter and
+the definition together are off by at most r (|c|^2 + 2 |x| |c|), and the definition by (m + 6) 2^-53 |x|^2 more:
+
+- In int16, each product is rounded by 1/2, each of the row's values by 1/2 and each of the centroid's by 1. That makes
+  m/2 + 1.5 sqrt(m), out of the UNIT^2 / 2^15 that stands for |x| |c|. The steps in float32 and the tags add 2^-15.
+- In float64, each of the two adds about (m + 6) 2^-53, and the tags add 2^-47.
+
+The filter finds each row's two lowest *floors*, which are scores less that error. If the second is above the first
+one's ceiling, the label is sure. Rows that int16 leaves open go on to float64 if they are many, as with columns that
+lie far from zero.
 """
 
-import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,191 +19,203 @@ import numpy as np
 
 from kmrt.kernels.definition import Points
 from kmrt.kernels.simd.jit import inlined, kernel
-from kmrt.kernels.simd.vectors import Index, absolute, bits, lane_min, load, lowest_bit, maximum, multiply_add, splat
+from kmrt.kernels.simd.vectors import (
+    Index,
+    Lanes,
+    bits,
+    float_bits,
+    float_from_bits,
+    keep_branch,
+    lane_min,
+    load,
+    lowest_bit,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    to_float,
+    where,
+)
 from kmrt.kernels.sparse.definition import (
     Centroids,
     SparsePoints,
     completed,
     entries,
+    prefetch_row,
     squared_distance,
     squared_length,
     squared_lengths,
     unpack,
 )
-from kmrt.kernels.sparse.panels import Panel, make_panel, panel_starts
+from kmrt.kernels.sparse.panels import UNIT, Panel, Panels, cache_line_of, products, width_of
 from kmrt.rows import Array
 
-# Inside these lengths of centroids and rows, a filter in float32 neither overflows nor loses much to underflow.
-_SHORTEST, _LONGEST = 2.0**-30, 2.0**40
-_MOST_OFFSET = 300  # the centroids' squared lengths over their squared distances; past it, float32 leaves too much open
-_UNMEASURED = -1.0
+_NARROW_LENGTH = 2.0**40  # of rows and centroids, up to which their scores fit float32
+_MOST_OPEN = 0.4  # the share of rows that are measured rather than filtered again
+_STEP = 2.0**15 / UNIT**2  # of a dot product in int16, as a share of |x| |c|
+_AHEAD = 24  # entries, by which a line is prefetched
+
+
+class _Rows(NamedTuple):
+    points: SparsePoints
+    values: Array  # their levels for a panel in int16, or else their data
+    lengths: Array  # as stored, before any scaling to unit length
+    errors: Array  # each row's r, or infinity if the filter cannot judge it
 
 
 class _Leaders(NamedTuple):
-    """For each row, this holds the nearest centroid of the panels so far."""
-
     labels: Array
-    scores: Array  # the lowest so far, which may be another centroid's after a close call
-    distances: Array  # by the definition, or _UNMEASURED
-    margins: Array  # infinite for a row that the filter cannot judge
+    floors: Array  # of each label; later its ceiling
+    seconds: Array  # the lowest other floor; later the label's distance
 
 
 @dataclass
 class SparseLabelled:
     centroids: Array
     labels: Array
-    lengths: Array  # of the rows as they are stored, which the next labelling needs too
+    lengths: Array  # these two depend on the rows alone, and serve the next labelling too
+    levels: Array  # the rows' directions, in int16
     finite: bool
 
     @property
     def nbytes(self) -> int:
-        return self.labels.nbytes + self.lengths.nbytes
+        return self.labels.nbytes + self.lengths.nbytes + self.levels.nbytes
 
 
 @kernel
-def _find_margins(
-    points: SparsePoints, lengths: Array, shortest: float, longest: float, roundoff: float, margins: Array
-) -> None:
-    is_narrow = roundoff > 2.0**-53
-    for row in range(len(margins)):
-        terms = np.float64(points.indptr[row + 1] - points.indptr[row]) + 6
-        length = 1.0 if len(points.norms) else lengths[row]
-        reach = min(longest, 3 * length + 2 * shortest)
-        error = roundoff * reach * (reach + 2 * length) + 2.0**-53 * (reach + length) * (reach + length)
-        underflow = 2.0**-80 if is_narrow else 1e-300
-        fits = _SHORTEST < lengths[row] < _LONGEST or terms == 6 if is_narrow else lengths[row] < 1e150
-        margins[row] = 2.5 * terms * (error + underflow) if fits and terms * roundoff <= 1 / 32 else np.inf
+def _quantize(points: SparsePoints, lengths: Array, levels: Array) -> None:
+    for row in range(len(lengths)):
+        scale = UNIT / max(lengths[row], 1e-140)
+        for entry in entries(points, row):
+            levels[entry] = np.int32(np.rint(points.data[entry] * scale)) if lengths[row] < np.inf else 0
+
+
+@kernel
+def _begin(rows: _Rows, chosen: Array, leaders: _Leaders) -> None:
+    for row in chosen:
+        count = np.float64(np.int64(rows.points.indptr[row + 1] - rows.points.indptr[row]))
+        length = rows.lengths[row]
+        if rows.values.itemsize == 2:
+            error = (0.5 * count + 1.52 * np.sqrt(count) + 2) * _STEP
+            fits = (length < _NARROW_LENGTH and error < 1 / 32) and not (len(rows.points.norms) and length < 1e-140)
+        else:
+            error, fits = (count + 40) * 2.0**-51, length < 1e140
+        rows.errors[row] = error if fits else np.inf
+        leaders.labels[row], leaders.floors[row], leaders.seconds[row] = 0, np.inf, np.inf
 
 
 @inlined
+def _floors(rows: _Rows, row: Index, panel: Panel) -> Lanes:
+    points, lines, width = rows.points, panel.lines, width_of(panel.sixteens)
+    dots, last = splat(lines[0, 0], width), np.uint64(len(points.indices) - 1)
+    for entry in entries(points, row):
+        keep_branch()
+        upcoming = panel.line_of[points.indices[min(entry + np.uint64(_AHEAD), last)]]
+        for lane in range(0, width, cache_line_of(lines)):
+            prefetch(lines, (upcoming, lane))
+        line = load(lines, (panel.line_of[points.indices[entry]], 0), width)
+        dots = dots + products(line, rows.values[entry])
+    length, error = 1.0 if len(points.norms) else rows.lengths[row], rows.errors[row]
+    scale = length * _STEP if lines.itemsize == 2 else 1 / points.norms[row] if len(points.norms) else 1.0
+    lengths = load(panel.lengths, 0, width)
+    return lengths * multiply_add(to_float(dots), -2 * scale, multiply_add(lengths, 1 - error, -2 * length * error))
+
+
+@kernel
+def _filter(rows: _Rows, chosen: Array, panel: Panel, leaders: _Leaders) -> None:
+    """Each floor is tagged with its lane in its lowest bits, so the lowest names its centroid, and none are equal."""
+    width = width_of(panel.sixteens)
+    for row in chosen:
+        if rows.errors[row] == np.inf:
+            continue
+        floors = float_from_bits((float_bits(_floors(rows, row, panel)) & -width) | load(panel.lanes, 0, width))
+        lowest = lane_min(floors)
+        if lowest < leaders.seconds[row]:
+            second, leading = np.float64(lane_min(where(floors == lowest, np.inf, floors))), leaders.floors[row]
+            label = panel.first + (float_bits(lowest) & (width - 1))
+            leaders.labels[row] = label if lowest < leading else leaders.labels[row]
+            leaders.floors[row] = min(np.float64(lowest), leading)
+            leaders.seconds[row] = min(leaders.seconds[row], second, max(np.float64(lowest), leading))
+
+
+@kernel
+def _keep_open(rows: _Rows, chosen: Array, lengths: Array, leaders: _Leaders) -> int:
+    """Move the rows whose label is not sure to the front of `chosen`, give them their ceilings, and count them."""
+    count = 0
+    for row in chosen:
+        length, reach = 1.0 if len(rows.points.norms) else rows.lengths[row], lengths[np.uint32(leaders.labels[row])]
+        terms = np.int64(rows.points.indptr[row + 1] - rows.points.indptr[row]) + 6
+        ceiling = leaders.floors[row] + 2 * rows.errors[row] * reach * (reach + 2 * length)
+        ceiling += terms * 2.0**-51 * length * length + (2.0**-80 if rows.values.itemsize == 2 else 1e-270)
+        chosen[count] = row
+        count += not leaders.seconds[row] > ceiling
+        leaders.floors[row], leaders.seconds[row] = ceiling, np.inf
+    return count
+
+
+@kernel
 def _settle(
-    points: SparsePoints, row: Index, centroids: Centroids, first: int, close: int, sharing: int, leaders: _Leaders
+    rows: _Rows, chosen: Array, panel: Panel, centroids: Centroids, leaders: _Leaders, floors: Array
 ) -> None:
-    """Measure the `close` centroids of a panel. One that is not `sharing` a column with the row costs no gather."""
-    label, least = leaders.labels[row], float(leaders.distances[row])
-    if least == _UNMEASURED:
-        least = squared_distance(points, row, centroids, label)
-    square = squared_length(points, row)
-    while close:
-        lane, close = lowest_bit(close), close & (close - 1)
-        if sharing >> lane & 1:
-            distance = squared_distance(points, row, centroids, first + lane)
-        else:
-            distance = completed(square, 0.0, 0.0, centroids, first + lane)
-        if distance < least:
-            label, least = first + lane, distance
-    leaders.labels[row], leaders.distances[row] = label, least
-
-
-def _filter_of(width: int) -> Callable[[SparsePoints, Centroids, Panel, _Leaders], None]:
-    """A vector's width must be a constant."""
-
-    @inlined
-    def label(points: SparsePoints, centroids: Centroids, panel: Panel, leaders: _Leaders) -> None:
-        lines, line_of, zeros = panel.lines, panel.line_of, splat(panel.lines[0, 0], width)
-        every = -1 if panel.n_centroids == 64 else (1 << panel.n_centroids) - 1
-        for row in range(np.uint64(len(leaders.labels))):
-            margin, leading, close = leaders.margins[row], leaders.scores[row], every
-            if margin < np.inf:
-                dots = zeros
+    """Measure the centroids whose floors are not above a row's ceiling."""
+    points = rows.points
+    for place, row in enumerate(chosen):
+        prefetch_row(points, rows.values, chosen[min(place + 2, len(chosen) - 1)])
+        store(floors, 0, _floors(rows, row, panel))
+        for first in range(0, panel.n_centroids, 16):
+            close = ~bits(load(floors, first, 16) > leaders.floors[row]) & (1 << min(16, panel.n_centroids - first)) - 1
+            sharing, square = -1, 0.0
+            if close & (close - 1):  # perhaps a tie among centroids that share no column with it, and need no gather
+                shared = splat(panel.lines[0, 0], 16)
                 for entry in entries(points, row):
-                    line = load(lines, (line_of[points.indices[entry]], 0), width)
-                    dots = multiply_add(line, points.data[entry], dots)
-                scale = 1 / points.norms[row] if len(points.norms) else 1.0
-                scores = multiply_add(dots, scale, load(panel.squares, 0, width))
-                lowest = np.float64(lane_min(scores))
-                if lowest > leading + margin:
-                    continue
-                leaders.scores[row] = min(lowest, leading)
-                close &= ~bits(scores > min(lowest, leading) + margin)  # rounding the limit only lets more through
-                if lowest + margin < leading:
-                    leaders.labels[row], leaders.distances[row] = panel.first + lowest_bit(close), _UNMEASURED
-                    close &= close - 1
-            if close:
-                shared = zeros
-                for entry in entries(points, row):
-                    shared = maximum(absolute(load(lines, (line_of[points.indices[entry]], 0), width)), shared)
-                _settle(points, row, centroids, panel.first, close, bits(shared > 0), leaders)
-
-    return label
-
-
-_filter_16, _filter_32, _filter_64 = _filter_of(16), _filter_of(32), _filter_of(64)
-
-
-@kernel
-def _label_16(points: SparsePoints, centroids: Centroids, panel: Panel, leaders: _Leaders) -> None:
-    _filter_16(points, centroids, panel, leaders)
-
-
-@kernel
-def _label_32(points: SparsePoints, centroids: Centroids, panel: Panel, leaders: _Leaders) -> None:
-    _filter_32(points, centroids, panel, leaders)
-
-
-@kernel
-def _label_64(points: SparsePoints, centroids: Centroids, panel: Panel, leaders: _Leaders) -> None:
-    _filter_64(points, centroids, panel, leaders)
-
-
-_BY_WIDTH = {16: _label_16, 32: _label_32, 64: _label_64}
-
-
-def _filter_type(centroids: Centroids) -> np.dtype:
-    """Return float32, unless the centroids are out of its range, or far from the origin beside their distances."""
-    values, squares = centroids.values, centroids.squares[:, 0]
-    if not _SHORTEST**2 < squares.max() < _LONGEST**2:
-        return np.dtype(np.float64)
-    firsts = np.linspace(0, len(values) - 2, min(3, len(values) - 1), dtype=int).tolist()
-    close = sum(_MOST_OFFSET * np.square(values[at] - values[at + 1], dtype=float).sum() < squares[at] for at in firsts)
-    return np.dtype(np.float64 if 2 * close > len(firsts) else np.float32)
+                    line = load(panel.lines, (panel.line_of[points.indices[entry]], first), 16)
+                    shared = where(line == 0, shared, line)
+                sharing, square = ~bits(shared == 0), squared_length(points, row)
+            while close:
+                lane, close = lowest_bit(close), close & (close - 1)
+                centroid = panel.first + first + lane
+                if sharing >> lane & 1:
+                    distance = squared_distance(points, row, centroids, centroid)
+                else:
+                    distance = completed(square, 0.0, 0.0, centroids, centroid)
+                if distance < leaders.seconds[row]:
+                    leaders.labels[row], leaders.seconds[row] = centroid, distance
 
 
 class SparseLabeller:
     """It labels blocks of sparse points under one set of centroids. Threads may share it."""
 
-    def __init__(self, centroids: Centroids, dtype: np.dtype | None = None) -> None:
+    def __init__(self, centroids: Centroids) -> None:
         self.centroids, self.exact = centroids, centroids.values
-        self._dtype = dtype or _filter_type(centroids)
-        self._building = {first: threading.Lock() for first in panel_starts(len(self.exact), self._dtype)}
-        self._panels: dict[int, Panel] = {}
+        self._narrow, self._wide = Panels(centroids, np.int16), Panels(centroids, np.float64)
 
     def drop_panels(self) -> None:
         """Free their memory. Only a block that has lost its labels would need them again."""
-        self._panels = {}
-
-    def panels(self) -> list[Panel]:
-        """Threads that come at once build different panels."""
-        panels = self._panels
-        for waits in (False, True):
-            for first, lock in self._building.items():
-                if first not in panels and lock.acquire(waits):
-                    try:
-                        panels[first] = panels.get(first) or make_panel(self.centroids, first, self._dtype)
-                    finally:
-                        lock.release()
-        return [panels[first] for first in self._building]
-
-    def margins(self, points: Points, lengths: Array) -> Array:
-        """Return for each row the most by which the nearest centroid's score can exceed another's."""
-        margins, reaches = np.empty(len(lengths)), np.sqrt(self.centroids.squares[:, 0])
-        _find_margins(
-            unpack(points), lengths, reaches.min(), reaches.max(), float(np.finfo(self._dtype).eps) / 2, margins
-        )
-        return margins
+        self._narrow.drop()
+        self._wide.drop()
 
     def label(self, points: Points, known: SparseLabelled | None = None) -> SparseLabelled:
         """Label the points. `known` is an earlier labelling of the same points."""
         if known is not None and known.centroids is self.exact:
             return known
-        lengths = known.lengths if known else stored_lengths(points)
-        n_rows, margins, rows = len(lengths), self.margins(points, lengths), unpack(points)
-        leaders = _Leaders(np.zeros(n_rows, np.int32), np.full(n_rows, np.inf), np.full(n_rows, np.inf), margins)
-        for panel in self.panels():
-            _BY_WIDTH[len(panel.squares)](rows, self.centroids, panel, leaders)
-        return SparseLabelled(self.exact, leaders.labels, lengths, finite=bool(lengths.max(initial=0) < _LONGEST))
-
-
-def stored_lengths(points: Points) -> Array:
-    """Return the rows' lengths before any scaling to unit length."""
-    return points.norms if len(points.norms) else np.sqrt(squared_lengths(points))
+        n_rows, unpacked = len(points.values), unpack(points)
+        if known is None:
+            lengths = points.norms.copy() if len(points.norms) else np.sqrt(squared_lengths(points))
+            levels = np.empty(len(unpacked.data), np.int16)
+            _quantize(unpacked, lengths, levels)
+        else:
+            lengths, levels = known.lengths, known.levels
+        chosen = np.arange(n_rows, dtype=np.uint32)
+        leaders = _Leaders(np.empty(n_rows, np.int32), np.empty(n_rows), np.empty(n_rows))
+        filters = [(self._narrow, levels), (self._wide, unpacked.data)]
+        for panels, values in filters[int(self._narrow.lengths.max() > _NARROW_LENGTH) :]:
+            rows = _Rows(unpacked, values, lengths, np.empty(n_rows))
+            _begin(rows, chosen, leaders)
+            for panel in panels.get():
+                _filter(rows, chosen, panel, leaders)
+            chosen = chosen[: _keep_open(rows, chosen, panels.lengths, leaders)]
+            if len(chosen) <= _MOST_OPEN * n_rows + 16 and not np.isinf(rows.errors[chosen]).any():
+                break
+        for panel in panels.get():
+            _settle(rows, chosen, panel, self.centroids, leaders, np.empty_like(panel.lengths))
+        return SparseLabelled(self.exact, leaders.labels, lengths, levels, bool(lengths.max(initial=0) < 1e100))

@@ -1,37 +1,78 @@
-"""A panel is a few dozen centroids, transposed, so that one of a row's columns meets them all in a few vectors.
+"""A panel is up to 128 centroids, transposed, so that one of a row's columns meets them all in a few vectors.
 
-It has a line only for each column in which one of its centroids is not zero, and so stays in the cache.
+It holds their directions, in int16 or in float64, and has a line only for each column in which one of them is not zero.
 """
 
-from typing import NamedTuple
+import threading
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from kmrt.kernels.simd.arrays import aligned_zeros
+from kmrt.kernels.simd.cpu import HAS_INT8
 from kmrt.kernels.simd.jit import kernel
-from kmrt.kernels.simd.vectors import lowest_bit
+from kmrt.kernels.simd.vectors import I32, call, intrinsic, joined, lowest_bit, spread
 from kmrt.kernels.sparse.definition import Centroids, nonzero_lanes
 from kmrt.rows import Array
 
-LINE_BYTES = 256  # eight of AVX2's sixteen registers
-WIDTHS = (16, 32, 64)
+UNIT = 31744  # a length of 1 in int16, which leaves room for rounding in a dot product
+_LINE_BYTES = 256  # eight of AVX2's sixteen registers
+_SHORTEST = 1e-140  # a shorter centroid's squares may have vanished
 
 
 class Panel(NamedTuple):
     first: int  # centroid
     n_centroids: int
     line_of: Array  # uint32 (d,)
-    lines: Array  # (lines, width): minus twice the centroids. Line 0 is all zeros.
-    squares: Array  # (width,): their squared lengths, and infinity for padding
+    lines: Array  # (lines, width); line 0 is all zeros
+    lengths: Array  # (width,), in float32 beside int16; those of the padding are huge
+    lanes: Array  # 0, 1, 2 and so on, as integers of the lengths' size
+    sixteens: tuple[int, ...]  # one for each 16 lanes, so that the width is part of the panel's type
+
+
+@intrinsic
+def width_of(_: Any, sixteens: Any) -> Any:
+    """Return a panel's width as a constant, which a vector's must be."""
+    width = 16 * len(sixteens)
+    return types.literal(width)(sixteens), lambda context, *_: context.get_constant(types.intp, width)
+
+
+@intrinsic
+def cache_line_of(_: Any, lines: Any) -> Any:
+    """Return how many of the array's values fill a line of the CPU's cache, as a constant."""
+    return types.intp(lines), lambda context, *_: context.get_constant(types.intp, 512 // lines.dtype.bitwidth)
+
+
+@intrinsic
+def products(_: Any, line: Any, value: Any) -> Any:
+    """Return line * value. In int16 that is divided by 2^15, and rounded to the nearest."""
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        if line.dtype == types.float64:
+            return builder.fmul(values[0], spread(builder, values[1], line.lanes))
+        if HAS_INT8:
+            levels, sixteen = spread(builder, values[1], 16), ir.VectorType(I32, 16)
+            masks = [sixteen(list(range(at, at + 16))) for at in range(0, line.lanes, 16)]
+            parts = [builder.shuffle_vector(values[0], values[0], mask) for mask in masks]
+            return joined(builder, [call(builder, "llvm.x86.avx2.pmul.hr.sw", p.type, p, levels) for p in parts])
+        wide = ir.VectorType(I32, line.lanes)
+        products = builder.mul(builder.sext(values[0], wide), builder.sext(spread(builder, values[1], line.lanes), wide))
+        rounded = builder.ashr(builder.add(products, wide([1 << 14] * line.lanes)), wide([15] * line.lanes))
+        return builder.trunc(rounded, values[0].type)
+
+    return line(line, line.dtype), emit
 
 
 @kernel
 def _number_lines(values: Array, line_of: Array) -> int:
+    for centroid in range(len(values)):  # the first of each 32 places collects their bits
+        for first in range(0, values.shape[1], 32):
+            line_of[np.uint64(first)] |= nonzero_lanes(values, centroid, first)
     count = 1
     for first in range(0, values.shape[1], 32):
-        left = 0
-        for centroid in range(len(values)):
-            left |= nonzero_lanes(values, centroid, first)
+        left, line_of[first] = int(np.int64(line_of[first])), 0
         while left:
             line_of[np.uint64(first + lowest_bit(left))] = count
             count, left = count + 1, left & (left - 1)
@@ -39,28 +80,51 @@ def _number_lines(values: Array, line_of: Array) -> int:
 
 
 @kernel
-def _transpose(values: Array, line_of: Array, lines: Array, tiny: float) -> None:
+def _transpose(values: Array, scales: Array, line_of: Array, lines: Array, least: float) -> None:
     """Nothing is rounded to zero, so that a zero in the lines is one in the centroids."""
-    for tile in range(0, values.shape[1], 256):
-        for centroid in range(len(values)):
-            for first in range(tile, min(tile + 256, values.shape[1]), 32):
+    for tile in range(0, values.shape[1], 1024):
+        for centroid in range(np.uint64(len(values))):
+            for first in range(tile, min(tile + 1024, values.shape[1]), 32):
                 left = nonzero_lanes(values, centroid, first)
                 while left:
                     column, left = np.uint64(first + lowest_bit(left)), left & (left - 1)
-                    value = -2.0 * values[centroid, column]
-                    lines[line_of[column], centroid] = value if abs(value) > tiny else tiny
+                    value = values[centroid, column] * scales[centroid]
+                    value = np.copysign(max(abs(value), least), value)
+                    lines[line_of[column], centroid] = np.rint(value) if lines.itemsize == 2 else value
 
 
-def panel_starts(k: int, dtype: np.dtype) -> range:
-    return range(0, k, LINE_BYTES // dtype.itemsize)
+class Panels:
+    """These are all the panels of some centroids in one type. They are made when they are first needed."""
 
+    def __init__(self, centroids: Centroids, dtype: type) -> None:
+        self._values, self._dtype = centroids.values, np.dtype(dtype)
+        self._widest = _LINE_BYTES // self._dtype.itemsize
+        self.lengths = np.maximum(np.sqrt(centroids.squares[:, 0]), _SHORTEST)
+        self._making = {first: threading.Lock() for first in range(0, len(self._values), self._widest)}
+        self._made: dict[int, Panel] = {}
 
-def make_panel(centroids: Centroids, first: int, dtype: np.dtype) -> Panel:
-    values = centroids.values[first : first + LINE_BYTES // dtype.itemsize]
-    count, line_of = len(values), np.zeros(values.shape[1], np.uint32)
-    width = next(width for width in WIDTHS if width >= count)
-    lines = aligned_zeros((_number_lines(values, line_of), width), dtype)
-    _transpose(values, line_of, lines, float(np.finfo(dtype).tiny))
-    squares = np.full(width, np.inf, dtype)
-    squares[:count] = centroids.squares[first : first + count, 0]
-    return Panel(first, count, line_of, lines, squares)
+    def drop(self) -> None:
+        self._made = {}
+
+    def get(self) -> list[Panel]:
+        """Threads that come at once make different panels."""
+        made = self._made
+        for waits in (False, True):
+            for first, lock in self._making.items():
+                if first not in made and lock.acquire(waits):
+                    try:
+                        made[first] = made.get(first) or self._make(first)
+                    finally:
+                        lock.release()
+        return [made[first] for first in self._making]
+
+    def _make(self, first: int) -> Panel:
+        values, lengths = (whole[first : first + self._widest] for whole in (self._values, self.lengths))
+        narrow, line_of = self._dtype == np.int16, np.zeros(values.shape[1], np.uint32)
+        width = max(32 if narrow else 16, 1 << (len(values) - 1).bit_length())
+        lines = aligned_zeros((_number_lines(values, line_of), width), self._dtype)
+        _transpose(values, (UNIT if narrow else 1) / lengths, line_of, lines, 1.0 if narrow else 1e-300)
+        padded = np.full(width, 2.0**60 if narrow else 1e153, np.float32 if narrow else np.float64)
+        padded[: len(values)] = lengths
+        lanes = np.arange(width, dtype=f"i{padded.itemsize}")
+        return Panel(first, len(values), line_of, lines, padded, lanes, (0,) * (width // 16))

@@ -11,8 +11,8 @@ import numpy as np
 from kmrt.kernels.definition import Points
 from kmrt.kernels.simd.arrays import readonly
 from kmrt.kernels.simd.jit import inlined, kernel
-from kmrt.kernels.simd.vectors import Index, store
-from kmrt.kernels.sparse.definition import SparsePoints, coordinate, entries, unpack
+from kmrt.kernels.simd.vectors import Index, keep_branch, store
+from kmrt.kernels.sparse.definition import SparsePoints, coordinate, entries, prefetch_row, unpack
 from kmrt.kernels.sums import Grid, as_floats, quotient, split_limb
 from kmrt.rows import Array
 
@@ -30,10 +30,11 @@ class Accumulator(NamedTuple):
 
     limbs: Array  # int64 (d + 1, limbs)
     seen: Array  # uint8 (d + 1,)
+    places: tuple[int, ...]  # one for each limb, so that their number is part of the type
 
 
 def new_accumulator(columns: int, limbs: int) -> Accumulator:
-    return Accumulator(np.zeros((columns + 1, limbs), np.int64), np.zeros(columns + 1, np.uint8))
+    return Accumulator(np.zeros((columns + 1, limbs), np.int64), np.zeros(columns + 1, np.uint8), (0,) * limbs)
 
 
 def _room(k: int, cells: int, accumulator: Accumulator) -> SparseSums:
@@ -61,7 +62,7 @@ def _gather(cluster: int, listed: Index, accumulator: Accumulator, sums: SparseS
     count = np.uint64(sums.indptr[cluster])
     for place in range(count, listed):
         column, any_bits = sums.columns[place], 0
-        for limb in range(np.uint64(sums.limbs.shape[1])):
+        for limb in range(len(accumulator.places)):
             sums.limbs[count, limb] = accumulator.limbs[column, limb]
             any_bits |= accumulator.limbs[column, limb]
             accumulator.limbs[column, limb] = 0
@@ -72,7 +73,7 @@ def _gather(cluster: int, listed: Index, accumulator: Accumulator, sums: SparseS
 
 @inlined
 def _add_term(rest: float, column: Index, grid: Grid, accumulator: Accumulator) -> None:
-    for limb in range(np.uint64(grid.limbs)):
+    for limb in range(len(accumulator.places)):
         whole, rest = split_limb(rest, grid)
         accumulator.limbs[column, limb] += whole
 
@@ -105,10 +106,13 @@ def _add_moves(
     start, last, scale = 0, np.uint64(len(accumulator.seen) - 1), grid.scales[0]
     for cluster in range(len(ends) - 1):
         listed = np.uint64(sums.indptr[cluster])
-        for move in moves[start : ends[cluster]]:
+        for place in range(start, ends[cluster]):
+            move, upcoming = moves[np.uint64(place)], moves[np.uint64(min(place + 4, ends[-1] - 1))]
+            prefetch_row(points, points.data, max(upcoming, ~upcoming))
             row = max(move, ~move)
             weight = (points.weights[row] if len(points.weights) else 1.0) * (1.0 if move >= 0 else -1.0)
             for entry in entries(points, row):
+                keep_branch()
                 _add_term(coordinate(points, row, entry) * weight * scale, points.indices[entry], grid, accumulator)
                 listed = _note(points.indices[entry], accumulator, sums, listed)
             _add_term(weight * grid.scales[1], last, grid, accumulator)
@@ -135,7 +139,7 @@ def _merge(left: SparseSums, right: SparseSums, accumulator: Accumulator, sums: 
         for part in (left, right):
             for cell in range(np.uint64(part.indptr[cluster]), np.uint64(part.indptr[cluster + 1])):
                 column = part.columns[cell]
-                for limb in range(np.uint64(sums.limbs.shape[1])):
+                for limb in range(len(accumulator.places)):
                     accumulator.limbs[column, limb] += part.limbs[cell, limb]
                 listed = _note(column, accumulator, sums, listed)
         _gather(cluster, listed, accumulator, sums)
