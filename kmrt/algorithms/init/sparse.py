@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmrt.algorithms.init.parallel import Draw
-from kmrt.algorithms.init.partition import best_partition
+from kmrt.algorithms.init.partition import Effort, best_partition
 from kmrt.algorithms.init.regions import canopies, density_peaks
 from kmrt.algorithms.init.sampling import Sample, take_sample
 from kmrt.algorithms.init.starts import MAX_K, greedy, seed
@@ -26,6 +26,8 @@ _PILOT_KEY, _SAMPLE_KEY, _SKETCH_KEY = 1 << 40, 1 << 41, 1 << 42
 _PILOT_ROWS = 2048
 _MOST_NONZEROS = 4_000_000  # in a sample, unless that leaves too few rows for each cluster
 _SKETCH_COLUMNS = 256
+# An operation is one of a row's values against one cluster: about a tenth of a nanosecond.
+_CALL_OPERATIONS, _LEAST_OPERATIONS, _MOST_OPERATIONS = 3_000_000, 200_000_000, 100_000_000_000
 
 
 class SparseSummary(NamedTuple):
@@ -45,7 +47,9 @@ def sample_size(init: str, shape: Shape, k: int, quick: bool) -> int:
     """Return about how many rows a start holds, if the input has more than twice as many."""
     if init in MAX_K:
         return max(_PILOT_ROWS, 2 * k)
-    wanted = max(8192, 16 * k) if init != "auto" else max(16384, 48 * k) if quick else max(65536, 192 * k)
+    wanted = max(8192, 16 * k)
+    if init == "auto":
+        wanted = max(wanted, 64 * k, shape.n_rows // 16) if quick else max(wanted, 192 * k, shape.n_rows // 8)
     return min(wanted, max(8 * k, _MOST_NONZEROS // (shape.row_width + 1)))
 
 
@@ -66,10 +70,19 @@ def sparse_start(
     if summary is None:  # so few rows have any weight that the sample missed them
         return (yield from choose(Draw(rules.selection, k, key), state.choosing))
     if init == "auto":
-        return summary.means(best_partition(*summary, k, key, rules.selection.cosine, quick, on_stage), k)
+        effort, cosine = _effort(summary.rows, rules.n_points, k, quick), rules.selection.cosine
+        return summary.means(best_partition(*summary, k, key, cosine, effort, lambda done: on_stage(k, done)), k)
     if init == "k-means++":
         return summary.rows[greedy_rows(*summary, k, key)[0]].toarray()
     return summary.means(_regions(init, summary, k, key), k)
+
+
+def _effort(sample: Csr, n_points: int, k: int, quick: bool) -> Effort:
+    if quick:
+        return Effort(5, breathes=False)
+    sweep = (len(sample.data) + 16 * len(sample)) * (k + 48) + _CALL_OPERATIONS
+    wanted = 24 + 8 * n_points // len(sample) + _LEAST_OPERATIONS // sweep
+    return Effort(max(12, min(wanted, _MOST_OPERATIONS // sweep)), breathes=True)
 
 
 def _summarise(rules: Rules, size: int, key: tuple[int, int]) -> Steps[SparseSummary | None]:

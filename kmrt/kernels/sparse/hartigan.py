@@ -7,12 +7,25 @@ place, so Lloyd stops far too early. Each lane is a cluster and nothing is fused
 import math
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from kmrt.kernels.definition import as_points
 from kmrt.kernels.simd.arrays import aligned_zeros, round_up
 from kmrt.kernels.simd.jit import inlined, kernel
-from kmrt.kernels.simd.vectors import Index, Lanes, bits, lane_min, load, lowest_bit, maximum, splat, sqrt, store
+from kmrt.kernels.simd.vectors import (
+    Index,
+    Lanes,
+    bits,
+    keep_branch,
+    lane_min,
+    load,
+    lowest_bit,
+    maximum,
+    splat,
+    sqrt,
+    store,
+)
 from kmrt.kernels.sparse.definition import SparsePoints, entries, squared_lengths, unpack
 from kmrt.rows import Array, Csr
 
@@ -20,11 +33,23 @@ _LANES = 32
 NOWHERE = -1
 
 
+class Partition(NamedTuple):
+    labels: Array
+    costs: Array  # the error that each row adds to its cluster, for each unit of its weight
+    seconds: Array  # each row's next best cluster
+    errors: Array  # of each cluster
+    utilities: Array  # by how much the error would rise without each cluster
+    error: float
+
+
 class _Members(NamedTuple):
     labels: Array  # int32, or NOWHERE
     squares: Array  # the rows' squared lengths
     private: Array  # the part of those in columns that no other row has, which are left out of the table
-    regrets: Array  # how much more each row would add to the next best cluster than to its own
+    # As of the last sweep: what each row costs in its cluster, the next best cluster, and what it would cost there.
+    costs: Array
+    seconds: Array
+    second_costs: Array
 
 
 class _Clusters(NamedTuple):
@@ -67,12 +92,10 @@ def _costs(dots: Lanes, weights: Lanes, terms: Lanes, square: float, weight: flo
 
 
 @kernel
-def _sweep(
-    points: SparsePoints, rows: Array, members: _Members, clusters: _Clusters, cosine: bool, scratch: Array
-) -> float:
-    """Place or move each of the rows in turn, and return the error that the moves saved."""
+def _sweep(points: SparsePoints, members: _Members, clusters: _Clusters, cosine: bool, scratch: Array) -> float:
+    """Place or move each row in turn, and return the error that the moves saved."""
     saved = 0.0
-    for row in rows:
+    for row in range(len(members.labels)):
         own, weight, square = members.labels[row], points.weights[row], members.squares[row]
         best, least, own_dot = NOWHERE, np.inf, 0.0
         if own != NOWHERE:
@@ -80,6 +103,7 @@ def _sweep(
         for first in range(0, clusters.sums.shape[1], _LANES):
             dots = splat(clusters.sums.dtype.type(0), _LANES)
             for entry in entries(points, row):
+                keep_branch()
                 dots = dots + load(clusters.sums, (points.indices[entry], first), _LANES) * points.data[entry]
             if first <= own < first + _LANES:
                 store(scratch, 0, dots)
@@ -91,18 +115,18 @@ def _sweep(
                 best = first + lowest_bit(bits(costs == least))
         if own != NOWHERE:
             clusters.barriers[own] = 0
-            rest, members.regrets[row] = clusters.weights[own] - weight, least
-            if clusters.counts[own] == 1 or rest < 1e-6 * weight:
+            members.costs[row], members.seconds[row], members.second_costs[row] = 0, max(best, 0), least
+            if clusters.counts[own] == 1 or clusters.weights[own] - weight < 1e-6 * weight:
                 continue
             term = math.sqrt(clusters.squares[own]) if cosine else clusters.squares[own] / clusters.weights[own]
             staying = _costs(own_dot, clusters.weights[own], term, square, -weight, cosine)
-            members.regrets[row] = abs(least - staying)
+            members.costs[row] = min(least, staying)
             if not least < staying - 1e-6 * abs(staying):
                 continue
+            members.seconds[row], members.second_costs[row] = own, staying
             saved += weight * (staying - least)
             _shift(points, row, members, clusters, own, -1, cosine)
-        if best != NOWHERE:
-            _shift(points, row, members, clusters, best, 1, cosine)
+        _shift(points, row, members, clusters, max(best, 0), 1, cosine)
     return saved
 
 
@@ -116,44 +140,51 @@ def _fill(points: SparsePoints, labels: Array, members: _Members, clusters: _Clu
 class Hartigan:
     """It holds float64 rows, whose weights are above zero, and a partition of them."""
 
-    def __init__(self, rows: Csr, weights: Array, cosine: bool, dtype: np.dtype) -> None:
-        counts = np.bincount(rows.indices, minlength=rows.n_columns) > 1
-        shared, owners = counts[rows.indices], np.repeat(np.arange(len(rows)), np.diff(rows.indptr))
+    def __init__(self, rows: Csr, weights: Array, cosine: bool) -> None:
+        is_common = np.bincount(rows.indices, minlength=rows.n_columns) > 1
+        shared = is_common[rows.indices]
+        private = np.flatnonzero(~shared)
         self.squares = squared_lengths(as_points(rows))
-        self._private = np.bincount(owners[~shared], np.square(rows.data[~shared]), len(rows)).astype(float)
-        indptr = np.concatenate([[0], np.cumsum(shared)])[rows.indptr]
-        indices = (np.cumsum(counts, dtype=np.int32) - 1)[rows.indices[shared]]
-        self._points = unpack(as_points(Csr(rows.data[shared].astype(dtype), indices, indptr, 0), weights))
-        self.n_columns, self._cosine, self._dtype = int(counts.sum()), cosine, dtype
-        self._total = math.fsum((weights * self.squares).tolist())
+        self._private = np.bincount(rows.rows_of(private), np.square(rows.data[private]), len(rows)).astype(float)
+        indices = (np.cumsum(is_common, dtype=np.int32) - 1)[rows.indices[shared]]
+        self._rows = Csr(rows.data[shared], indices, rows.indptr - np.searchsorted(private, rows.indptr), 0)
+        self._n_columns, self._weights, self._cosine = int(is_common.sum()), weights, cosine
+        self._clusters: _Clusters | None = None
+
+    def use(self, dtype: np.dtype) -> None:
+        """Choose the type of the table, before anything else."""
+        self._rows = msgspec.structs.replace(self._rows, data=self._rows.data.astype(dtype, copy=False))
+        self._points = unpack(as_points(self._rows, self._weights))
 
     def begin(self, labels: Array, k: int) -> None:
-        """Start from these labels. A row that is NOWHERE is placed when it is first swept."""
-        width, dtype = round_up(k, _LANES), self._dtype
-        self._members = _Members(labels.astype(np.int32), self.squares, self._private, np.zeros(len(labels)))
+        """Start from these labels, which leave no cluster empty. A row that is NOWHERE is placed by the next sweep."""
+        width, dtype, n_rows = round_up(k, _LANES), self._rows.dtype, len(labels)
+        notes = np.zeros(n_rows), np.zeros(n_rows, np.int32), np.zeros(n_rows)
+        self._members, self._clusters = _Members(labels.astype(np.int32), self.squares, self._private, *notes), None
         lanes = np.ones(width, dtype), np.ones(width, dtype), np.full(width, np.inf, dtype)
-        sums = aligned_zeros((self.n_columns, width), dtype)
+        sums = aligned_zeros((self._n_columns, width), dtype)
         self._clusters = _Clusters(sums, np.zeros(k, np.int64), np.zeros(k), np.zeros(k), *lanes)
-        _fill(self._points, self.labels, self._members, self._clusters, self._cosine)
+        _fill(self._points, self._members.labels, self._members, self._clusters, self._cosine)
 
-    @property
-    def labels(self) -> Array:
-        return self._members.labels
+    def sweep(self) -> float | None:
+        """Return by how much the moves lowered the error, or None if there were rows to place."""
+        assert self._clusters is not None
+        places, scratch = (self._members.labels == NOWHERE).any(), np.empty(_LANES, self._rows.dtype)
+        saved = _sweep(self._points, self._members, self._clusters, self._cosine, scratch)
+        return None if places else (1 + self._cosine) * saved
 
-    @property
-    def regrets(self) -> Array:
-        return self._members.regrets
+    def error(self) -> float:
+        return math.fsum(self._errors().tolist())
 
-    def sweep(self, rows: Array) -> float:
-        """Return by how much the moves of these rows lowered the error."""
-        scratch = np.empty(_LANES, self._dtype)
-        return (1 + self._cosine) * _sweep(self._points, rows, self._members, self._clusters, self._cosine, scratch)
-
-    def errors(self) -> Array:
-        """Return the error of each cluster."""
-        clusters, placed = self._clusters, self.labels != NOWHERE
-        terms = (self._points.weights * self.squares)[placed]
-        squares = np.bincount(self.labels[placed], terms, len(clusters.counts))
-        between = clusters.squares / np.maximum(clusters.weights, 1e-300)
-        errors: Array = 2 * (squares - np.sqrt(clusters.squares)) if self._cosine else squares - between
+    def _errors(self) -> Array:
+        assert self._clusters is not None
+        own, weights = self._clusters.squares, np.maximum(self._clusters.weights, 1e-300)
+        squares = np.bincount(self._members.labels, self._weights * self.squares, len(own))
+        errors: Array = np.maximum(2 * (squares - np.sqrt(own)) if self._cosine else squares - own / weights, 0)
         return errors
+
+    def partition(self) -> Partition:
+        members, errors = self._members, self._errors()
+        regrets = (1 + self._cosine) * self._weights * (members.second_costs - members.costs)
+        utilities = np.bincount(members.labels, regrets, len(errors))
+        return Partition(members.labels, members.costs, members.seconds, errors, utilities, self.error())

@@ -1,7 +1,7 @@
 """Sparse rows are labelled by a filter of dot products, a panel at a time. The definition settles close calls.
 
-A centroid's *score* is |c|^2 - 2 x.c, which is its squared distance less |x|^2. For a row of m non-zeros, the filter and
-the definition together are off by at most r (|c|^2 + 2 |x| |c|), and the definition by (m + 6) 2^-53 |x|^2 more:
+A centroid's *score* is |c|^2 - 2 x.c, which is its squared distance less |x|^2. For a row of m non-zeros, the filter
+and the definition together err by at most r (|c|^2 + 2 |x| |c|), and the definition by (m + 6) 2^-53 |x|^2 more:
 
 - In int16, each product is rounded by 1/2, each of the row's values by 1/2 and each of the centroid's by 1. That makes
   m/2 + 1.5 sqrt(m), out of the UNIT^2 / 2^15 that stands for |x| |c|. The steps in float32 and the tags add 2^-15.
@@ -154,9 +154,7 @@ def _keep_open(rows: _Rows, chosen: Array, lengths: Array, leaders: _Leaders) ->
 
 
 @kernel
-def _settle(
-    rows: _Rows, chosen: Array, panel: Panel, centroids: Centroids, leaders: _Leaders, floors: Array
-) -> None:
+def _settle(rows: _Rows, chosen: Array, panel: Panel, centroids: Centroids, leaders: _Leaders, floors: Array) -> None:
     """Measure the centroids whose floors are not above a row's ceiling."""
     points = rows.points
     for place, row in enumerate(chosen):

@@ -58,7 +58,9 @@ def products(_: Any, line: Any, value: Any) -> Any:
             parts = [builder.shuffle_vector(values[0], values[0], mask) for mask in masks]
             return joined(builder, [call(builder, "llvm.x86.avx2.pmul.hr.sw", p.type, p, levels) for p in parts])
         wide = ir.VectorType(I32, line.lanes)
-        products = builder.mul(builder.sext(values[0], wide), builder.sext(spread(builder, values[1], line.lanes), wide))
+        products = builder.mul(
+            builder.sext(values[0], wide), builder.sext(spread(builder, values[1], line.lanes), wide)
+        )
         rounded = builder.ashr(builder.add(products, wide([1 << 14] * line.lanes)), wide([15] * line.lanes))
         return builder.trunc(rounded, values[0].type)
 
