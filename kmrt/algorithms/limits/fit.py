@@ -125,7 +125,7 @@ class Limited:
         return [*sizes, None]
 
     def _border(self, selection: Selection, centroids: Array, state: LimitedState, rows: int) -> Steps[Border]:
-        """A centroid that moves to its mean gets cheaper for its rows by the squared step, so its price rises as much."""
+        """A step to the mean saves a cluster's rows its square on average, so the price rises by as much."""
         base = np.zeros(self.k)
         if state.pricing is not None and state.priced is not None:
             prices, rises = state.pricing.prices, np.square(lengths(centroids.astype(np.float64) - state.priced))

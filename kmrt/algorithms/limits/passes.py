@@ -157,8 +157,8 @@ class Strays(Record, frozen=True):
 class FindStrays(_Choosing, frozen=True):
     """It finds rows to which `prices` give another label than expected, which for those not in `rows` is the base's.
 
-    Of those it keeps `most` that have the least to pay for that label under the base prices. A row's choices end with its
-    `count` cheapest under `prices`.
+    Of those it keeps `most` that have the least to pay for that label under the base prices. A row's choices end with
+    its `count` cheapest under `prices`.
     """
 
     answer_type: ClassVar[type] = Strays

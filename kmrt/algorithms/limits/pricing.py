@@ -24,6 +24,8 @@ class Pricing(Record, frozen=True):
 
     def check(self, k: int, shape: Shape) -> None:
         """Refuse the prices of a saved model if they cannot label such rows."""
+        if shape.sparse:
+            raise InputError("the model has size limits, which are for dense rows, and these are sparse")
         if self.prices.shape != (k,) or self.prices.dtype != np.float64 or not np.isfinite(self.prices).all():
             raise InputError(f"the model's prices are not one finite number for each of its {k:,} centroids")
 

@@ -10,7 +10,8 @@ from kmrt.algorithms.program import Steps
 from kmrt.rows import Array
 
 # Each repair moves only the rows up to this quantile of weight. Light ones leave little to round, but go further.
-_REPAIRS = (0.9, 1.0, 0.5, 0.2, 0.05, 0.0)
+# The first repairs tighten only the limits that were missed, which costs least, and the others tighten them all.
+_REPAIRS = [(0.8, False)] * 6 + [(quantile, True) for quantile in (0.5, 0.9, 1.0, 0.2, 0.05, 0.0)]
 
 
 def whole_rows(border: Border, dust: int) -> Steps[tuple[Pricing, Array]]:
@@ -27,23 +28,25 @@ def whole_rows(border: Border, dust: int) -> Steps[tuple[Pricing, Array]]:
         misses = np.maximum(np.maximum(low - totals(labels), totals(labels) - high) - dust, 0)
         return int(misses.max()), int(misses.sum())
 
-    best = _round(border, placed.labels, low, high)
+    best = last = _round(border, placed.labels, low, high)
     total = int(totals(best).sum())
-    for quantile in _REPAIRS:
+    for quantile, everywhere in _REPAIRS:
         if not miss(best)[0]:
             break
         heaviest = int(np.sort(loads)[int(quantile * (len(loads) - 1))])
         border.loads = np.where(loads <= heaviest, loads, 0)
         border.fixed = fixed + sum_by(best, loads - border.loads, k)
-        # Limits that are tighter by a row's load still hold after rounding.
-        border.low[:], border.high[:] = (
-            min(low + heaviest, total // k) * (low > 0),
-            max(high - heaviest, -(-total // k)),
-        )
+        if everywhere:  # limits that are tighter by a row's load still hold after rounding
+            border.low[:], border.high[:] = low + heaviest * (low > 0), high - heaviest
+        else:
+            border.low += np.maximum(low - totals(last), 0)
+            border.high -= np.maximum(totals(last) - high, 0)
+        border.low, border.high = np.minimum(border.low, total // k), np.maximum(border.high, -(-total // k))
         border.prices = optimal.prices.copy()
         border.arcs.flows[:] = 0
         yield from border.solve(most_strays=0)
-        best = min(best, _round(border, np.where(border.loads > 0, border.placed().labels, best), low, high), key=miss)
+        last = _round(border, np.where(border.loads > 0, border.placed().labels, best), low, high)
+        best = min(best, last, key=miss)
     border.prices = optimal.prices
     return border.pricing(best, placed.tied | (best != placed.labels)), totals(best)
 

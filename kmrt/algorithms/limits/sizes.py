@@ -3,8 +3,11 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from kmrt.algorithms.program import Shape
 from kmrt.errors import InputError
+from kmrt.rows import Array
 
 
 def shown(size: float) -> str:
@@ -20,6 +23,8 @@ class SizeLimits(NamedTuple):
 
     def check(self, k: int, shape: Shape, skips_invalid: bool) -> None:
         """Refuse what can be refused before the rows are read."""
+        if shape.sparse:
+            raise InputError("size limits are for dense rows, and these are sparse; reduce them to dense ones first")
         for name, size in ("minimum", self.low), ("maximum", self.high):
             if size is not None and not 0 <= size < math.inf:
                 raise InputError(f"the {name} size must be a finite number of zero or more, not {size}")
@@ -61,6 +66,16 @@ class SizeLimits(NamedTuple):
                 f"one row weighs {shown(heaviest)}, which leaves {shown(total - heaviest)} for the other clusters, but "
                 f"{k - 1:,} of at least {shown(low)} need {shown((k - 1) * low)}"
             )
+
+    def describe_miss(self, loads: Array) -> str:
+        """Return the warning for loads that break these limits."""
+        misses = np.maximum((self.low or 0) - loads, loads - (math.inf if self.high is None else self.high))
+        worst = int(misses.argmax())
+        return (
+            f"The size limits are NOT met by {np.count_nonzero(misses > 0):,} of the {len(loads):,} clusters, because "
+            f"a row's weight cannot be split. Cluster {worst:,} weighs {shown(loads[worst])}, which misses by "
+            f"{shown(misses[worst])}. Widen the limits, or split heavy rows into lighter ones."
+        )
 
 
 def _advice(size: str, bound: str, k: int) -> str:
