@@ -16,6 +16,7 @@ from kmrt.errors import InputError
 from kmrt.rows import Array
 
 RECORDED_OPTIONS = ("init", "effort", "seed", "n_init", "max_iter", "tol", "sample")
+OPTIONS_IF_SET = ("size_min", "size_max")  # without these a model and its job stay as earlier releases have them
 COUNTED_AT_ONCE = 1 << 22  # `bincount` copies its labels to a wider type
 
 
@@ -26,14 +27,25 @@ def describe_labelling(labelling: Labelling) -> dict[str, object]:
         "inertia": float(labelling.inertia),
         "sizes": labelling.sizes.tolist(),
         "n_skipped": labelling.n_skipped,
+        "limits_met": None,
+        "loads": None,
     }
+
+
+def unset_options(program: Fit) -> list[str]:
+    """Return those of OPTIONS_IF_SET that the user has left alone."""
+    return [name for name in OPTIONS_IF_SET if getattr(program, name) is None or getattr(program, name) is False]
 
 
 def describe_fit(program: Fit, model: Model) -> ModelInfo:
     options = {name: getattr(program, name) for name in RECORDED_OPTIONS}
+    options |= {name: getattr(program, name) for name in OPTIONS_IF_SET if name not in unset_options(program)}
     if program.start is not None:
         options["init"] = "given"
-    arrays = {}
+    arrays, labelled = {}, describe_labelling(model.labelling)
+    if model.limited is not None:
+        labelled |= {"limits_met": model.limited.met, "loads": model.limited.loads.tolist()}
+        arrays = {} if model.limited.pricing is None else {"prices": model.limited.pricing.prices}
     if isinstance(program, Bisect) and isinstance(model, TreeModel):
         options["bisecting_strategy"] = program.strategy
         arrays = {"tree_children": model.tree.children, "tree_centres": model.tree.centres}
@@ -48,7 +60,7 @@ def describe_fit(program: Fit, model: Model) -> ModelInfo:
         arrays=arrays,
         sweep=[SweepScore(**asdict(score)) for score in choice.scores] if choice else [],
         suggested_k=choice.k if choice and choice.is_clear else None,
-        **describe_labelling(model.labelling),  # type: ignore[arg-type]
+        **labelled,  # type: ignore[arg-type]
     )
 
 
@@ -61,7 +73,7 @@ def tree_of(arrays: dict[str, Array]) -> Tree | None:
 
 def predict_program(centroids: Array, arrays: dict[str, Array], top: int | None, **options: Any) -> Predict:
     """Return the program that labels rows as a model's `arrays` ask, and finds their `top` nearest centroids."""
-    tree = tree_of(arrays)
+    tree, options["prices"] = tree_of(arrays), arrays.get("prices")
     if top is not None:
         return PredictTop(centroids=centroids, n=top, tree=tree, **options)
     return (
@@ -96,15 +108,28 @@ def recount_sizes(info: ModelInfo, centroids: Array, labels: Array | None, fitte
         for start in range(0, len(labels), COUNTED_AT_ONCE):
             sizes += np.bincount(labels[start : start + COUNTED_AT_ONCE].astype(np.intp) + 1, minlength=len(sizes))
         return replace(info, sizes=sizes[1:].tolist(), n_rows=len(labels), n_skipped=int(sizes[0]))
+    return replace(info, sizes=in_new_order(np.array(info.sizes), centroids, fitted_hashes).tolist())
+
+
+def in_new_order(values: Array, centroids: Array, fitted_hashes: Array | None) -> Array:
+    """Return the fitted clusters' values in the centroids' order, if the user has done no more than reorder those."""
     hashes = centroid_hashes(centroids)
     if fitted_hashes is None or not np.array_equal(np.sort(hashes), np.sort(fitted_hashes)):
-        return info
-    sizes = np.empty(info.k, np.int64)
-    sizes[np.argsort(hashes, kind="stable")] = np.take(info.sizes, np.argsort(fitted_hashes, kind="stable"))
-    return replace(info, sizes=sizes.tolist())
+        return values
+    reordered = np.empty_like(values)
+    reordered[np.argsort(hashes, kind="stable")] = values[np.argsort(fitted_hashes, kind="stable")]
+    return reordered
+
+
+def warning_of_missed_limits(program: Fit, model: Model) -> str | None:
+    if program.limits is None or model.limited is None or model.limited.met:
+        return None
+    return program.limits.describe_miss(model.limited.loads)
 
 
 def warning_of_empty_clusters(model: Model) -> str | None:
+    if model.limited is not None and model.labelling.sizes.all():  # limits may share equal rows among clusters
+        return None
     if model.n_distinct is None:
         n_empty = int(np.count_nonzero(model.labelling.sizes == 0))
         advice = "Iterating on all rows would fill them: use the normal effort, or allow more iterations."

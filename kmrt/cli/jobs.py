@@ -14,6 +14,7 @@ FIT_EXAMPLES = [
     "kmrt fit data.csv -k 20 --out result",
     "kmrt fit sales.csv -k 2-10 --scale standard --impute median --keep all --out segments",
     "kmrt fit shards/ -k 1000 --metric cosine --by-cluster --out topics",
+    "kmrt fit stops.csv -k 12 --min-size 180 --max-size 220 --out routes",
     "kmrt fit today.csv --init result --out updated",
     "kmrt fit huge.npy -k 256 --memory 4G --watch --out codebook",
     "kmrt fit huge.npy -k 256 --master tcp://node1:5555 --out codebook",
@@ -46,6 +47,12 @@ def fit(
         option(CLUSTERING, "NAME", "euclidean or cosine. Default: that of the result given as --init, else euclidean."),
     ] = None,
     sample: Annotated[int | None, count_option(CLUSTERING, "N", "Fit on N rows, then label every row.")] = None,
+    min_size: Annotated[
+        float | None, option(CLUSTERING, "N", "The fewest rows in a cluster or, with --weights, its least weight.")
+    ] = None,
+    max_size: Annotated[
+        float | None, option(CLUSTERING, "N", "The most rows in a cluster or, with --weights, its most weight.")
+    ] = None,
     preparing: Preparing,
     results: Results,
     reading: Reading,
@@ -75,6 +82,8 @@ def fit(
         tol=tol,
         metric=metric,
         sample=sample,
+        size_min=min_size,
+        size_max=max_size,
         combiner=not no_combiner,
     )
 

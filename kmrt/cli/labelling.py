@@ -24,7 +24,14 @@ from kmrt.cli.logs import Listeners
 from kmrt.cli.options import Reading, Reporting, Results, Running
 from kmrt.cli.reporting import run_reported
 from kmrt.cli.summary import describe_result
-from kmrt.clustering import describe_fit, describe_labelling, predict_program, warning_of_empty_clusters
+from kmrt.clustering import (
+    describe_fit,
+    describe_labelling,
+    predict_program,
+    unset_options,
+    warning_of_empty_clusters,
+    warning_of_missed_limits,
+)
 from kmrt.data.inputs import open_inputs
 from kmrt.data.model import ModelInfo, info_fields, load_model
 from kmrt.data.prepare.source import PreparedSource
@@ -60,8 +67,12 @@ def _deciding_options(program: Program[Any]) -> tuple[str, dict[str, Any]]:
     if isinstance(program, Fit):
         if program.effort == "normal":
             del options["effort"]
+        for name in unset_options(program):
+            del options[name]
         if program.start is None and program.init == "auto":
             options["version"] = program.version
+    elif isinstance(program, Predict) and program.prices is None:
+        del options["prices"]
     return type(program).__name__, {name: options[name] for name in options if name not in program.presentation}
 
 
@@ -107,7 +118,7 @@ class LabellingRun:
             return Sweep.of(fit, ks) if ks[1:] else fit, prepared
 
         def conclude(program: Fit, model: Model) -> Outcome:
-            warnings = [warning_of_empty_clusters(model)]
+            warnings = [warning_of_missed_limits(program, model), warning_of_empty_clusters(model)]
             if program.n_init > 1 and (program.start is not None or program.init == "first"):
                 warnings.append("That --init gives only one start, so --n-init had no effect.")
             if model.n_iter and not model.converged:

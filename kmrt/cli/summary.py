@@ -18,6 +18,16 @@ def _iterations(info: ModelInfo) -> str:
     return f"{info.n_iter:,} ({'converged' if info.converged else 'the limit'}{quick})"
 
 
+def _limits(info: ModelInfo) -> str | None:
+    bounds = {"at least": info.options.get("size_min"), "at most": info.options.get("size_max")}
+    if not (asked := " and ".join(f"{name} {size:,.12g}" for name, size in bounds.items() if size is not None)):
+        return None
+    if info.loads is None:
+        return f"the fit had {asked}; new rows follow its prices, with no limit"
+    weights = f", with weights of {min(info.loads):,.12g} to {max(info.loads):,.12g}" * (info.loads != info.sizes)
+    return f"{asked}: {'met' if info.limits_met else 'NOT met'}{weights}"
+
+
 def _preparation(info: ModelInfo) -> str | None:
     if (preparation := info.preparation) is None:
         return None
@@ -40,6 +50,7 @@ def describe_result(clusters: Clusters, folder: Path, fitted: bool, elapsed_s: f
         ("Iterations", fitted and _iterations(info)),
         ("Inertia", f"{info.inertia:.10g}" + (" (between rows of unit length)" if info.metric == "cosine" else "")),
         ("Sizes", f"{min(info.sizes):,} to {count(max(info.sizes), 'row')}, median {median_low(info.sizes):,}"),
+        ("Limits", _limits(info)),
         ("Skipped", info.n_skipped and f"{count(info.n_skipped, 'invalid row')}, labelled -1"),
         *(info.input.facts() if info.input else []),
         ("Prepared", _preparation(info)),

@@ -60,6 +60,8 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     columns: list[str] | None = None  # a name for each column of the centroids, if they have names
     metric: str = "euclidean"
     n_skipped: int = 0
+    limits_met: bool | None = None  # by the labels of a fit with size limits
+    loads: list[float] | None = None  # what those limits bound: each cluster's rows, or their total weight
     options: dict[str, Any] = {}
     arrays: dict[str, Array] = {}  # whatever else, beside the centroids, it takes to label a row
     preparation: Preparation | None = None  # the centroids are those of the prepared rows

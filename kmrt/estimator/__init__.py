@@ -8,14 +8,23 @@ import msgspec
 import numpy as np
 
 from kmrt.algorithms.kmeans.programs import Fit
-from kmrt.clustering import centroid_hashes, tree_of
+from kmrt.clustering import OPTIONS_IF_SET, centroid_hashes, tree_of
 from kmrt.data.model import load_model
 from kmrt.estimator.bisecting import BisectingKMeans
-from kmrt.estimator.parameters import Chance, Init, check_algorithm, whole_number
+from kmrt.estimator.parameters import Chance, Init, as_size, check_algorithm, whole_number
 from kmrt.estimator.updating import UpdatableKMeans
 
 # model.json has these under their parameters' names.
-RESTORED_OPTIONS = ("n_init", "max_iter", "tol", "effort", "sample", "skip_invalid", "bisecting_strategy")
+RESTORED_OPTIONS = (
+    "n_init",
+    "max_iter",
+    "tol",
+    "effort",
+    "sample",
+    "skip_invalid",
+    "bisecting_strategy",
+    *OPTIONS_IF_SET,
+)
 
 
 class KMeans(UpdatableKMeans):
@@ -47,6 +56,8 @@ class KMeans(UpdatableKMeans):
         "quick" accepts a higher inertia for a shorter fit.
     sample : int, default=None
         Fit on a seeded sample of this many rows. The labels and the inertia still cover every row.
+    size_min, size_max : int or float, default=None
+        Keep each cluster's number of rows within these limits or, with `sample_weight`, their total weight.
     skip_invalid : bool, default=False
         Leave out rows with NaN or infinity and, under "cosine", rows of zeros. They get the label -1 and NaN distances.
     threads : int, default=None
@@ -64,7 +75,7 @@ class KMeans(UpdatableKMeans):
     cluster_centers_ : ndarray of shape (n_clusters, n_features)
         float32 for float32 and float16 input, else float64.
     labels_ : int32 ndarray of shape (n_samples,)
-        Always equal to `predict(X)`.
+        Equal to `predict(X)`, but for rows that size limits had to place one by one.
     inertia_ : float
     n_iter_ : int
     n_features_in_ : int
@@ -87,6 +98,8 @@ class KMeans(UpdatableKMeans):
         metric: str = "euclidean",
         effort: str = "normal",
         sample: int | None = None,
+        size_min: float | None = None,
+        size_max: float | None = None,
         skip_invalid: bool = False,
         threads: int | None = None,
         workers: int | None = None,
@@ -106,6 +119,8 @@ class KMeans(UpdatableKMeans):
         self.metric = metric
         self.effort = effort
         self.sample = sample
+        self.size_min = size_min
+        self.size_max = size_max
         self.skip_invalid = skip_invalid
         self.threads = threads
         self.workers = workers
@@ -116,7 +131,8 @@ class KMeans(UpdatableKMeans):
     def _fit_program(self, table: Any) -> Fit:
         check_algorithm(self.algorithm)
         sample = None if self.sample is None else whole_number(self.sample, "sample")
-        return Fit(effort=self.effort, sample=sample, **self._fit_options(table))
+        low, high = as_size(self.size_min, "size_min"), as_size(self.size_max, "size_max")
+        return Fit(effort=self.effort, sample=sample, size_min=low, size_max=high, **self._fit_options(table))
 
 
 def load(path: str | os.PathLike[str]) -> KMeans | BisectingKMeans:

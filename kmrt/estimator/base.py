@@ -25,10 +25,12 @@ from kmrt.algorithms.program import Program, Shape
 from kmrt.clustering import (
     centroid_hashes,
     describe_fit,
+    in_new_order,
     predict_program,
     recount_sizes,
     total_weights,
     warning_of_empty_clusters,
+    warning_of_missed_limits,
 )
 from kmrt.distances import Distances, DistancesOfSparseRows
 from kmrt.errors import BadRowError, InputError, cell_place
@@ -89,7 +91,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.labels_ = self._lazily("predict", table) if labels is None else labels
         self.inertia_ = float(model.labelling.inertia)
         self.n_iter_ = max(model.n_iter, self._fewest_iterations)
-        if shortfall := warning_of_empty_clusters(model):
+        for shortfall in filter(None, [warning_of_missed_limits(program, model), warning_of_empty_clusters(model)]):
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=3)
         return self
 
@@ -158,7 +160,9 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         labels = np.asarray(self.labels_) if hasattr(self, "labels_") and not is_updated else None
         info = recount_sizes(self._info, self.cluster_centers_, labels, getattr(self, "_centroid_hashes", None))
         options = {name: value for name, value in info.options.items() if name != "skip_invalid"}
-        info = replace(info, options=options | ({"skip_invalid": True} if self.skip_invalid else {}))
+        info = replace(
+            info, arrays=self._arrays(), options=options | ({"skip_invalid": True} if self.skip_invalid else {})
+        )
         names = None if (known := self._names()) is None else list(known)
         names = info.columns if self._is_prepared() else names
         save_model(path, self.cluster_centers_, replace(info, columns=names, metric=self.metric), labels, overwrite)
@@ -247,8 +251,9 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
     def _run_fit(
         self, program: Program[Result], table: Any, sample_weight: ArrayLike | None
     ) -> tuple[Result, Array | None]:
-        """Return the result and the labels, unless the rows lie on a Dask cluster."""
-        collector = None if is_dask(table) else LabelCollector(table.shape[0])
+        """Return the result and the labels, unless the rows lie on a Dask cluster and `predict` can give them."""
+        is_lazy = is_dask(table) and not (isinstance(program, Fit) and program.limits)
+        collector = None if is_lazy else LabelCollector(table.shape[0])
         with open_source(table, sample_weight, self._names()) as (source, group), self._advising_on_bad_rows():
             listener = _print_progress if self.verbose else None
             result = run_program(program, source, self._fit_placement(group), on_event=listener, on_rows=collector)
@@ -280,7 +285,12 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
 
     def _arrays(self) -> dict[str, Array]:
         """Return whatever else, beside the centroids, it takes to label a row."""
-        return getattr(getattr(self, "_info", None), "arrays", {})
+        arrays: dict[str, Array] = getattr(getattr(self, "_info", None), "arrays", {})
+        if "prices" not in arrays:
+            return arrays
+        return {
+            "prices": in_new_order(arrays["prices"], self.cluster_centers_, getattr(self, "_centroid_hashes", None))
+        }
 
     def _lazily(self, method: str, table: Any, **arguments: int) -> Array:
         from kmrt.dask.arrays import map_rows
@@ -288,7 +298,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         light = type(self)(metric=self.metric, skip_invalid=self.skip_invalid, device="cpu")
         light.threads, light.cluster_centers_ = 1, self.cluster_centers_.copy()  # Dask runs a task on each thread
         if self._arrays():
-            light._info = replace(self._info, preparation=None)
+            light._info = replace(self._info, preparation=None, arrays=self._arrays())
         bound = getattr(light, method)
         return cast(Array, map_rows(update_wrapper(partial(bound, **arguments), bound), table, self._names()))
 

@@ -1,7 +1,7 @@
 """The estimators' parameters are checked and converted here."""
 
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,11 @@ def check_algorithm(algorithm: str) -> None:
 def whole_number(value: object, name: str, least: int = 1) -> int:
     """Check a parameter that counts something."""
     return int(check_scalar(value, name, Integral, min_val=least, max_val=2**64 - 1))
+
+
+def as_size(value: object, name: str) -> float | None:
+    """Check a limit on the clusters' sizes."""
+    return None if value is None else float(check_scalar(value, name, Real, min_val=0))
 
 
 def as_start(centroids: Any) -> Array:

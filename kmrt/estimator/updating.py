@@ -10,6 +10,7 @@ from kmrt.algorithms.kmeans.update import Update, Updated
 from kmrt.algorithms.program import Program
 from kmrt.clustering import centroid_hashes, recount_sizes
 from kmrt.data.model import ModelInfo
+from kmrt.errors import InputError
 from kmrt.estimator.base import BaseKMeans
 from kmrt.estimator.parameters import as_seed
 from kmrt.rows import Array
@@ -25,6 +26,8 @@ class UpdatableKMeans(BaseKMeans):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, sample_weight=sample_weight)
+        if getattr(self, "size_min", None) is not None or getattr(self, "size_max", None) is not None or self._arrays():
+            raise InputError("partial_fit cannot keep to size limits, since they depend on all the rows; use fit")
         table, centroids = self._checked(X), self._centroids()
         info, weights = self._earlier_rows()
         n_updates = info.options.get("n_updates", 0) + 1

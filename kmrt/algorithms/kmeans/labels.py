@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kmrt.algorithms.backends.processors import AnyLabeller, processor_for
+from kmrt.algorithms.limits.pricing import Pricing, priced_labels
 from kmrt.algorithms.program import Block, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
+from kmrt.kernels.definition import as_centroids
 from kmrt.kernels.totals import count_labels, exact_total
 from kmrt.rows import Array
 
@@ -105,6 +107,7 @@ class Measure(Pass[Measures], frozen=True):
     inertia: bool = True
     distances: bool = False
     check: bool = False
+    pricing: Pricing | None = None  # under size limits
 
     def map(self, block: Block, workspace: Workspace) -> Measures:
         return self.report(block, *self.label(block, workspace))
@@ -114,14 +117,18 @@ class Measure(Pass[Measures], frozen=True):
         labellers, shape = Labellers.of(workspace, self.selection), workspace.shape
         # The CPU's filters notice values that are not finite, which spares plain rows a scan of their own.
         trusting = labellers.processor.name == "cpu" and not (self.selection.cosine or shape.weighted)
-        view = view_of(block, self.selection, shape, self.check and not trusting)
-        labeller = labellers.get(self.centroids, again=False)
-        labelled = labellers.labelled(block, view, labeller, keep=not self.emits)
-        if self.check and trusting and not labelled.finite:
-            view_of(block, self.selection, shape, check=True)
-        labels = labelled.labels
+        view = view_of(block, self.selection, shape, self.check and not (trusting and self.pricing is None))
+        if self.pricing is None:
+            labeller = labellers.get(self.centroids, again=False)
+            labelled = labellers.labelled(block, view, labeller, keep=not self.emits)
+            if self.check and trusting and not labelled.finite:
+                view_of(block, self.selection, shape, check=True)
+            labels, exact = labelled.labels, labeller.exact
+        else:
+            labels = priced_labels(block, view, self.selection, self.centroids, self.pricing)
+            exact = as_centroids(self.centroids, shape.dtype)
         wanted = self.inertia or self.distances
-        squares = labellers.distances(block, view, labeller.exact, labels) if wanted else np.empty(0)
+        squares = labellers.distances(block, view, exact, labels) if wanted else np.empty(0)
         return view, labels, squares
 
     def report(self, block: Block, view: View, labels: Array, squares: Array, **columns: Array) -> Measures:

@@ -154,12 +154,20 @@ def _refill(rules: Rules, state: LloydState) -> Steps[None]:
     state.empty = None
 
 
+def _assign(rules: Rules, state: LloydState, whole: bool, inertia: bool) -> Steps[Tally]:
+    work = Assign if rules.combiner else AssignWithoutCombiner
+    tally: Tally = yield work(rules.selection, state.centroids, *rules.grid, state.previous, whole, inertia)
+    return tally
+
+
 def lloyd(
-    rules: Rules, state: LloydState, on_iteration: Callable[[Progress | None], None] = lambda _: None
+    rules: Rules,
+    state: LloydState,
+    on_iteration: Callable[[Progress | None], None] = lambda _: None,
+    assign: Callable[[Rules, LloydState, bool, bool], Steps[Tally]] = _assign,
 ) -> Steps[None]:
     """Iterate until `state` has converged or reached `max_iter`."""
     k, columns = state.centroids.shape
-    assign = Assign if rules.combiner else AssignWithoutCombiner
     needs_spread = rules.tol > 0 or rules.progress or rules.least_gain > 0
     running, overall = None, None
     while True:
@@ -168,7 +176,7 @@ def lloyd(
         if state.converged or state.iteration >= rules.max_iter:
             return
         whole, first = running is None or not rules.combiner, state.spread is None and needs_spread
-        tally: Tally = yield assign(rules.selection, state.centroids, *rules.grid, state.previous, whole, first)
+        tally = yield from assign(rules, state, whole, first)
         if whole or running is None:
             running = Means(k, columns, rules.grid)
         running.add(tally)

@@ -17,6 +17,10 @@ from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions
 from kmrt.algorithms.kmeans.memory import growing_bytes, iterating_bytes, labelling_bytes, summary_bytes
 from kmrt.algorithms.kmeans.picture import Plane, as_pairs, find_plane
 from kmrt.algorithms.kmeans.sparse_memory import sparse_fit_bytes, sparse_labelling_bytes
+from kmrt.algorithms.limits.fit import Limited, LimitedState, Outcome
+from kmrt.algorithms.limits.memory import limited_bytes, pricing_bytes
+from kmrt.algorithms.limits.pricing import Pricing
+from kmrt.algorithms.limits.sizes import SizeLimits
 from kmrt.algorithms.profile import Profile, Survey, centroid_type
 from kmrt.algorithms.program import Program, Record, Report, Shape, State, Steps
 from kmrt.algorithms.views import LARGEST_VALUE, Selection
@@ -45,6 +49,7 @@ class Model(Record, frozen=True):
     n_iter: int
     converged: bool
     n_distinct: int | None = None  # set when there are fewer distinct rows than clusters
+    limited: Outcome | None = None  # under size limits
 
 
 class FinishedRun(Record, frozen=True):
@@ -53,6 +58,11 @@ class FinishedRun(Record, frozen=True):
     converged: bool
     n_distinct: int | None
     inertia: float = 0.0  # measured only when there are runs to choose between
+    limited: Outcome | None = None
+
+    @property
+    def pricing(self) -> Pricing | None:
+        return None if self.limited is None else self.limited.pricing
 
 
 class FitState(State):
@@ -62,6 +72,7 @@ class FitState(State):
     seeding: SeedingState = msgspec.field(default_factory=SeedingState)
     plan: IterationPlan = msgspec.field(default_factory=IterationPlan)
     lloyd: LloydState | None = None
+    limited: LimitedState | None = None
     best: FinishedRun | None = None
 
 
@@ -84,6 +95,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     tol: float = DEFAULT_TOL
     metric: str = "euclidean"
     sample: int | None = None
+    size_min: float | None = None  # of each cluster: its rows or, with weights, their total
+    size_max: float | None = None
     skip_invalid: bool = False
     combiner: bool = True
     distances: bool = False
@@ -100,6 +113,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         _require(0 <= self.seed < 2**64, f"the seed must be from 0 to 2^64 - 1, not {self.seed}")
         _require(self.sample is None or self.sample >= self.k, f"a sample of {self.sample} is fewer rows than k")
         _require(self.combiner or not shape.sparse, "--no-combiner is for dense rows, and these are sparse")
+        if self.limits:
+            self.limits.check(self.k, shape, self.skip_invalid)
         if self.start is None:
             _require(self.init in INITS, f"init must be one of {', '.join(INITS)}, not {self.init!r}")
             most = MAX_K.get(self.init, self.k)
@@ -128,7 +143,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             starting = summary_bytes(shape, summary_size(*job))
         elif self.start is None:
             starting = summary_bytes(shape, most_summary_rows(self.init, *job))
-        return max(starting, iterating_bytes(shape, self.k, threads))
+        limited = limited_bytes(shape, self.k, self.block_rows(shape), threads) if self.limits else 0
+        return max(starting, iterating_bytes(shape, self.k, threads) + limited)
 
     def upgrade(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
         """Version 1 had another default start, which begins again. A run that was iterating goes on as plain Lloyd."""
@@ -137,8 +153,9 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     def run(self, shape: Shape, state: FitState, report: Report) -> Steps[Model]:
         everything, best = yield from self.train(shape, state, report)
         report(Phase("labelling"))
-        labelling = labelling_of((yield Emit(everything, best.centroids, distances=self.distances)), shape)
-        return Model(best.centroids, labelling, best.n_iter, best.converged, best.n_distinct)
+        measures = yield Emit(everything, best.centroids, distances=self.distances, pricing=best.pricing)
+        labelling = labelling_of(measures, shape)
+        return Model(best.centroids, labelling, best.n_iter, best.converged, best.n_distinct, best.limited)
 
     def train(self, shape: Shape, state: FitState, report: Report) -> Steps[tuple[Selection, FinishedRun]]:
         """Do all but the labelling. Return the selection of the valid rows, and the best run."""
@@ -161,11 +178,12 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             self.combiner,
             progress=self.progress,
         )
+        limited = self.limits and (yield from Limited.of(self.limits, self.k, everything, state.profile, shape))
         while state.run < self._runs:
-            run = yield from self._one_run(rules, shape, state, report)
+            run = yield from self._one_run(rules, limited, shape, state, report)
             if state.best is None or run.inertia < state.best.inertia:
                 state.best = run
-            state.run, state.lloyd = state.run + 1, None
+            state.run, state.lloyd, state.limited = state.run + 1, None, None
         assert state.best is not None
         return everything, state.best
 
@@ -182,6 +200,10 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         return Selection(everything.cosine, skip_invalid=n_valid < shape.n_rows)
 
     @property
+    def limits(self) -> SizeLimits | None:
+        return None if self.size_min is None and self.size_max is None else SizeLimits(self.size_min, self.size_max)
+
+    @property
     def _is_auto(self) -> bool:
         return self.start is None and self.init == "auto"
 
@@ -191,7 +213,9 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             return len(self.start) if self.start.ndim == 3 else 1
         return 1 if self.init == "first" else self.n_init
 
-    def _one_run(self, rules: Rules, shape: Shape, state: FitState, report: Report) -> Steps[FinishedRun]:
+    def _one_run(
+        self, rules: Rules, limited: Limited | None, shape: Shape, state: FitState, report: Report
+    ) -> Steps[FinishedRun]:
         if state.lloyd is None:
             state.lloyd, state.plan = yield from self._start(rules, shape, state, report)
             state.seeding, state.iteration = SeedingState(), 0
@@ -202,11 +226,19 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             if progress:
                 report(self._iteration_event(progress, current, state))
 
-        if state.plan.iterates:
+        if state.plan.iterates or limited:
             report(Phase("iterating"))
-        yield from iterate(state.plan, rules, current, self.seed, on_iteration)
-        inertia = round_total((yield Measure(rules.selection, current.centroids)).inertia) if self._runs > 1 else 0.0
-        return FinishedRun(current.centroids, current.iteration, current.converged, current.n_distinct, inertia)
+        plainly, outcome = iterate(state.plan, rules, current, self.seed, on_iteration), None
+        if limited is None:
+            yield from plainly
+        else:
+            state.limited = state.limited or LimitedState(quick=self.effort == "quick", given=self.start is not None)
+            outcome = yield from limited.run(rules, current, state.limited, plainly, self.seed, on_iteration)
+        run = FinishedRun(current.centroids, current.iteration, current.converged, current.n_distinct, 0.0, outcome)
+        if self._runs == 1:
+            return run
+        measures = yield Measure(limited.everything if limited else rules.selection, run.centroids, pricing=run.pricing)
+        return msgspec.structs.replace(run, inertia=round_total(measures.inertia))
 
     def _start(
         self, rules: Rules, shape: Shape, state: FitState, report: Report
@@ -272,23 +304,33 @@ class Predict(Program[Labelling], frozen=True, kw_only=True):
     skip_invalid: bool = False
     distances: bool = False
     inertia: bool = True  # without it and `distances`, no distance is measured and the inertia is 0
+    prices: Array | None = None  # of a fit with size limits
 
     def check(self, shape: Shape) -> None:
         k, columns = self.centroids.shape
         _check_table(shape, k, self.metric)
         _require(columns == shape.n_columns, f"the model has {columns} columns, but the input has {shape.n_columns}")
         _check_centroids(self.centroids, np.dtype(np.float64), "the model")
+        if self.pricing:
+            self.pricing.check(k, shape)
+
+    @property
+    def pricing(self) -> Pricing | None:
+        return None if self.prices is None else Pricing(self.prices)
 
     def operations_per_row(self, shape: Shape) -> int:
         return _operations_per_row(len(self.centroids), shape)
 
     def working_bytes(self, shape: Shape, threads: int) -> int:
-        return (sparse_labelling_bytes if shape.sparse else labelling_bytes)(shape, len(self.centroids), threads)
+        priced = pricing_bytes(shape, len(self.centroids), self.block_rows(shape), threads) if self.pricing else 0
+        plain = (sparse_labelling_bytes if shape.sparse else labelling_bytes)(shape, len(self.centroids), threads)
+        return plain + priced
 
     def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
         report(Phase("labelling"))
         selection = Selection(self.metric == "cosine", self.skip_invalid)
-        return labelling_of((yield Emit(selection, self.centroids, self.inertia, self.distances, check=True)), shape)
+        emit = Emit(selection, self.centroids, self.inertia, self.distances, check=True, pricing=self.pricing)
+        return labelling_of((yield emit), shape)
 
 
 def labelling_of(measures: Measures, shape: Shape) -> Labelling:

@@ -32,7 +32,7 @@ class EmitTop(EmitByTree, frozen=True):
         view = view_of(block, self.selection, workspace.shape, check=True)
         squares, labels = self._searcher(workspace).nearest(view.points, self.n)
         nearest = view, np.ascontiguousarray(labels[:, 0]), squares[:, 0].copy()
-        labelled = nearest if self.tree is None else self.label(block, workspace)
+        labelled = nearest if self.tree is None and self.pricing is None else self.label(block, workspace)
         return self.report(block, *labelled, top_labels=labels, top_distances=np.sqrt(squares, out=squares))
 
     def _searcher(self, workspace: Workspace) -> TopSearcher | SparseDistances:
@@ -75,5 +75,5 @@ class PredictTop(Predict, frozen=True, kw_only=True):
     def run(self, shape: Shape, state: State, report: Report) -> Steps[Labelling]:
         report(Phase("labelling"))
         selection = Selection(self.metric == "cosine", self.skip_invalid)
-        emit = EmitTop(selection, self.centroids, self.inertia, self.distances, check=True, tree=self.tree, n=self.n)
+        emit = EmitTop(selection, self.centroids, self.inertia, self.distances, True, self.pricing, self.tree, self.n)
         return labelling_of((yield emit), shape)

@@ -106,7 +106,10 @@ class Sweep(Fit, frozen=True, kw_only=True):
         count = min(shape.n_rows, SAMPLE_ROWS, max(64, SAMPLE_CELLS // shape.n_columns))
         indexes = sampled_rows(0, shape.n_rows, shape.n_rows, count, self.seed)
         plain = {"start": np.ones((1, shape.n_columns)), "max_iter": 1, "sample": None, "effort": "normal"}
-        fits = [self.with_k(1, progress=False, **plain), *(self.with_k(k) for k in self.ks if k > 1)]
+        fits = [
+            self.with_k(1, size_min=None, size_max=None, progress=False, **plain),
+            *(self.with_k(k) for k in self.ks if k > 1),
+        ]
         pictures: list[Event] = []
 
         def tell(event: Event) -> None:
@@ -120,7 +123,7 @@ class Sweep(Fit, frozen=True, kw_only=True):
 
         for fit in fits[len(state.trials) :]:
             everything, run = yield from fit.train(shape, state.fit, tell)
-            found: Scored = yield ScoreFit(Measure(everything, run.centroids), indexes)
+            found: Scored = yield ScoreFit(Measure(everything, run.centroids, pricing=run.pricing), indexes)
             inertia, sizes = round_total(found.measures.inertia), found.measures.sizes
             state.trials = (*state.trials, Trial(run, inertia, int(sizes.min()), found.sampled[1].astype(np.int32)))
             state.fit = FitState(profile=state.fit.profile, plane=state.fit.plane)
