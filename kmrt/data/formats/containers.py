@@ -48,4 +48,4 @@ def check_unpacked(file: InputFile, unpacked_bytes: int) -> None:
 
 def local_path(file: InputFile) -> str | None:
     """Return the path by which a library in C can open the file, which is faster than through a Python stream."""
-    return None if URL.match(file.location) else file.location
+    return file.location if file.is_shared and not URL.match(file.location) else None

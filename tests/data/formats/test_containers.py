@@ -81,6 +81,7 @@ def test_several_matrices_are_listed_and_a_vector_is_no_rival(tmp_path, name):
     path = written(tmp_path, name, train=ROWS, test=ROWS[:9], labels=np.arange(300))
     with pytest.raises(InputError, match=r"has 2 .*'test' \(9 x 7 .*--dataset"):
         opened(path)
+    assert np.array_equal(values(opened(path.as_uri(), dataset="train")), ROWS)
     with pytest.raises(InputError, match=r"has no .* 'val'; --dataset may be .*'train'"):
         opened(path, dataset="val")
     assert np.array_equal(values(open_recipe(opened(path, dataset="/Test").recipe())), ROWS[:9])
@@ -138,10 +139,12 @@ def test_what_hdf5_says_about_its_data_sets(tmp_path):
         file.create_dataset("outside", (2, 2), "f4", external=[("elsewhere.bin", 0, 16)])
         file["frame/block0_values"] = ROWS
         file["frame"].attrs.update(pandas_type="frame", nblocks=2)
+        file["table"] = np.zeros(3, [("x", "f4"), ("y", "f4")])
         file.create_dataset("plugin", (2, 2), "f4", compression=32001, allow_unknown_filter=True)
     table = opened(path, dataset="filled")
     assert table.has_no_data and np.array_equal(values(table), [[1, 2], [np.nan] * 2], equal_nan=True)
-    for name, cause in {"outside": "other files", "frame/block0_values": "read_hdf", "plugin": "filter 32001"}.items():
+    causes = {"outside": "other files", "frame/block0_values": "read_hdf", "plugin": "filter 32001"}
+    for name, cause in (causes | {"table": "fields 'x', 'y'", None: r"'table' \(3 records"}).items():
         with pytest.raises(InputError, match=cause):
             opened(path, dataset=name)
 

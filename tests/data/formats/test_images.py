@@ -2,6 +2,7 @@
 
 import json
 import struct
+import zipfile
 import zlib
 
 import numpy as np
@@ -182,9 +183,9 @@ def test_a_raster_is_read_in_windows_without_its_no_data(monkeypatch, layout, me
     assert table.dtype == np.float32 and np.array_equal(picture_in(table), expected, equal_nan=True)
 
 
-def test_a_raster_is_read_through_a_stream_too(monkeypatch):
-    monkeypatch.setattr(raster, "local_path", lambda _: None)
-    assert np.array_equal(picture_in(opened(write_raster("a.tif", DEEP, **LOCATED, **TILED))), DEEP)
+def test_a_raster_is_read_from_a_url(tmp_path):
+    write_raster("a.tif", DEEP, **LOCATED, **TILED)
+    assert np.array_equal(picture_in(opened((tmp_path / "a.tif").as_uri())), DEEP)
 
 
 def test_masks_alpha_and_palettes_of_rasters():
@@ -224,3 +225,11 @@ def test_a_raster_is_fitted_and_its_model_applied_to_another(capsys):
         with rasterio.open(f"{folder}/labels.tif") as file:
             assert (file.crs, file.transform, file.nodata) == (crs, LOCATED["transform"], 255)
             assert np.array_equal(file.read(1), expected)
+
+
+def test_a_world_file_locates_a_raster_and_a_zip_may_hold_one(tmp_path):
+    saved(tmp_path / "a.tfw", "10\n0\n0\n-10\n500005\n3999995\n")
+    assert opened(write_raster("a.tif", PIXELS)).pictures[0].georeference["transform"] == LOCATED["transform"]
+    with zipfile.ZipFile("scene.zip", "w") as archive:
+        archive.write(write_raster("b.tif", DEEP, **LOCATED, **TILED))
+    assert np.array_equal(picture_in(opened("scene.zip")), DEEP)

@@ -34,7 +34,7 @@ def _root(source: Any) -> Iterator[Any]:
         with h5py.File(source, locking=False) as root:
             yield root
     except (KeyError, RuntimeError, TypeError, OverflowError) as error:  # h5py has no error class of its own
-        raise ValueError(f"it is damaged ({error})") from error
+        raise ValueError(f"it is damaged, or h5py does not understand it ({error})") from error
 
 
 def _members(root: Any) -> dict[str, Member]:
@@ -42,8 +42,11 @@ def _members(root: Any) -> dict[str, Member]:
     members: dict[str, Member] = {}
 
     def visit(name: str, item: Any) -> None:
-        if hasattr(item, "dtype") and getattr(item, "shape", None):
-            members[name] = Member(item.shape + item.dtype.shape, type_name(item.dtype.base)[:40])
+        if getattr(item, "shape", None):
+            try:
+                members[name] = Member(item.shape + item.dtype.shape, type_name(item.dtype.base))
+            except (TypeError, ValueError):
+                members[name] = Member(item.shape, "of a type that NumPy lacks")
         elif hasattr(item, "keys") and {"data", "indices", "indptr"} <= set(item):
             shape = item.attrs.get("shape", item.get("shape", (1, 1)))
             members[name] = Member(tuple(map(int, shape)), SPARSE)

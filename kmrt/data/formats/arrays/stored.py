@@ -16,6 +16,7 @@ from kmrt.errors import InputError
 from kmrt.rows import Array
 
 BFLOAT16 = np.dtype("V2")  # NumPy and h5py save it as two bytes of no type
+RECORDS = "records"
 
 ReadRows = Callable[[int, int], Array]
 
@@ -45,13 +46,16 @@ def from_bfloat16(values: Array) -> Array:
 
 
 def type_name(dtype: np.dtype) -> str:
-    return "bfloat16" if is_bfloat16(dtype) else dtype.name if dtype.kind in "biuf" else str(dtype)
+    return "bfloat16" if is_bfloat16(dtype) else RECORDS if dtype.names else dtype.name
 
 
 def as_stored(
     name: str, shape: tuple[int, ...], dtype: np.dtype, read: ReadRows, resident: bool = False
 ) -> StoredArray:
     """Check that the array is a column, a matrix or a picture. `read` gives its rows, or its pixels."""
+    if dtype.names:
+        advice = "load it, and convert it in Python: pandas.DataFrame(array).to_parquet('rows.parquet')"
+        raise InputError(f"{name} holds records with the fields {listed(dtype.names)}; {advice}")
     if dtype.kind not in "biuf" and not is_bfloat16(dtype):
         raise InputError(f"{name} holds values of type {dtype}, and only real numbers can be clustered")
     if len(shape) not in (1, 2, 3):
@@ -97,7 +101,7 @@ class Member(NamedTuple):
 def pick_member(file: InputFile, members: Mapping[str, Member], given: str | None, kind: str) -> tuple[str, list[str]]:
     """Return the array to read and a note that says so. Vectors, such as labels, do not compete with matrices."""
     filled = {name: member for name, member in members.items() if member.shape and all(member.shape)}
-    matrices = {name: member for name, member in filled.items() if len(member.shape) > 1}
+    matrices = {name: member for name, member in filled.items() if member.shape[1:] or member.type_name == RECORDS}
     candidates = matrices if matrices and given is None else filled
     about = {name: f"{' x '.join(map(str, shape))} {type_name}" for name, (shape, type_name) in candidates.items()}
     name = pick(file, about, given, kind, "--dataset")

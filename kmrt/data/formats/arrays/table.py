@@ -86,7 +86,7 @@ class ArrayTable(Table):
         stored = array.read(start, stop)
         used = stored[:, : array.width] if self._uses_all[shard] else stored.take(choice.used, axis=1)
         values = as_rows(used, self.dtype)
-        if (missing := _missing_rows(array, stored, used)) is not None:
+        if self.has_no_data and len(missing := _missing_rows(array, stored, used)):
             values = values.copy() if np.may_share_memory(values, stored) else values
             values[missing] = np.nan
         return Rows(values, None if choice.weights is None else as_rows(stored[:, choice.weights], np.float64))
@@ -106,9 +106,9 @@ class ArrayTable(Table):
                 yield to_arrow(column.astype(self._stored_type.name))
 
 
-def _missing_rows(array: StoredArray, stored: Array, used: Array) -> Array | None:
+def _missing_rows(array: StoredArray, stored: Array, used: Array) -> Array:
     """Return the rows that the file marks as having no data in any of the used columns. NaN marks itself."""
-    found = [np.flatnonzero(stored[:, -1] == 0)] if array.has_mask else []
+    missing = stored[:, -1] == 0 if array.has_mask else np.zeros(len(stored), bool)
     if array.no_data is not None and not math.isnan(array.no_data):
-        found.append(np.flatnonzero(used == array.no_data) // used.shape[1])
-    return np.concatenate(found) if any(map(len, found)) else None
+        missing[np.flatnonzero(used == array.no_data) // used.shape[1]] = True  # faster than `any` on short rows
+    return np.flatnonzero(missing)
