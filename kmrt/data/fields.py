@@ -125,7 +125,7 @@ def are_plain(cells: Sequence[str]) -> bool:
 
 def holds_numbers(cells: Sequence[str]) -> bool:
     """Tell whether a quarter of the values are numbers, or the rest are a few words that stand in for numbers."""
-    if are_plain(cells):
+    if are_plain(cells[: len(cells) // 4 + 1]):
         return True
     numbers = list(filter(is_number, cells))
     texts = list(filter(is_text, cells)) if numbers else []

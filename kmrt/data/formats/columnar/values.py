@@ -106,6 +106,8 @@ def _spark_vectors(vectors: Any, is_whole: Array, layout: Layout, file_name: str
     counts, is_sparse, length = lengths_of(values), lengths_of(indices) > 0, layout.length
     if length > MOST_SPARSE_WIDTH and is_sparse.any():
         raise InputError(f"{file_name} has sparse vectors of {length:,}; up to {MOST_SPARSE_WIDTH:,} can be read")
+    if (counts == length).all() and not is_sparse.any():
+        return to_vector(cast(values.flatten(), pa.from_numpy_dtype(layout.dtype))).reshape(-1, length)
     rows = np.repeat(np.arange(len(vectors)), counts)
     columns = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
     if not np.array_equal(lengths_of(indices)[is_sparse], counts[is_sparse]):

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -95,8 +96,10 @@ def split_table(text: str, options: ReadOptions) -> _Reading:
         if max(len(line.split(each)) for each in (*candidates, None)) > MOST_COLUMNS:
             raise BadLineError(at, f"it has over {MOST_COLUMNS:,} columns, the most that can be read")
     best = max((_read_as(each, text) for each in candidates or NO_DELIMITER), key=MERIT)
-    n_words = len(first_lines(text, best.lines[-1].last).split()) if best.lines else 0
-    if not options.delimiter and ALIGNED in text and best.merit[:2] <= (1, n_words):  # else spaces cannot do better
+    top = first_lines(text, best.lines[-1].last if best.lines else 0)
+    if (
+        not options.delimiter and ALIGNED in text and best.merit[:2] <= (1, len(top.split()))
+    ):  # else it cannot do better
         aligned = _read_as(ALIGNED, text)
         best = max(best, aligned, key=MERIT) if candidates else aligned
     if options.delimiter or best.merit[0]:
@@ -115,16 +118,20 @@ def split_table(text: str, options: ReadOptions) -> _Reading:
 
 def _decimal_mark(rows: list[Line], numeric: list[int], delimiter: str, known: str | None) -> str | None:
     """Return None if the rows read the same with either mark."""
-    if delimiter == "," and "," not in (written := "".join(line.cells[at] for line in rows for at in numeric)):
+    columns = list(zip(*(line.cells for line in rows), strict=True))
+    has_comma = "," in (written := "".join("".join(columns[at]) for at in numeric))
+    if not has_comma and (delimiter == "," or "." not in written):
         return "." if "." in written else known
     telling: dict[str, str] = {}
     doubts = []
-    for line, at in ((line, at) for line in rows for at in numeric):
+    for line, at in product(rows, numeric):
         if ("," in (cell := line.cells[at]) or ("." in cell and "." not in telling)) and is_number(cell):
             unit = split_unit(cell)[1]
             if len(marks := [mark for mark in ".," if number(cell, mark, unit) is not None]) == 1:
                 telling.setdefault(marks[0], f"{cell!r} on line {line.number}")
-            elif "," in cell or delimiter == ";" or (cell[-1] == "0" and any(row.cells[at].isdigit() for row in rows)):
+                if not has_comma:
+                    break
+            elif "," in cell or delimiter == ";" or (cell[-1] == "0" and any(map(str.isdigit, columns[at]))):
                 doubts.append((line.number, cell, unit))
     if len(telling) > 1:
         raise BadLineError(rows[0].number, f"the table has {' but '.join(telling.values())}; {DECIMAL_ADVICE}")

@@ -130,7 +130,7 @@ class TextTable(Table):
         if not self.shards:
             # Room that is never filled costs nothing, and growing costs a tenth of the time.
             row_bytes = sum(len(" ".join(row)) + 1 for row in dialect.sample) / len(dialect.sample)
-            likely_rows = sum(each.size for each in self.files) / row_bytes
+            likely_rows = 1.2 * sum(each.size for each in self.files) / row_bytes
             share = self._request.memory_bytes / (width + (choice.weights is not None))
             self._values = ParsedMatrix(width, self.dtype, share * width, int(min(likely_rows, share / 9)))
             self._weights = None if choice.weights is None else ParsedMatrix(1, self.dtype, share)
