@@ -103,10 +103,13 @@ def random_case(chance: random.Random) -> Case:
         if chance.random() < 0.15:
             lines.append(joined(["cm" if at in numeric else "" for at in range(len(names))]))
     rows, row_lines, is_spoiled = np.array(values).T, [], False
-    spoiled = set(chance.sample(range(not has_header, n_rows), chance.choice([0, 0, 1, 2]) * (n_rows > 4)))
+    is_rough = chance.random() < 0.25  # at the top, where a damaged row may pass for a title or a header
+    spoilable = range(not has_header, 3 if is_rough else n_rows)
+    spoiled = set(chance.sample(spoilable, chance.choice([0, 0, 1, 2]) * (n_rows > 4)))
     for row, cells in enumerate(map(list, zip(*columns, strict=True))):
-        # A line of names, a gap, and a line of words is exactly how a title and a header look.
-        if chance.random() < 0.02 and not (row == 0 and row in spoiled and n_columns == 1):
+        # In a lone column, a name, a gap and a word is exactly how a title and a header look.
+        is_like_header = row == 0 and row in spoiled and len(cells) == 1
+        if chance.random() < (0.4 if is_rough and row < 3 else 0.02) and not is_like_header:
             lines.append(chance.choice(["", "  ", delimiter * (len(cells) - 1), *COMMENTS]))
         if row in spoiled:
             is_spoiled, rows[row] = True, np.nan

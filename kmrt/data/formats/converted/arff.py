@@ -48,7 +48,7 @@ class ArffTable(TextTable):
         names, n_lines, is_in_rows = [], 0, False
         types = self._types[file.name] = list[bytes]()
         for chunk in TextFile(file, encoding).chunks(0, ALIGNED, 1):
-            lines = io.BytesIO(chunk)
+            lines = io.BytesIO(chunk if b"\n" in chunk else chunk.replace(b"\r", b"\n"))
             while not is_in_rows and (line := lines.readline()):
                 n_lines, line = n_lines + 1, line.strip()
                 if (found := ATTRIBUTE.match(line)) and found[2].lower() in (*NUMERIC, *DECLARED):

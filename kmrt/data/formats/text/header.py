@@ -90,7 +90,7 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
     over = {at: cells for at, cells in over.items() if cells and not any(map(is_number, cells))}
     full = [line for line in above if (cells := over.get(line.number)) and 2 * sum(map(bool, cells)) >= len(cells)]
     full = [line for line in full if any(is_text(cell) or cell == "Na" for cell in over[line.number])]  # not gaps alone
-    if not (full := [line for line in full if not line.cells[0].startswith("#")] or full[-1:]):
+    if not (full := [line for line in full if not line.cells[0].startswith(("#", "//", "```"))] or full[-1:]):
         return []
     wordy = (line.number for line in full if len(numeric) < 2 or not all(map(UNIT.fullmatch, over[line.number])))
     last = max(wordy, default=0)
