@@ -56,3 +56,12 @@ def test_a_short_vector_beside_other_numbers_is_a_question(write):
 def test_vectors_that_numpy_has_shortened_are_refused(write):
     with pytest.raises(InputError, match="NumPy has left numbers out"):
         opened(write(kind="a", v=[str(np.arange(1536) / 7)] * 3))
+
+
+@pytest.mark.parametrize("others", [{}, {"text": "Two lines,\nand 3 words"}])
+@pytest.mark.parametrize("index", [False, True])
+def test_numpys_vectors_of_many_lines_may_go_on_past_the_head_of_the_file(tmp_path, monkeypatch, others, index):
+    monkeypatch.setattr("kmrt.data.formats.text.chunks.HEAD_BYTES", 4000)
+    rows = np.tile(ROWS, 6)
+    pd.DataFrame(others | {"v": list(rows)}).to_csv(tmp_path / "a.csv", index=index)
+    assert np.array_equal(values(table := opened(tmp_path / "a.csv")), rows) and table.columns.vector == "v"

@@ -31,6 +31,16 @@ def after_last_line(text: bytes, stop: int | None = None) -> int:
     return text.rfind(b"\n", 0, stop) + 1 or text.rfind(b"\r", 0, min(stop, len(text) - 1)) + 1
 
 
+def _after_last_row(text: bytes) -> int:
+    """Return where the last line ends that is not within quotes, unless that would give up half of the text."""
+    cut = whole = after_last_line(text)
+    is_open = text.count(b'"', 0, cut) % 2
+    while is_open and 2 * cut > whole:
+        cut, stop = after_last_line(text, text.rfind(b'"', 0, cut)), cut
+        is_open ^= text.count(b'"', cut, stop) % 2
+    return cut if 2 * cut > whole else whole
+
+
 def require_short(chunk: bytes) -> None:
     if len(chunk) > MOST_LINE_BYTES:
         raise BadLineError(1, f"a line or a quoted field goes on for over {MOST_LINE_BYTES >> 20} MiB")
@@ -70,7 +80,7 @@ class TextFile:
         for block in self.blocks():
             for start in range(0, len(block), HEAD_BYTES):
                 if n_lines > HEAD_LINES or len(text) > MOST_LINE_BYTES:
-                    return text[: after_last_line(text) or None].decode(errors="ignore")
+                    return text[: _after_last_row(text) or None].decode(errors="ignore")
                 text += (part := block[start : start + HEAD_BYTES])
                 n_lines += count_lines(part) - 1
         return text.decode()

@@ -7,7 +7,7 @@ from itertools import product
 from operator import attrgetter
 from typing import NamedTuple
 
-from kmrt.data.cells import GAP, is_number, number, split_unit
+from kmrt.data.cells import GAP, is_number, number, split_unit, vector_length
 from kmrt.data.fields import MOST_COLUMNS, SAMPLE_ROWS, VECTOR, are_plain, holds_numbers, looks_numeric
 from kmrt.data.formats.text.chunks import NOT_TEXT_ADVICE
 from kmrt.data.formats.text.header import Top, find_top
@@ -50,7 +50,7 @@ def _cuts_thousands(line: Line) -> bool:
 
 
 def _read_as(delimiter: str, text: str) -> _Reading:
-    """Merit is a header that fits and a delimiter that is rare in prose; then many numbers; then few cells."""
+    """Merit is whole vectors, a header that fits and a delimiter that prose lacks; then numbers; then few cells."""
     lines, n_lines, n_cells = [], 0, 0
     for line in split_lines(text, delimiter):
         lines.append(line)
@@ -82,7 +82,8 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     if width > 1 and n_numbers < len(cells) and not (delimiter == "," and all(map(_cuts_thousands, body))):
         # A vector in a cell shows numbers too.
         n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ,;|]+", cell))) > 1)
-    return _Reading((is_named + is_rare, n_numbers, -len(cells)), delimiter, lines, body)
+    has_vectors = 2 * len(body) >= n_lines > 0 and all(max(map(vector_length, line.cells)) > 1 for line in body[:3])
+    return _Reading((is_named + is_rare + 2 * has_vectors, n_numbers, -len(cells)), delimiter, lines, body)
 
 
 def split_table(text: str, options: ReadOptions) -> _Reading:

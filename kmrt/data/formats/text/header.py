@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmrt.data.cells import is_number, is_text, number
+from kmrt.data.cells import is_number, is_text, number, vector_length
 from kmrt.data.columns import LEVEL_MARK
 from kmrt.data.fields import looks_numeric, may_be_no_feature
 from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line
@@ -173,7 +173,8 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
     plain = next((line for line in rows if not any(is_text(line.cells[at]) for at in numeric)), rows[0])
     above = lines[: lines.index(plain)]
     names = {line.number: found for line in above if (found := _as_names(line, rows, delimiter == ALIGNED))}
-    block = (by_pandas := _pandas_levels(lines, width)) or _header(above, names, numeric)
+    vectors = [at for at, cell in enumerate(plain.cells) if vector_length(cell) > 1]
+    block = (by_pandas := _pandas_levels(lines, width)) or _header(above, names, numeric + vectors)
     first, stated = next(filter(is_like_row, above), plain), None
     counts = rf"\d+( {len(numeric)}| {width})?"
     if not block and len(first.cells) < width and re.fullmatch(counts, " ".join(first.cells)):
