@@ -8,8 +8,10 @@ from kmrt.algorithms.program import Block, Pass, Record, Shape, Workspace
 from kmrt.algorithms.views import LARGEST_VALUE, LARGEST_WEIGHT, Selection, value_ranges, view_of
 from kmrt.errors import InputError
 from kmrt.kernels.ranges import column_ranges
+from kmrt.kernels.simd.arrays import readonly
+from kmrt.kernels.sparse.definition import mark_columns
 from kmrt.kernels.sums import Grid, choose_grid
-from kmrt.rows import Array
+from kmrt.rows import Array, Csr
 
 
 def centroid_type(shape: Shape) -> np.dtype:
@@ -25,6 +27,7 @@ class Profile(Record, frozen=True):
     n_valid: int
     largest: Array
     smallest: Array
+    used: Array | None = None  # for sparse rows: a bit for each column that is not all zeros
 
     def check_scale(self) -> None:
         value, weight = self.largest[:-2].max(), self.largest[-2]
@@ -60,8 +63,16 @@ class Survey(Pass[Profile], frozen=True):
             (self.selection.cosine, view.points.norms),
         ):
             ranges.append(column_ranges(column[:, None]) if present else (np.ones(1), np.ones(1)))
-        return Profile(len(view), *map(np.concatenate, zip(*ranges, strict=True)))
+        largest, smallest = map(np.concatenate, zip(*ranges, strict=True))
+        return Profile(len(view), largest, smallest, _used(view.points.values) if workspace.shape.sparse else None)
 
     def combine(self, total: Profile, part: Profile) -> Profile:
         largest, smallest = np.maximum(total.largest, part.largest), np.minimum(total.smallest, part.smallest)
-        return Profile(total.n_valid + part.n_valid, largest, smallest)
+        used = None if total.used is None else total.used | part.used
+        return Profile(total.n_valid + part.n_valid, largest, smallest, used)
+
+
+def _used(rows: Csr) -> Array:
+    used = np.zeros(rows.n_columns, np.bool_)
+    mark_columns(readonly(rows.indices), used)
+    return np.packbits(used)

@@ -24,11 +24,18 @@ class Selection(Record, frozen=True):
     skip_invalid: bool = False
     sample: int | None = None
     seed: int = 0  # of the sample
+    columns: Array | None = None  # for sparse rows: each column's place among those that are in use
+
+    @property
+    def all_columns(self) -> int | None:
+        """Return the input's number of columns, if some are left out."""
+        return None if self.columns is None else len(self.columns)
 
     @property
     def cache_key(self) -> str:
         """It differs between selections that give other points. Skipping changes nothing where no row is invalid."""
         rows = "all" if self.sample is None else f"sample {self.seed} of {self.sample}"
+        rows += "" if self.columns is None else f" in {self.columns[-1] + 1} columns"
         return f"directions of {rows}" if self.cosine else rows
 
 
@@ -140,6 +147,12 @@ def view_of(block: Block, selection: Selection, shape: Shape, check: bool = Fals
         else:
             kept = np.flatnonzero(valid) if kept is None else kept[valid]
             rows, norms, ranges = _take(rows, valid), None if norms is None else norms[valid], None
+    if selection.columns is not None:
+        known = block.cache.get(f"columns in {key}")
+        indices = known if isinstance(known, np.ndarray) else selection.columns.take(rows.values.indices)
+        if kept is None:
+            block.cache[f"columns in {key}"] = indices
+        rows = Rows(Csr(rows.values.data, indices, rows.values.indptr, int(selection.columns[-1]) + 1), rows.weights)
     view = View(as_points(rows.values, rows.weights, norms), block.start, kept, ranges)
     if kept is not None:
         block.cache[key] = view

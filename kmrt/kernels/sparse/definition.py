@@ -144,6 +144,12 @@ def squared_lengths(points: Points) -> Array:
 
 
 @kernel
+def mark_columns(indices: Array, used: Array) -> None:
+    for column in indices:
+        used[np.uint32(column)] = True
+
+
+@kernel
 def _hash(rows: SparsePoints, words: Array, hashes: Array) -> None:
     for row in range(len(hashes)):
         for entry in entries(rows, row):
