@@ -206,7 +206,9 @@ def lloyd(
             state.empty = np.flatnonzero(weights == 0)
 
         shift = math.fsum(_apart(centroids, state.centroids).tolist())
-        shift_goal = rules.tol * (state.spread or 0.0) / (total_weight or 1.0) / columns
+        shift_goal = (
+            rules.tol * (state.spread or 0.0) / (total_weight or 1.0) / (rules.selection.all_columns or columns)
+        )
         changed_goal = int(min(10 * rules.tol, 1.0) * rules.n_points)
         gain_goal *= rules.tol > 0
         is_still = changed == 0 or (shift <= shift_goal and changed <= changed_goal) or gain < gain_goal

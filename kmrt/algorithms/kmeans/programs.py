@@ -15,6 +15,7 @@ from kmrt.algorithms.kmeans.effort import DEFAULT_TOL, EFFORTS, IterationPlan, i
 from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions
 from kmrt.algorithms.kmeans.memory import growing_bytes, iterating_bytes, labelling_bytes, summary_bytes
+from kmrt.algorithms.kmeans.narrowing import narrow, narrowed, widen
 from kmrt.algorithms.kmeans.picture import Plane, as_pairs, find_plane
 from kmrt.algorithms.kmeans.sparse_memory import sparse_fit_bytes, sparse_labelling_bytes
 from kmrt.algorithms.limits.fit import Limited, LimitedState, Outcome
@@ -32,7 +33,7 @@ from kmrt.rows import Array
 
 METRICS = ("euclidean", "cosine")
 MAX_CENTROID_CELLS = 1 << 28  # k times d
-MAX_SPARSE_COLUMNS = 1 << 26
+MAX_SPARSE_COLUMNS, MAX_SPARSE_CELLS = 1 << 26, 1 << 30  # a hashed vocabulary has 2^20 columns by default
 
 
 class Labelling(Record, frozen=True):
@@ -161,6 +162,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         """Do all but the labelling. Return the selection of the valid rows, and the best run."""
         everything = yield from self.survey(shape, state, report)
         assert state.profile is not None
+        in_all_columns = everything
+        everything, shape = narrowed(everything, shape, state.profile, self.start)
         if self.picture:
             state.plane = state.plane or (yield from find_plane(everything, shape))
             report(Picture(as_pairs(state.plane.points), state.plane.rows.tolist()))
@@ -185,7 +188,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
                 state.best = run
             state.run, state.lloyd, state.limited = state.run + 1, None, None
         assert state.best is not None
-        return everything, state.best
+        return in_all_columns, msgspec.structs.replace(state.best, centroids=widen(state.best.centroids, everything))
 
     def survey(self, shape: Shape, state: FitState, report: Report) -> Steps[Selection]:
         """Check the rows and find their profile. Return the selection of the valid ones."""
@@ -249,7 +252,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             if found is None or not len(found):
                 raise InputError("the sample holds no valid row with a weight above zero; take a larger one")
         else:
-            found = self.start.reshape(-1, self.k, shape.n_columns)[state.run]
+            found = narrow(self.start[state.run] if self.start.ndim == 3 else self.start, rules.selection)
         centres = np.resize(found, (self.k, shape.n_columns))  # repeats start empty, and are refilled
         if rules.selection.cosine:
             centres = directions(centres.astype(np.float64, order="C"))[0]
@@ -356,7 +359,9 @@ def _check_table(shape: Shape, k: int, metric: str) -> None:
     _require(shape.n_rows > 0, "the input has no rows")
     most = MAX_SPARSE_COLUMNS if shape.sparse else MAX_COLUMNS
     _require(0 < shape.n_columns <= most, f"the input has {shape.n_columns:,} columns; it needs 1 to {most:,}")
-    _require(k * shape.n_columns <= MAX_CENTROID_CELLS, f"k times the columns must be at most {MAX_CENTROID_CELLS:,}")
+    most = MAX_SPARSE_CELLS if shape.sparse else MAX_CENTROID_CELLS
+    advice = f"with {shape.n_columns:,} columns, k may be {most // shape.n_columns:,}"
+    _require(k * shape.n_columns <= most, f"k times the columns must be at most {most:,}: {advice}")
 
 
 def _check_centroids(centroids: Array, dtype: np.dtype, name: str) -> None:
