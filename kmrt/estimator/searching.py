@@ -31,7 +31,7 @@ def search_few(table: Any, centroids: Array, metric: str, n: int) -> tuple[Array
     norms, values = None, table.copy()
     if metric == "cosine":
         norms = lengths(values)
-        if not all(SHORTEST_ROW <= norm <= 1e30 for norm in norms.tolist()):
+        if min(norms.tolist()) < SHORTEST_ROW:
             return None
     elif metric != "euclidean":
         return None

@@ -48,7 +48,7 @@ def race_search(name: str, rows: np.ndarray, k: int, repeats: int) -> Iterator[l
                 search(batches[0][:1000], n)
                 time.sleep(0.2)  # the other side's idle threads spin for a while
                 medians.append(np.median([timed(partial(search, batch, n))[0] for batch in batches]))
-            times = [f"{1000 * seconds:.3g} ms" for seconds in medians]
+            times = [f"{seconds:.2f} s" if seconds > 0.01 else f"{1e6 * seconds:.0f} us" for seconds in medians]
             yield [f"{name}, {k:,}", n, f"{len(batches[0]):,}", *times, f"{medians[0] / medians[1]:.1f}"]
 
 

@@ -25,6 +25,7 @@ from kmrt.kernels.simd.vectors import Lanes, lane_sum, load, load_first, multipl
 from kmrt.rows import Array
 
 _CENTROID_TYPES = np.dtype(np.float32), np.dtype(np.float64)
+_LEAST_FACTOR = 2.0**-120  # under cosine, a smaller one would lose digits in float32
 _STREAMS = 4  # centroids that are read side by side
 
 
@@ -54,7 +55,7 @@ def _search(
             store(scaled, (0, column), point)
             squares = multiply_add(point, point, squares)
         abs_error = abs_error_of(lane_sum(squares), frame.rounding)
-        in_range = abs_error < INFINITY
+        in_range = abs_error < INFINITY and factor > _LEAST_FACTOR
         for first in range(share):
             second, third, fourth = min(first + share, k - 1), min(first + 2 * share, k - 1), k - share + first
             one = two = three = four = splat(ZERO, 16)

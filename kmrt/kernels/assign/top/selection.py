@@ -27,7 +27,6 @@ from kmrt.kernels.simd.vectors import (
     load_first,
     maximum,
     minimum,
-    prefetch,
     splat,
     store,
     to_float64,
@@ -37,7 +36,6 @@ from kmrt.rows import Array
 
 MAX_TOP = 4096  # a row's nearest are sorted by insertion, which from here on takes several times as long as measuring
 _LANES = 16  # centroids that the definition measures at once
-_COLUMNS_AHEAD = 48  # for prefetching centroids
 _ONE = np.float32(1)
 
 
@@ -122,18 +120,9 @@ def _measure(centroids: Array, scratch: SelectionScratch) -> None:
     """Find the totals of the batch. Each lane adds as `squared_distance` does."""
     point, batch, columns, totals = scratch.point, scratch.batch, centroids.shape[1], splat(0.0, _LANES)
     for column in range(0, columns - 3, 4):
-        for lane in range(4):
-            prefetch(centroids, (batch[np.uint64((column & 12) + lane)], column + _COLUMNS_AHEAD))
-        four = four_columns(centroids, batch, column)
-        first, second = (
-            point[np.uint64(column)] - to_float64(four[0]),
-            point[np.uint64(column + 1)] - to_float64(four[1]),
-        )
-        third, fourth = (
-            point[np.uint64(column + 2)] - to_float64(four[2]),
-            point[np.uint64(column + 3)] - to_float64(four[3]),
-        )
-        totals = totals + first * first + second * second + third * third + fourth * fourth
+        for offset, values in enumerate(four_columns(centroids, batch, column)):
+            differences = point[np.uint64(column + offset)] - to_float64(values)
+            totals = totals + differences * differences
     store(scratch.totals, 0, totals)
     for column in range(columns & ~3, columns):
         for lane in range(_LANES):

@@ -21,7 +21,7 @@ def check_top(kind, dtype, seed, cosine=False):
         labels = squares.argsort(axis=1, kind="stable")[:, :n]
         searches = [TopSearcher(centroids, dtype, cosine, only) for only in ("float32", "int16", "int8")]
         direct = nearest_directly(points, centroids, n)
-        assert direct is not None or np.abs(exact).max() > 1e12
+        assert direct is not None or not 1e-30 < np.abs(both).max().item() + (not cosine) < 1e12
         for found in filter(None, [direct, *(searcher.nearest(points, n) for searcher in searches)]):
             np.testing.assert_array_equal(found.labels, labels)
             np.testing.assert_array_equal(found.squares, np.take_along_axis(squares, labels, axis=1))
