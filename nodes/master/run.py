@@ -185,9 +185,7 @@ class Run(Actor[object]):
                 self.schedule.add(worker, identity.name, identity.threads, warm, identity.home | held)
                 self._host_of[worker] = identity.host
                 self._workers_on[identity.host] += 1
-                if len(self.schedule.workers) > 1 and not self._checking:
-                    self._checking = True
-                    self.after(pacing.CHECK_S, _Check())
+                self._check_soon()
             case WorkerRemoved(worker, reason, died) if worker in self.schedule.workers:
                 self.schedule.remove(worker, reason, died=died)
                 self._workers_on[self._host_of.pop(worker)] -= 1
@@ -207,7 +205,8 @@ class Run(Actor[object]):
             case _Paced():
                 self._pacing = False
             case _Check():
-                self.after(pacing.check_period_s(len(self.schedule.workers)), message)
+                self._checking = False
+                self._check_soon()
                 if self._may_start:
                     self.schedule.check(self.now_s)
             case StatusRequest():
@@ -221,12 +220,18 @@ class Run(Actor[object]):
             self._checkpoints.saved(savepoint, self.now_s)
             self._master.tell(savepoint, self.ref)  # the master reads it after the tasks have gone out
 
+    def _check_soon(self) -> None:
+        if len(self.schedule.workers) > 1 and self._paused_at_s is None and not self._checking:
+            self._checking = True
+            self.after(pacing.check_period_s(len(self.schedule.workers)), _Check())
+
     def _pause(self, paused: bool) -> None:
         if paused:
             self._paused_at_s = super().now_s
         elif self._paused_at_s is not None:
             self._paused_s, self._paused_at_s = self._paused_s + super().now_s - self._paused_at_s, None
             self.schedule.cool()
+            self._check_soon()
         for worker, state in self.schedule.workers.items():
             if state.task is not None:
                 worker.tell(m.Pause(self._job.id, paused))

@@ -133,6 +133,7 @@ class History:
         collects = process.name not in self._detaching or process.name in self._detached
         if process.name in self._detaching:
             job = self._detached.get(process.name) or msgspec.structs.replace(job, command=b"", checkpoint="optimistic")
+        listens = self.random.random() < 0.5
         received: dict[int, str] = {}
         user = process.make_executor()
 
@@ -158,7 +159,7 @@ class History:
                 self._detached[process.name] = job
             user.submit(functools.partial(attend, delivery))
 
-        return lambda: Client(process.world, self._masters, deliver, job, SOURCE, listens=True, collects=collects)
+        return lambda: Client(process.world, self._masters, deliver, job, SOURCE, listens=listens, collects=collects)
 
     def _on_end(self, process: Process, error: BaseException | None) -> None:
         if error is not None or not (process.name in self._cases or process in self._drained):
