@@ -60,18 +60,23 @@ def jobs(masters: Sequence[str], key_file: Path | None = None) -> list[events.Jo
     return listing.jobs
 
 
-def find(masters: Sequence[str], job: str, key_file: Path | None = None) -> Collecting:
+def find(
+    masters: Sequence[str], job: str, key_file: Path | None = None, say: Callable[[str], object] = lambda text: None
+) -> Collecting:
     """Return a detached job. It comes with a snapshot if all but its last pass is done and no worker is there for that.
 
-    Masters that are starting or taking over are waited for.
+    Masters that are starting or taking over are waited for, and `say` is told of that.
     """
-    began_s, silent = time.monotonic(), []
+    began_s, silent, has_said = time.monotonic(), [], False
     while is_name(job):
         try:
             answered = _ask(masters, key_file, m.FindJob(job), enough=_has_job)
         except KmrtError as error:
             if isinstance(error, InputError) or time.monotonic() - began_s > FIRST_CONTACT_S:
                 raise
+            if not has_said:
+                has_said = True
+                say(f"No master answers at {', '.join(masters)}. Trying for {FIRST_CONTACT_S:g} s.")
         else:
             replies, silent = _best(answered), [address for address in masters if address not in answered]
             for reply in replies:

@@ -81,7 +81,7 @@ def test_a_cancelled_job_keeps_its_snapshot(cluster):
         cancel(cluster.addresses, status(cluster.addresses, cluster.key_file).job, cluster.key_file)
 
     with pytest.raises(KmrtError, match="cancelled"):
-        fit(on(cluster, 0.2), at_iteration(2, cancel_running_job))
+        fit(on(cluster, 0.1), at_iteration(2, cancel_running_job))
     result, seen = fit(on(cluster, 0.0))
     assert result == undisturbed()
     assert of_kind(events.Resumed, seen)[0].iteration >= 2
@@ -127,36 +127,30 @@ def test_a_frozen_worker_is_lost_and_comes_back(cluster):
 
     freeze = at_iteration(1, lambda _: cluster.workers[0].signal(signal.SIGSTOP))
     with pytest.raises(KeyboardInterrupt):
-        fit(on(cluster, 0.3), react)
+        fit(on(cluster, 0.25), react)
     assert "silent" in told.get()
     assert fit(on(cluster, 0.0))[0] == undisturbed()
 
 
-def test_a_standby_takes_over_with_no_shared_disk(tmp_path):
+def test_a_job_outlives_its_leader_and_then_every_node(tmp_path):
+    def react(event, seen):
+        kill_leader(event, seen)
+        taken_over = of_kind(events.Resumed, seen)
+        if taken_over and isinstance(event, events.Snapshot) and event.iteration >= 8 and not saved:
+            saved.append(event.iteration)
+            for node in (standby := [master for master in cluster.masters if master.alive]) + cluster.workers:
+                node.kill()
+            for node in standby + cluster.workers:
+                node.start()
+
+    def leader():
+        return cluster.masters[cluster.addresses.index(status(cluster.addresses, cluster.key_file).master)]
+
+    kill_leader, saved = at_iteration(5, lambda _: leader().kill()), []
     with started(tmp_path, masters=2, workers=1) as cluster:
-
-        def kill_leader(_seen):
-            leader = status(cluster.addresses, cluster.key_file).master
-            cluster.masters[cluster.addresses.index(leader)].kill()
-
-        result, seen = fit(on(cluster, 0.1), at_iteration(5, kill_leader))
-    assert result == undisturbed()
-    assert of_kind(events.Resumed, seen)[-1].iteration >= 4
-    assert of_kind(events.MasterChanged, seen)
-
-
-def test_a_restarted_master_resumes_from_its_own_journal(tmp_path):
-    with started(tmp_path, masters=1, workers=1) as cluster:
-
-        def react(event, seen):
-            if isinstance(event, events.Snapshot) and event.iteration >= 3 and not restarted:
-                restarted.append(event.iteration)
-                for node in (*cluster.masters, *cluster.workers):
-                    node.kill()
-                for node in (*cluster.workers, *cluster.masters):
-                    node.start()
-
-        restarted = []
         result, seen = fit(on(cluster, 0.05), react)
+        assert sorted(one.state for one in status(cluster.addresses, cluster.key_file).masters) == ["active", "down"]
     assert result == undisturbed()
-    assert of_kind(events.Resumed, seen)[-1].iteration >= restarted[0]
+    takeover, *_, restart = of_kind(events.Resumed, seen)
+    assert takeover.iteration >= 4 and restart.iteration >= saved[0]
+    assert of_kind(events.MasterChanged, seen)

@@ -7,9 +7,9 @@ import pytest
 
 
 def test_a_cluster_gives_the_same_bytes_through_faults(script, tmp_path):
-    printed = script("chaos", "--runs", 2, "--workers", 2, "--pace", 0.01)
-    assert printed.count("the same bytes") == 2
-    assert {"KILL", "FREEZE", "RESTART"} <= set(printed.split())
+    printed = script("chaos", "--seed", 1, "--workers", 2, "--pace", 0.01)
+    assert "the same bytes" in printed and re.search("The detached job: fetched 1.* drained [1-9]", printed)
+    assert {"KILL", "FREEZE", "RESTART", "REPLACE"} <= set(printed.split())
     assert re.search(r"Faults by phase: .*iterating [1-9]", printed)
     assert re.search(r"Faults of files: fill [1-9].*waits for the input [1-9]", printed)
     assert list(tmp_path.glob("kmrt-chaos-*")) == []

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import msgspec
@@ -78,6 +79,28 @@ async def test_trouble_is_told_in_words():
         ]:
             app.feed(event)
             await until(app, wanted)
+
+
+async def test_a_standing_cluster_shows_its_queue_and_follows_the_turns():
+    def status(running, time, *jobs):
+        workers = [worker(0, state="draining", held_bytes=5e6), worker(1)]
+        masters = [events.MasterStatus(MASTERS[0], "active"), events.MasterStatus(MASTERS[1], "down")]
+        return events.Status(MASTERS[0], workers, [], jobs=list(jobs), masters=masters, time=START + time, job=running)
+
+    long = functools.partial(events.JobStatus, "j", "long", submitter="[b]ann\x1b", started=START)
+    short = functools.partial(events.JobStatus, "s", "[red]short", started=START + 8)
+    app = fed([events.JobStarted("long", 10, 2, time=START, job="j"), iteration(7)])
+    async with app.run_test(size=(120, 30)):
+        app.feed(events.JobStarted("[red]short", 10, 2, time=START + 8, job="s"))
+        app.feed(status("s", 9, long("paused", "job s has its turn", copies=1), short("running", copies=2)))
+        listed = ["kmrt  [red]short", "‖ paused", "[b]ann\\x1b", "1 copy  job s has its turn", "2 copies"]
+        await until(app, *listed, "→ draining", "5 MB", "master (1 down)")
+        app.feed(events.Finished("done", time=START + 10, job="s"))
+        app.feed(status("j", 11, long("running"), short("done", ended=START + 10)))
+        await until(app, "kmrt  long", "iteration 7", "✔ done", "2.0 s")
+        app.feed(events.JobWaiting("waiting", "no worker holds its rows", time=START + 12, job="j"))
+        app.feed(status(None, 12, long("waiting", "no worker holds its rows", copies=0)))
+        await until(app, "! WAITING  no worker holds its rows")
 
 
 async def test_odd_figures_and_tiny_screens_are_drawn():

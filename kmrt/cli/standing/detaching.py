@@ -16,7 +16,7 @@ from typer import Argument
 
 from kmrt.cli import jobs
 from kmrt.cli.options import READING, RESULTS, RUNNING, Json, KeyFile, Masters, Reporting, Running, addresses, option
-from kmrt.cli.streams import print_answer
+from kmrt.cli.streams import print_answer, warn
 from kmrt.errors import InputError, printable
 
 if TYPE_CHECKING:
@@ -121,8 +121,9 @@ def wait(
 ) -> None:
     """Follow a detached job, and write its result. Leaving does not disturb it."""
     from kmrt.nodes import cluster
+    from kmrt.nodes.protocol.keys import key_path
 
-    role = cluster.find(addresses(masters), job, key_file)
+    role = cluster.find(addresses(masters), job, key_file, say=(lambda _: None) if reporting.quiet else warn)
     folder, arguments = _recall(job, role.job.command or b"")
     if not (inputs or arguments["inputs"]):
         raise InputError(f"the input of job {job} is a URL with a secret, which was not stored: give it with --input")
@@ -134,7 +135,7 @@ def wait(
 
     results = arguments["results"]
     out = from_here(out) or (Path(folder, results.out) if moves else results.out)
-    place = {"master": masters, "key_file": from_here(key_file)}
+    place = {"master": masters, "key_file": from_here(key_path(key_file))}
     arguments |= {
         "inputs": list(map(from_here, inputs or [])) or arguments["inputs"],
         "results": dataclasses.replace(

@@ -7,8 +7,8 @@ from kmrt import events
 from kmrt.actors.system import Ref
 from kmrt.algorithms.program import registered_name
 from kmrt.data.arrays import ArraySource
+from kmrt.nodes.master import event_log
 from kmrt.nodes.master.checkpoints import Durable
-from kmrt.nodes.master.event_log import HISTORY_EVENTS
 from kmrt.nodes.master.master import Master, MasterConfig
 from kmrt.nodes.master.relay import BLOCKS_UNDER_WAY
 from kmrt.nodes.protocol import messages as m
@@ -142,10 +142,11 @@ def test_a_job_that_makes_no_sense_fails_alone(change):
     assert [task.task_id.job for task in of_kind(m.Task, worker.heard)] == ["two"]
 
 
-def test_a_watcher_that_stops_reading_gets_one_batch_and_a_bounded_history_later():
+def test_a_watcher_that_stops_reading_gets_one_batch_and_a_bounded_history_later(monkeypatch):
+    monkeypatch.setattr(event_log, "HISTORY_EVENTS", 50)
     stage = Stage()
     watcher = Peer(stage, m.Subscribe(0, None))
-    Peer(stage, *(m.Log(f"news {number}") for number in range(HISTORY_EVENTS + 10)))
+    Peer(stage, *(m.Log(f"news {number}") for number in range(60)))
     assert len(of_kind(m.Events, watcher.heard)) == 1
     watcher.say(m.More())
-    assert len(of_kind(events.Notice, of_kind(m.Events, watcher.heard)[1].events)) == HISTORY_EVENTS
+    assert len(of_kind(events.Notice, of_kind(m.Events, watcher.heard)[1].events)) == 50
