@@ -28,6 +28,10 @@ def to_arrow_text(texts: Sequence[str]) -> Any:
     )
 
 
+def to_arrow_repeats(text: str | None, count: int) -> Any:
+    return pa.nulls(count, pa.string()) if text is None else pa.repeat(to_arrow_text([text])[0], count)
+
+
 def text_buffers(cells: Any) -> tuple[Array, Array]:
     """Return where each of an array's strings begins, with the end of the last, and their bytes."""
     _, offsets, text = cells.buffers()

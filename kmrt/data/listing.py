@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from kmrt.data.files import URL, InputFile, reading, remote, shown
 from kmrt.data.outages import retrying
@@ -27,6 +27,13 @@ COMPANIONS = PICTURES | {".json", ".xml", ".xlsx", ".ods", ".zip", ".tar", ".pkl
 SMALL_BYTES = 4 << 10
 RESULT_MARK = "centroids.npy"
 PARTITION = re.compile(r"([^=/]+)=[^/]*/")  # Hive's folders, as in year=2024/
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partition_values(file: InputFile) -> dict[str, str | None]:
+    """Return what the names of Hive's folders say of all the rows of a file."""
+    pairs = (found[0].removesuffix("/").split("=", 1) for found in PARTITION.finditer(file.name))
+    return {key: None if value == NULL_PARTITION else unquote(value) for key, value in pairs}
 
 
 def _is_pattern(path: str) -> bool:
@@ -59,7 +66,6 @@ class Listing:
     markers: str = "(?!)"  # a regular expression for the paths that make their folder one table
     files: list[InputFile] = field(default_factory=list)
     passed_over: dict[str, None] = field(default_factory=dict)  # names, in order
-    partition_keys: dict[str, None] = field(default_factory=dict)
 
     def add(self, inputs: Sequence[str]) -> "Listing":
         """Add the inputs as they are given, and the files of each in natural order."""
@@ -108,9 +114,7 @@ class Listing:
             with reading("standard input"):
                 return [standard_input()]
         with reading(location):
-            files = list(dict.fromkeys(self._remote(location) if URL.match(location) else self._local(location)))
-        self.partition_keys |= dict.fromkeys(key for file in files for key in PARTITION.findall(file.name))
-        return files
+            return list(dict.fromkeys(self._remote(location) if URL.match(location) else self._local(location)))
 
     def _local(self, path: str) -> list[InputFile]:
         if not os.path.lexists(path) and _is_pattern(path):

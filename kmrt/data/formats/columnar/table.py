@@ -17,10 +17,9 @@ from kmrt.data.formats.columnar import schema
 from kmrt.data.formats.columnar.left_out import HAS_NUMBERS, must_lack_numbers, require_no_numbers
 from kmrt.data.formats.columnar.values import Layout, lengths_of, to_rows
 from kmrt.data.formats.format import Request
-from kmrt.data.store import ParsedIds, ParsedMatrix
-from kmrt.data.table import Shard, Table
+from kmrt.data.formats.parsed import ParsedTable
+from kmrt.data.table import Shard
 from kmrt.errors import InputError, printable
-from kmrt.rows import Rows
 
 TILE_BYTES = 1 << 20  # columns are turned into rows within the CPU's cache
 
@@ -45,16 +44,14 @@ def _with_sample(batches: Iterator[Any]) -> tuple[Any, Iterator[Any]]:
     return pa.Table.from_batches(alike)[:SAMPLE_ROWS] if ahead else None, chain(ahead, batches)
 
 
-class BatchTable(Table):
+class BatchTable(ParsedTable):
     """The batches of a file may differ in their columns and types, and are matched by name."""
 
     def __init__(self, request: Request) -> None:
-        self._request = request
         self._types: set[np.dtype] = set()
-        self._id_type = pa.null()
         while True:
-            super().__init__(request.files, request.options, request.like)
-            self._ids, self._n_kept = ParsedIds(), 0
+            super().__init__(request)
+            self._n_kept = 0
             try:
                 for file in self.files:
                     self._add_file(file)
@@ -82,7 +79,7 @@ class BatchTable(Table):
             if choice.is_default and not length:
                 self._check_others(batch, choice, texts, file, self._n_kept - start)
             try:
-                self._keep(batch, choice, length, file, self._n_kept - start)
+                self._add_batch(batch, choice, length, file, self._n_kept - start)
             except pa.ArrowException as error:
                 place = f"{file.name}, from row {self._n_kept - start} (counting from 0)"
                 raise InputError(f"{place}: a column has changed its type ({printable(str(error))})") from error
@@ -119,39 +116,23 @@ class BatchTable(Table):
         if earlier and earlier != (self.dtype, self._id_type):
             raise _WiderTypeError
 
-    def _make_room(self, width: int, batch: Any) -> None:
-        weight_bytes, row_bytes = 8 * (self.options.weights is not None), width * self.dtype.itemsize
-        share = self._request.memory_bytes / (row_bytes + weight_bytes)
-        # Room that is never filled costs nothing, and growing costs a pass over the rows.
-        likely_rows = len(batch) + 2 * sum(file.size for file in self.files) // row_bytes
-        self._values = ParsedMatrix(width, self.dtype, share * row_bytes, int(min(likely_rows, share - 1)))
-        self._weights = ParsedMatrix(1, np.float64, share * weight_bytes) if weight_bytes else None
-
-    def _keep(self, batch: Any, choice: Choice, length: int, file: InputFile, row: int) -> None:
+    def _add_batch(self, batch: Any, choice: Choice, length: int, file: InputFile, row: int) -> None:
         used = _selected(batch, schema.names_of(choice, choice.used))
-        ids = None if choice.id is None else _selected(batch, schema.names_of(choice, [choice.id]))[0]
-        self._settle_types(used, ids, f"{file.name}, column {choice.label(choice.id or 0)}")
+        ids, weights = (
+            None if at is None else _selected(batch, schema.names_of(choice, [at]))
+            for at in (choice.id, choice.weights)
+        )
+        self._settle_types(used, ids and ids[0], f"{file.name}, column {choice.label(choice.id or 0)}")
         width, layout = length or used.num_columns, Layout(self.dtype, length, self.options.fills_gaps)
+        row_bytes = width * self.dtype.itemsize
         if not self._n_kept:
-            self._make_room(width, batch)
-        for at in range(0, len(batch), step := max(TILE_BYTES // (width * self.dtype.itemsize), 256) | 16):
-            self._values.put(self._n_kept + at, to_rows(used[at : at + step], layout, file.name, row + at))
-        if self._weights is not None and choice.weights is not None:
-            weights = _selected(batch, schema.names_of(choice, [choice.weights]))
-            self._weights.put(self._n_kept, to_rows(weights, Layout(np.dtype(np.float64)), file.name, row))
-        if ids is not None:
-            self._ids.put(self._n_kept, pa.record_batch([cast(ids, self._id_type)], ["id"]).serialize())
+            self._make_room(width, len(batch) + 2 * sum(file.size for file in self.files) / row_bytes, is_guess=True)
+        for at in range(0, len(batch), step := max(TILE_BYTES // row_bytes, 256) | 16):
+            tile = slice(at, at + step)
+            values = to_rows(used[tile], layout, file.name, row + at)
+            weighing = weights and to_rows(weights[tile], Layout(np.dtype(np.float64)), file.name, row + at)
+            self._keep(self._n_kept + at, values, weighing, ids and cast(ids[0][tile], self._id_type))
         self._n_kept += len(batch)
-        if self._request.progress is not None:
-            self._request.progress(self._n_kept)
-
-    @property
-    def resident(self) -> bool:
-        return self._values.resident
-
-    def _read(self, start: int, stop: int) -> Rows:
-        weights = None if self._weights is None else self._weights.get(start, stop)[:, 0]
-        return Rows(self._values.get(start, stop), weights)
 
     def recipe(self) -> None:
         """Sending the rows costs less than reading all of them again in every process."""
@@ -162,9 +143,6 @@ class BatchTable(Table):
     def cells(self, shard: int, positions: list[int]) -> Iterator[Any]:
         names = schema.names_of(self.shards[shard].choice, positions)
         return (_selected(batch, names) for batch in filter(len, self._batches(self.shards[shard].file)))
-
-    def ids(self) -> Iterator[Any]:
-        return self._ids.pieces(self._id_type, self.n_rows)
 
 
 def _has_gaps(column: Any) -> bool:

@@ -30,8 +30,8 @@ from kmrt.data.formats.columnar.schema import (
 from kmrt.data.formats.columnar.values import Layout, to_rows
 from kmrt.data.formats.format import Request
 from kmrt.data.formats.parquet import footer
-from kmrt.data.store import ParsedIds, ParsedMatrix
-from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table, overlaps
+from kmrt.data.formats.parsed import ParsedTable
+from kmrt.data.table import MOST_PARSING_THREADS, Shard, overlaps
 from kmrt.errors import InputError
 from kmrt.executor import DaemonExecutor
 from kmrt.rows import Array, Rows
@@ -130,19 +130,18 @@ def _check_left_out(stream: Any, group: _Group, names: tuple[str, ...]) -> Itera
     yield from ()
 
 
-class ParquetTable(Table):
+class ParquetTable(ParsedTable):
     format = "Parquet"
 
     def __init__(self, request: Request) -> None:
-        files, options, like, memory_bytes, self._threads, _ = request
-        super().__init__(files, options, like)
+        super().__init__(request)
+        self._threads = request.threads
         self._groups: list[_Group] = []
         self._texts: list[tuple[str, ...]] = []  # for each shard, the columns that must not have numbers
         self._decoded: set[int] = set()
-        self._id_type, self._ids = pa.null(), ParsedIds()
         types: set[np.dtype] = set()
         opener, self._first_schema = _Opener(), None
-        for file in files:
+        for file in self.files:
             with file.open() as stream:
                 parquet = pq.ParquetFile(stream, buffer_size=BUFFER_BYTES, pre_buffer=False)
                 if parquet.metadata.num_rows:
@@ -151,12 +150,8 @@ class ParquetTable(Table):
         self._finish_opening()
         self._group_starts = [0, *accumulate(group.n_rows for group in self._groups)]
         self.dtype = row_type(np.result_type(*types))
-        self._layout = Layout(self.dtype, self.n_columns * (self.columns.vector is not None), options.fills_gaps)
-        weight_bytes = 0 if options.weights is None else 8
-        row_bytes = self.n_columns * self.dtype.itemsize
-        share = memory_bytes / (row_bytes + weight_bytes)
-        self._values = ParsedMatrix(self.n_columns, self.dtype, share * row_bytes, self.n_rows)
-        self._weights = ParsedMatrix(1, np.float64, share * weight_bytes, self.n_rows) if weight_bytes else None
+        self._layout = Layout(self.dtype, self.n_columns * (self.columns.vector is not None), self.options.fills_gaps)
+        self._make_room(self.n_columns, self.n_rows)
 
     def _add_file(self, file: InputFile, parquet: Any) -> set[np.dtype]:
         """Return the types of its clustered columns."""
@@ -187,10 +182,6 @@ class ParquetTable(Table):
                 self._groups.append(_Group(file.name, shard, number, first_row, n_rows, opener, threading.Lock()))
                 first_row += n_rows
 
-    @property
-    def resident(self) -> bool:
-        return self._values.resident
-
     def _read(self, start: int, stop: int) -> Rows:
         for at, _, _ in overlaps(self._group_starts, start, stop):
             # While another thread decodes this group, decode one that will be wanted next.
@@ -198,8 +189,7 @@ class ParquetTable(Table):
                 if at not in self._decoded:
                     self._decode_once(ahead, wait=False)
             self._decode_once(at, wait=True)
-        weights = None if self._weights is None else self._weights.get(start, stop)[:, 0]
-        return Rows(self._values.get(start, stop), weights)
+        return super()._read(start, stop)
 
     def _decode_once(self, at: int, wait: bool) -> None:
         group = self._groups[at]
@@ -273,4 +263,4 @@ class ParquetTable(Table):
     def ids(self) -> Iterator[Any]:
         for at in range(len(self._groups)):
             self._decode_once(at, wait=True)
-        return self._ids.pieces(self._id_type, self.n_rows)
+        return super().ids()

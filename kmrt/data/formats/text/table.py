@@ -15,6 +15,7 @@ from kmrt.data.cells import number, vector_length
 from kmrt.data.fields import SAMPLE_ROWS, Field, describe
 from kmrt.data.files import InputFile
 from kmrt.data.formats.format import Request
+from kmrt.data.formats.parsed import ParsedTable
 from kmrt.data.formats.text.chunks import TextFile
 from kmrt.data.formats.text.dialect import SAMPLE_CELLS, Dialect, find_dialect
 from kmrt.data.formats.text.header import QUESTION, Top
@@ -24,11 +25,9 @@ from kmrt.data.formats.text.raw import written_cells
 from kmrt.data.formats.text.totals import LABEL, TAIL_ROWS, Totals
 from kmrt.data.outages import without_waiting
 from kmrt.data.source import ReadOptions
-from kmrt.data.store import ParsedIds, ParsedMatrix
-from kmrt.data.table import MOST_PARSING_THREADS, Shard, Table
+from kmrt.data.table import MOST_PARSING_THREADS, Shard
 from kmrt.errors import InputError, KmrtError
 from kmrt.executor import map_ahead
-from kmrt.rows import Rows
 
 FindDialect = Callable[[str, ReadOptions, str, Dialect | None], Dialect | None]
 
@@ -79,16 +78,16 @@ class _Text:
             yield result
 
 
-class TextTable(Table):
+class TextTable(ParsedTable):
     format = "text"
     result_suffix = ".csv"
     dtype = np.dtype(np.float64)
+    _id_type = pa.string()
 
     def __init__(self, request: Request, find: FindDialect = find_dialect) -> None:
-        super().__init__(request.files, request.options, request.like)
-        self._request, self._threads = request, min(request.threads, MOST_PARSING_THREADS)
+        super().__init__(request)
+        self._threads = min(request.threads, MOST_PARSING_THREADS)
         self._texts: list[_Text] = []
-        self._ids = ParsedIds()
         # The first rows judge the columns, even if they are spread over several shards.
         found, ahead = self._dialects(find), []
         self._sample: list[list[str]] = []
@@ -128,12 +127,8 @@ class TextTable(Table):
             choice = self._choose(file.file, fields, f", from line {dialect.top.n_lines + 1}")
         width, start = choice.fields[choice.used[0]].length or len(choice.used), self.n_rows
         if not self.shards:
-            # Room that is never filled costs nothing, and growing costs a tenth of the time.
             row_bytes = sum(len(" ".join(row)) + 1 for row in dialect.sample) / len(dialect.sample)
-            likely_rows = 1.2 * sum(each.size for each in self.files) / row_bytes
-            share = self._request.memory_bytes / (width + (choice.weights is not None))
-            self._values = ParsedMatrix(width, self.dtype, share * width, int(min(likely_rows, share / 9)))
-            self._weights = None if choice.weights is None else ParsedMatrix(1, self.dtype, share)
+            self._make_room(width, 1.2 * sum(each.size for each in self.files) / row_bytes, is_guess=True)
             self.notes += ["The comma is the decimal mark"] * (dialect.decimal == ",")
         text, stop = _Text(file, Parser(dialect, choice, sample, self.options.fills_gaps), len(sample)), start
         totals = Totals(self._values, start, width)
@@ -145,7 +140,7 @@ class TextTable(Table):
             text.chunks.append((len(numbers), lines.total(), sums))
             self.lines += lines - Counter(row=len(sums)) + Counter(total=len(sums))
             if len(numbers):
-                self._keep(stop, Parsed(numbers, ids, lines), width)
+                self._keep(stop, numbers[:, :width], numbers[:, width:], ids)
                 stop += len(numbers)
         note = f"The text is read as {file.encoding}; if names or ids look wrong, give --encoding"
         if file.encoding == "cp1252" and not self.options.encoding and note not in self.notes:
@@ -173,23 +168,6 @@ class TextTable(Table):
             if np.allclose(self._values.get(start, start + 1)[0], sums, rtol=2e-3, atol=0):
                 raise BadLineError(top.n_lines + 1, "it holds the totals of the rows below it; delete it")
 
-    def _keep(self, start: int, parsed: Parsed, width: int) -> None:
-        self._values.put(start, parsed.numbers[:, :width])
-        if self._weights is not None:
-            self._weights.put(start, parsed.numbers[:, width:])
-        if parsed.ids is not None:
-            self._ids.put(start, pa.record_batch([parsed.ids], ["id"]).serialize())
-        if self._request.progress is not None:
-            self._request.progress(start + len(parsed.numbers))
-
-    @property
-    def resident(self) -> bool:
-        return self._values.resident
-
-    def _read(self, start: int, stop: int) -> Rows:
-        weights = None if self._weights is None else self._weights.get(start, stop)[:, 0]
-        return Rows(self._values.get(start, stop), weights)
-
     def recipe(self) -> None:
         """Sending the parsed rows costs less than parsing them again in every process."""
 
@@ -213,6 +191,3 @@ class TextTable(Table):
 
     def cells(self, shard: int, positions: list[int]) -> Iterator[Any]:
         return self._texts[shard].cells(positions, self._threads)
-
-    def ids(self) -> Iterator[Any]:
-        return self._ids.pieces(pa.string(), self.n_rows)

@@ -1,0 +1,27 @@
+"""The keys in the names of Hive's folders can be kept."""
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pytest
+
+from kmrt.data.raw import kept_columns
+from tests.data.helpers import opened, write_result
+
+FRAME = pd.DataFrame(
+    {"x": [1.5, 2, 3], "year": [2023, 2024, 2024], "town": ["a/b c", "Oslo", None], "note": list("pqr")}
+)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "feather"])
+@pytest.mark.parametrize("keep", [["town"], ["year", "note", "town"], ["all"]])
+def test_partition_keys_are_kept_with_their_rows(tmp_path, kind, keep):
+    ds.write_dataset(
+        pa.table(FRAME), tmp_path / "in", format=kind, partitioning=["year", "town"], partitioning_flavor="hive"
+    )
+    table = opened(tmp_path / "in")
+    write_result(tmp_path / "out", table, kept=kept_columns(table, keep), by_cluster=True)
+    labels = getattr(pd, f"read_{table.result_suffix[1:]}")(tmp_path / "out" / f"labels{table.result_suffix}")
+    names = ["x", "note", "year", "town"] if keep == ["all"] else keep
+    assert table.columns.names == ["x"] and list(labels)[3:] == names
+    assert labels[names].astype(str).equals(FRAME[names].astype(str))
