@@ -59,7 +59,7 @@ def open_inputs(
     """
     listing = list_inputs(inputs)
     table = _open(Request(listing.files, options, like, memory_bytes, threads, progress))
-    table.passed_over, table.partition_keys = [*listing.passed_over, *table.passed_over], list(listing.partition_keys)
+    table.passed_over[:0] = listing.passed_over
     if like is not None and table.n_columns != like.count:
         raise InputError(
             f"the model has {like.count:,} columns, but {table.title} has {table.n_columns:,}; choose with --columns"

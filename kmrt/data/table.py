@@ -16,6 +16,7 @@ from kmrt.data.arrays import as_rows
 from kmrt.data.columns import Choice, choose
 from kmrt.data.fields import Field
 from kmrt.data.files import InputFile
+from kmrt.data.listing import partition_values
 from kmrt.data.pictures import Picture
 from kmrt.data.source import Columns, ReadOptions, Recipe
 from kmrt.errors import InputError
@@ -54,10 +55,9 @@ class Table(ABC):
     def __init__(self, files: list[InputFile], options: ReadOptions, like: Columns | None) -> None:
         self.files, self.options, self._like = files, options, like
         self.title = files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
-        self.notes: list[str] = []  # these four are for the account
+        self.notes: list[str] = []  # these three are for the account
         self.lines: Counter[str] = Counter()
         self.passed_over: list[str] = []
-        self.partition_keys: list[str] = []
         self.weights_file: Table | None = None
         self.shards: list[Shard] = []
         self.wants_ids = True  # if not, a format may leave them unread
@@ -75,6 +75,13 @@ class Table(ABC):
     @property
     def weighted(self) -> bool:
         return self.weights_file is not None or self.options.weights is not None
+
+    @property
+    def partition_keys(self) -> list[str]:
+        """Return the columns that only the names of Hive's folders hold."""
+        keys = dict.fromkeys(key for shard in self.shards for key in partition_values(shard.file))
+        in_files = {field.name for field in self.shards[0].choice.fields}
+        return [key for key in keys if key not in in_files]
 
     @property
     def _scan_rows(self) -> int:
@@ -160,8 +167,7 @@ class Table(ABC):
 
     def account(self) -> Account:
         choice, with_rows = self.shards[0].choice, {shard.file for shard in self.shards}
-        in_files = {field.name for field in choice.fields}
-        keys = [(key, "it is only in the names of folders") for key in self.partition_keys if key not in in_files]
+        keys = [(key, "it is only in the names of folders") for key in self.partition_keys]
         return Account(
             format=self.format,
             n_files=len(self.shards),
