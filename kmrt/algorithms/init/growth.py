@@ -23,17 +23,19 @@ from kmrt.algorithms.init.routing import (
     Route,
     Step,
 )
-from kmrt.algorithms.init.stages import CANDIDATES, Stage
+from kmrt.algorithms.init.stages import CANDIDATES, NARROW, Stage
 from kmrt.algorithms.kmeans.choosing import fetch
 from kmrt.algorithms.kmeans.lloyd import Means
 from kmrt.algorithms.kmeans.tally import Tally
 from kmrt.algorithms.profile import Profile
 from kmrt.algorithms.program import Record, Shape, Steps
 from kmrt.algorithms.views import Selection
-from kmrt.kernels.definition import lengths
+from kmrt.kernels.definition import as_points, lengths
 from kmrt.kernels.momentum import extrapolate
 from kmrt.kernels.seeding.appraisal import CEILING
 from kmrt.kernels.seeding.neighbours import children_near
+from kmrt.kernels.seeding.squares import most_levels, quantize
+from kmrt.kernels.simd.arrays import readonly
 from kmrt.kernels.sums import Grid
 from kmrt.rows import Array
 
@@ -43,22 +45,22 @@ _DRAWS, _MOST_DRAWS = 4, 60  # rows from each cluster, and so its new centres; m
 _LEVELS_PER_STAGE = 4  # on average, after which a stage that falls short of its centres is not repeated
 _DEAR = 4  # times the utility of the last centre that ought to go, beyond which none goes in its place
 _FAR = 6  # times its cluster's mean square, from which a row is worth a centre of its own
+_FEWEST_LEVELS = 20  # of int16, between a row and its centre in an average column
+_FEW_EMPTY = 0.02  # of the clusters; up to here, splits at the very end replace those that were left empty
+_LEAST_GAIN = 0.01  # of an average cluster's error; after a step that gains less, a stage takes only one more
 _NUDGE = 0.02  # of the way to a row; with many columns, a centre on the row would win that row alone
 
 
 class Level(Record, frozen=True):
     """The clusters after a stage."""
 
-    route: Route  # its last hop has their centres
+    route: Route
+    centres: Array
     neighbours: Array  # int32 (centres, any): the nearest centres to each, itself first
     masses: Array
     errors: Array  # each cluster's weighted squares
     utilities: Array  # how much the error would grow without its centre
     drawn: Array  # int64 (centres, any): rows of each cluster, drawn by their error, or -1
-
-    @property
-    def centres(self) -> Array:
-        return self.route.hops[-1].centres
 
     @property
     def error(self) -> float:
@@ -80,7 +82,9 @@ def first_level(coreset: Coreset) -> Level:
     k = len(coreset.centres)
     route = Route(coreset, None, [Hop(coreset.name, coreset.centres)])
     everyone, ones = np.tile(np.arange(k, dtype=np.int32), (k, 1)), np.ones(k)
-    return Level(route, everyone, ones, ones * (0.5 / k / coreset.per_square), ones, np.full((k, 1), -1))
+    return Level(
+        route, coreset.centres, everyone, ones, ones * (0.5 / k / coreset.per_square), ones, np.full((k, 1), -1)
+    )
 
 
 @dataclass(frozen=True)
@@ -101,19 +105,25 @@ class Growth:
             on_stage(len(level.centres), self._share_done(state.stage))
             name = (*level.route.coreset.name, state.levels)
             hops = [Hop((*name, 0), level.centres)] if stage.exact else level.route.hops
-            route = Route(level.route.coreset, stage.size, hops)
+            route = Route(level.route.coreset, stage.size, hops, self._scale)
             centres, firsts = yield from self._resize(level, stage.n_centres)
             most = max(stage.candidates, int(np.diff(firsts).max()) + 3)
             candidates = children_near(level.neighbours, firsts, range(len(level.centres)), most)
-            hop = Hop((*name, 1), centres.astype(self._float_type(level)), candidates)
-            hop, masses = yield from self._iterate(route, hop, stage)
-            if state.stage == len(self.stages) - 1 and not stage.breath and len(centres) <= stage.n_centres:
-                return _in_use(hop.centres, masses)
+            search_type = self._search_type(level)
+            centres = centres.astype(np.result_type(search_type, np.float32))
+            hop = Hop((*name, 1), self._as_searched(centres, search_type), candidates)
+            centres, masses = yield from self._iterate(route, hop, centres, stage, level.error)
+            is_last = state.stage == len(self.stages) - 1 and not stage.breath
+            if is_last and len(centres) == stage.n_centres and masses.all():
+                return centres
+            hop = replace(hop, centres=self._as_searched(centres, search_type))
             appraisal = yield from self._appraise(route, hop, level.error)
             neighbours = yield from self._neighbours(hop.centres, level.neighbours, firsts)
-            route = Route(route.coreset, route.size, [*hops, hop])
-            self._advance(state, Level(route, neighbours, masses, *appraisal))
-        return _in_use(state.level.centres, state.level.masses)
+            self._advance(state, Level(replace(route, hops=[*hops, hop]), centres, neighbours, masses, *appraisal))
+        level, k = state.level, self.stages[-1].n_centres
+        if (1 - _FEW_EMPTY) * k <= np.count_nonzero(level.masses) < k:
+            return (yield from self._resize(level, k))[0]
+        return level.centres.compress(level.masses > 0, axis=0) if level.masses.any() else level.centres[:1]
 
     def _advance(self, state: GrowthState, level: Level) -> None:
         """Go on to the next stage. A breath that did harm is taken back."""
@@ -141,52 +151,76 @@ class Growth:
         costs = [0 if stage.spare else (stage.size or self.profile.n_valid) * stage.iterations for stage in self.stages]
         return sum(costs[:done]) / sum(costs)
 
-    def _float_type(self, level: Level) -> type:
-        """Choose float32, which is twice as fast, if it holds the squares and keeps the clusters apart."""
+    @property
+    def _scale(self) -> float:
+        """Return what the rows are multiplied by to fill int16."""
+        largest = 1.0 if self.selection.cosine else float(self.profile.largest[:-2].max())
+        return most_levels(self.shape.n_columns) / max(largest, 2.0**-100)
+
+    def _search_type(self, level: Level) -> np.dtype:
+        """Choose the narrowest, and so the fastest, type that holds the squares and keeps the clusters apart."""
+        columns = self.shape.n_columns
         reach = 1.0 if self.selection.cosine else float(lengths(self.profile.largest[None, :-2])[0])
         mean_square = level.error * 2 * level.route.coreset.per_weight
-        return np.float32 if 2.0**-30 < reach < 2.0**50 and mean_square > 2.0**-30 * reach * reach else np.float64
+        if not (2.0**-30 < reach < 2.0**50 and mean_square > 2.0**-30 * reach * reach):
+            return np.dtype(np.float64)
+        is_coarse = mean_square * self._scale * self._scale < columns * _FEWEST_LEVELS**2
+        return np.dtype(np.float32 if is_coarse or columns <= NARROW else np.int16)
 
-    def _grid(self, route: Route, centres: Array) -> Grid:
-        largest = self.profile.largest.copy()
+    def _as_searched(self, centres: Array, search_type: np.dtype) -> Array:
+        return quantize(as_points(centres), self._scale) if search_type == np.int16 else centres
+
+    def _grid(self, route: Route, search_type: np.dtype) -> Grid:
+        """Return the grid of the sums of the rows as they are searched."""
+        largest, smallest = self.profile.largest.copy(), self.profile.smallest.copy()
         if route.size is not None:  # a sampled row stands for others too
             largest[-2] = max(largest[-2], 1.001 / route.size / route.coreset.per_weight)
-        profile = replace(self.profile, largest=largest)
-        grid = profile.grid(replace(self.shape, weighted=True), self.selection.cosine)
-        return grid._replace(limbs=1) if centres.dtype == np.float32 and not self.shape.weighted else grid
+        if search_type == np.int16:
+            largest[:-2], smallest[:-2], largest[-1] = most_levels(self.shape.n_columns), 1, 1
+        profile = replace(self.profile, largest=largest, smallest=smallest)
+        grid = profile.grid(replace(self.shape, weighted=True), self.selection.cosine and search_type != np.int16)
+        return grid._replace(limbs=1) if search_type != np.float64 and not self.shape.weighted else grid
 
-    def _iterate(self, route: Route, hop: Hop, stage: Stage) -> Steps[tuple[Hop, Array]]:
-        """Return the hop with its centres moved, and their clusters' masses. The first and last steps are plain."""
-        centres, grid = hop.centres, self._grid(route, hop.centres)
-        running = Means(len(centres), centres.shape[1], grid)
-        step: Step | None = None
-        for iteration in range(stage.iterations):
-            previous = step
-            step = Step((*hop.name, iteration), centres, running.weights.copy() if previous else None)
-            work = AssignNearby(self.selection, centres, *grid, route, hop, stage.shortlist, step, previous)
+    def _iterate(
+        self, route: Route, hop: Hop, centres: Array, stage: Stage, error: float
+    ) -> Steps[tuple[Array, Array]]:
+        """Return the hop's centres moved, and their clusters' masses. The first and last steps are plain."""
+        search_type, columns = hop.centres.dtype, centres.shape[1]
+        grid = self._grid(route, search_type)
+        scales = grid.scales.copy()
+        scales[:columns] *= self._scale if search_type == np.int16 else 1
+        running = Means(len(centres), columns, grid._replace(scales=readonly(scales)))
+        step, previous, before = Step((*hop.name, 0), hop.centres, None), None, None
+        gain, least_gain = math.inf, _LEAST_GAIN * error / len(centres)
+        for iteration in range(1, stage.iterations + 1):
+            work = AssignNearby(self.selection, step.centres, *grid, route, hop, step, previous)
             tally: Tally = yield work
             running.add(tally)
-            is_last = not tally.changed or iteration == stage.iterations - 1
+            is_last = not tally.changed or iteration == stage.iterations or gain < least_gain
             del tally  # it may be large, and the next is about to be built
             means, masses = running.targets(self.selection.cosine)
-            centres = extrapolate(means, masses, centres, previous.centres if previous and not is_last else None)[0]
+            moved, gains = extrapolate(means, masses, centres, None if is_last else before)
+            before, centres, gain = centres, moved, math.fsum(gains.tolist()) if previous else math.inf
             if is_last:
                 break
-        return Hop(hop.name, centres, hop.candidates), masses
+            searched = self._as_searched(centres, search_type)
+            previous, step = step, Step((*hop.name, iteration), searched, running.weights.copy())
+        return centres, masses
 
     def _appraise(self, route: Route, hop: Hop, expected_error: float) -> Steps[tuple[Array, Array, Array]]:
         """Return the errors, the utilities and the drawn rows. Scaling the totals may take two tries."""
-        scale = 2.0**48 / max(expected_error, 1e-250)
+        unit = self._scale * self._scale if hop.centres.dtype == np.int16 else 1.0  # of the searched squares
+        scale = 2.0**48 / max(expected_error * unit, 1e-250)
         found: Appraisal = yield Appraise(self.selection, route, hop, scale, _DRAWS)
         if (highest := float(found.priorities.max())) and not 2**20 < found.totals[:, 0].max() < CEILING:
             scale = 2.0 ** (60 - self.shape.n_rows.bit_length()) / min(max(highest, 1e-250), 1e280)
             found = yield Appraise(self.selection, route, hop, scale, _DRAWS)
-        errors = found.totals[:, 0] / scale
+        errors = found.totals[:, 0] / scale / unit
         if errors.max() * min(len(errors) / 8, 16) > math.fsum(errors.tolist()) and len(errors) <= 1 << 16:
             found = yield Appraise(self.selection, route, hop, scale, _MOST_DRAWS)
         order = np.argsort(-found.priorities, axis=1, kind="stable")
         drawn = np.take_along_axis(np.where(found.priorities > 0, found.winners, -1), order, axis=1)
-        return errors, found.totals[:, 1] / scale, drawn
+        return errors, found.totals[:, 1] / scale / unit, drawn
 
     def _neighbours(self, centres: Array, parents_neighbours: Array, firsts: Array) -> Steps[Array]:
         lists: NeighbourLists = yield FindNeighbours(centres, parents_neighbours, firsts, self.pool, _NEIGHBOURS)
@@ -210,10 +244,6 @@ class Growth:
             steps *= np.where(is_far, 1, _NUDGE)[:, None]
             centres[firsts[parents] + 1 + ranks] += steps
         return centres, firsts
-
-
-def _in_use(centres: Array, masses: Array) -> Array:
-    return centres.compress(masses > 0, axis=0) if masses.any() else centres[:1]
 
 
 def _remove_least_useful(level: Level, children: Array, count: int) -> None:

@@ -11,6 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from kmrt.algorithms.backends.processors import OnCpu, Processor
+from kmrt.algorithms.init.stages import SHORTLIST
 from kmrt.algorithms.kmeans.labels import START, Labellers
 from kmrt.algorithms.kmeans.tally import NO_LABELS, SummingPass, TallyMapper
 from kmrt.algorithms.program import Block, Mapper, Pass, Record, Workspace
@@ -18,7 +19,8 @@ from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.definition import Points, as_points
 from kmrt.kernels.keyed import uniform
 from kmrt.kernels.seeding.appraisal import Tallies, add_rows, merge, new_tallies
-from kmrt.kernels.seeding.neighbours import Lists, as_lists, children_near, lists_by, search, shortlists
+from kmrt.kernels.seeding.neighbours import Lists, as_lists, children_near, lists_by, own_lists, search, shortlists
+from kmrt.kernels.seeding.squares import quantize
 from kmrt.rows import Array
 
 Name = tuple[int, ...]  # the seed, the run and a count; within a job, equal names mean equal content
@@ -43,7 +45,7 @@ class Coreset(Record, frozen=True):
 
 class Hop(Record, frozen=True):
     name: Name
-    centres: Array
+    centres: Array  # int16 if the rows are to be quantised for the search
     candidates: Array | None = None  # (centres of the hop before, any); None for an exact search
 
 
@@ -51,6 +53,7 @@ class Route(Record, frozen=True):
     coreset: Coreset
     size: int | None  # of the sample, about; None for every row
     hops: list[Hop]
+    scale: float = 1.0  # by which rows and centres in int16 have been multiplied
 
 
 @dataclass
@@ -60,17 +63,17 @@ class _Routed:
     coreset: Name
     shares: Array | None = None  # float32, for each of the block's points: its chance in a sample of size 1
     size: int | None = None
-    sample: View | None = None
+    rows: Array | None = None  # of the sample, among the block's points; None for all
+    weights: Array | None = None  # of the sample, each for the rows that it stands for
+    view: View | None = None  # a copy, as the last search took it
     labels: dict[Name, Array] = field(default_factory=dict)
-    lists: tuple[tuple[Name, int], Lists] | None = None  # by hop, and by the length of the shortlists
+    shortlists: tuple[Name, Lists] | None = None  # with their hop
 
     @property
     def nbytes(self) -> int:
-        held = [self.shares, self.sample, *self.labels.values()]
-        if self.lists is not None:
-            (_, shortlist), lists = self.lists
-            held += lists if shortlist else [lists.order]
-        return sum(part.nbytes for part in held if part is not None)
+        held = [self.shares, self.rows, self.weights, self.view, *self.labels.values()]
+        held += self.shortlists[1] if self.shortlists else []
+        return sum([part.nbytes for part in held if part is not None])
 
 
 class Searcher:
@@ -84,39 +87,69 @@ class Searcher:
         if known.size != route.size:
             known = _Routed(known.coreset, known.shares, route.size)
         self._known = known
-        if route.size is not None and known.sample is None:
-            known.sample = self._draw(view_of(block, selection, workspace.shape), route.size)
-        self.view = view_of(block, selection, workspace.shape) if known.sample is None else known.sample
+        if route.size is not None and known.rows is None:
+            self._draw(self._whole(), route.size)
 
-    def lists(self, hop: Hop, shortlist: int = 0) -> Lists:
-        """Return the candidates of a hop from the end of the route, or the `shortlist` nearest of them for each row."""
+    def view(self, hop: Hop) -> View:
+        """Return the sample in the form that the hop searches."""
+        known, is_whole = self._known, hop.centres.dtype == np.int16
+        if known.view is not None and (known.view.points.values.dtype == np.int16) == is_whole:
+            return known.view
+        view = self._whole()
+        if known.rows is None and not is_whole:
+            return view
+        values, weights, norms = view.points
+        if is_whole:
+            values, norms = quantize(view.points, self._route.scale, known.rows), norms[:0]
+        else:
+            values, norms = values.take(known.rows, axis=0), norms[known.rows] if len(norms) else norms
+        points = as_points(values, weights if known.weights is None else known.weights, norms)
+        kept = view.kept if known.rows is None else known.rows if view.kept is None else view.kept[known.rows]
+        view = View(points, view.start, kept)
+        if hop.candidates is not None:
+            known.view = view
+        return view
+
+    def lists(self, hop: Hop) -> Lists:
+        """Return the candidates of a hop from the end of the route."""
         assert hop.candidates is not None
-        known, key = self._known, (hop.name, shortlist)
-        if known.lists is None or known.lists[0] != key:
-            lists = lists_by(self._follow(len(self._route.hops) - 1), hop.candidates, hop.centres)
-            if shortlist:
-                nearest = shortlists(self.view.points, lists, hop.centres, shortlist)
-                lists = as_lists(np.arange(len(nearest), dtype=np.int32), nearest, lists.order)
-            known.lists = key, lists
-        return known.lists[1]
+        return lists_by(self._follow(len(self._route.hops) - 1), hop.candidates, hop.centres)
+
+    def shortlists(self, hop: Hop) -> Lists:
+        """Return the few of those candidates that are nearest to each row."""
+        known = self._known
+        if known.shortlists is None or known.shortlists[0] != hop.name:
+            lists = self.lists(hop)
+            nearest = shortlists(self.view(hop).points, lists, hop.centres, SHORTLIST)
+            known.shortlists = hop.name, own_lists(nearest, lists.order, hop.centres)
+        return known.shortlists[1]
 
     def recall(self, name: Name) -> Array | None:
         return self._known.labels.get(name)
 
     def keep(self, name: Name, labels: Array) -> None:
-        """Leave these labels, and those at the end of the route, in the block's cache."""
-        last = self._route.hops[-1].name
-        self._known.labels = {last: self._known.labels[last], name: labels}
-        self._block.cache[START] = self._known
+        """Leave these labels, and those at the end of the route, in the block's cache.
+
+        Where memory is short the copy of the rows goes, since it is the largest part and the quickest to make again.
+        """
+        known, block, last = self._known, self._block, self._route.hops[-1].name
+        known.labels = {last: known.labels[last], name: labels}
+        if (room := self._workspace.cache_bytes_per_row * (block.stop - block.start)) < known.nbytes:
+            known.view = None
+            known.shortlists = known.shortlists if known.nbytes <= room else None
+        block.cache[START] = known
+
+    def _whole(self) -> View:
+        return view_of(self._block, self._selection, self._workspace.shape)
 
     def _follow(self, last: int) -> Array:
-        hop, points = self._route.hops[last], self.view.points
+        hop = self._route.hops[last]
         if (labels := self.recall(hop.name)) is None:
             if hop.candidates is None:
-                labels = self._label(points, hop.centres)[0].copy()
+                labels = self._label(self.view(hop).points, hop.centres)[0].copy()
             else:
                 lists = lists_by(self._follow(last - 1), hop.candidates, hop.centres)
-                labels = search(points, lists, hop.centres).labels
+                labels = search(self.view(hop).points, lists, hop.centres).labels
             self._known.labels[hop.name] = labels
         return labels
 
@@ -125,37 +158,34 @@ class Searcher:
         labeller = labellers.get(centres, afresh=True, again=False)
         return labeller.label(points).labels, labeller.exact
 
-    def _draw(self, whole: View, size: int) -> View:
-        coreset, (values, weights, norms), indexes = self._route.coreset, whole.points, whole.indexes
-        if self._known.shares is None:
+    def _draw(self, whole: View, size: int) -> None:
+        known, coreset, weights, indexes = self._known, self._route.coreset, whole.points.weights, whole.indexes
+        if known.shares is None:
             labels, centres = self._label(whole.points, coreset.centres)
             shares = OnCpu.distances(whole.points, centres, labels)
             with np.errstate(over="ignore", invalid="ignore"):  # infinity is certainty, and NaN has no weight
                 shares *= coreset.per_square
                 shares += coreset.per_weight
-                self._known.shares = (shares * weights if len(weights) else shares).astype(np.float32)
+                known.shares = (shares * weights if len(weights) else shares).astype(np.float32)
             # A far row that has become a centre would look ordinary.
             sure = coreset.sure[slice(*np.searchsorted(coreset.sure, [self._block.start, self._block.stop]))]
-            self._known.shares[np.searchsorted(indexes, sure)] = np.inf
-        rows = np.flatnonzero(uniform((*coreset.name, _SAMPLE_KEY), indexes) / size < self._known.shares)
-        chances = np.minimum(self._known.shares[rows].astype(np.float64) * size, 1)
-        stands_for = (weights[rows] if len(weights) else 1) / chances
-        points = as_points(values.take(rows, axis=0), stands_for, norms[rows] if len(norms) else None)
-        return View(points, whole.start, indexes[rows] - whole.start)
+            known.shares[np.searchsorted(indexes, sure)] = np.inf
+        known.rows = np.flatnonzero(uniform((*coreset.name, _SAMPLE_KEY), indexes) / size < known.shares)
+        chances = np.minimum(known.shares[known.rows].astype(np.float64) * size, 1)
+        known.weights = (weights[known.rows] if len(weights) else 1) / chances
 
 
 class Step(Record, frozen=True):
     name: Name
     centres: Array
-    masses: Array | None  # for Hartigan's rule
+    masses: Array | None  # for Hartigan's rule, after the first step
 
 
 class AssignNearby(SummingPass, frozen=True):
     """The sums of the sample under `step`, less those under `previous`."""
 
     route: Route
-    hop: Hop  # with the centres from which the iterations began
-    shortlist: int  # if not 0, a row meets only so many of its candidates: those nearest to it in `hop`
+    hop: Hop  # with the centres from which the iterations began; a row meets the few that were nearest in it
     step: Step
     previous: Step | None
 
@@ -164,15 +194,18 @@ class AssignNearby(SummingPass, frozen=True):
 
     def tally(self, block: Block, workspace: Workspace, mapper: TallyMapper) -> None:
         searcher = Searcher(block, workspace, self.selection, self.route)
-        before = NO_LABELS if self.previous is None else self._labels(searcher, self.previous)
-        after = self._labels(searcher, self.step)
-        mapper.changed.append(mapper.move(block, searcher.view, before, after))
-        searcher.keep(self.step.name, after)
+        lists, view = searcher.shortlists(self.hop), searcher.view(self.hop)
 
-    def _labels(self, searcher: Searcher, step: Step) -> Array:
-        if (known := searcher.recall(step.name)) is not None:
-            return known
-        return search(searcher.view.points, searcher.lists(self.hop, self.shortlist), step.centres, step.masses).labels
+        def labels(step: Step) -> Array:
+            if (known := searcher.recall(step.name)) is not None:
+                return known
+            if step.masses is None:  # the first step, by which the shortlists are ranked
+                return lists.candidates[:, 0].copy()
+            return search(view.points, lists, step.centres, step.masses).labels
+
+        before, after = NO_LABELS if self.previous is None else labels(self.previous), labels(self.step)
+        mapper.changed.append(mapper.move(block, view, before, after))
+        searcher.keep(self.step.name, after)
 
 
 class Appraisal(Record, frozen=True):
@@ -211,9 +244,10 @@ class _Appraiser:
         if thread not in self._by_thread:
             self._by_thread[thread] = new_tallies(len(hop.centres), work.lotteries)
         searcher = Searcher(block, self._workspace, work.selection, work.route)
-        found, indexes = search(searcher.view.points, searcher.lists(hop), hop.centres), searcher.view.indexes
+        lists, view = searcher.lists(hop), searcher.view(hop)
+        found, indexes = search(view.points, lists, hop.centres), view.indexes
         draws = uniform((*hop.name, _LOTTERY_KEY), indexes)
-        add_rows(self._by_thread[thread], found, searcher.view.points.weights, draws, indexes, work.scale)
+        add_rows(self._by_thread[thread], found, view.points.weights, draws, indexes, work.scale)
         searcher.keep(hop.name, found.labels)
 
     def answer(self) -> Appraisal:

@@ -5,16 +5,16 @@ The figures were tuned on the cases of the race of defaults, at full size and at
 
 from typing import NamedTuple
 
-CANDIDATES = 16  # that a row meets; twice as many gain 0.1 to 0.3%, and take half as long again
+CANDIDATES = 16  # that a row meets; twice as many gain 0.1 to 0.3%, and take a quarter as long again
+SHORTLIST = 4  # of those, the ones that it goes on meeting in a stage; this loses under 0.2% against all of them
+NARROW = 8  # columns, up to which exact labels are cheap at any k
 
-_SHORTLIST = 4  # in a stage of a dozen iterations this loses under 0.02% against all the candidates
-_FEWEST_ROWS = 4096
+_FEWEST_ROWS, _FEWEST_CELLS = 4096, 1 << 20  # a sample has at least one or the other
 # The sample on which the centres are placed has between so many rows for each.
-_QUICK_ROWS, _NORMAL_ROWS = (40, 96), (96, 400)
+_QUICK_ROWS, _NORMAL_ROWS = (32, 96), (96, 400)
 _MOST_BREATHS = 12
 _SMALL_SAMPLE = 200_000
-_NARROW = 8  # columns, up to which exact labels are cheap at any k
-_CHEAP_K = {True: 256, False: 2048}  # quick or not: up to here, a new sample begins from exact labels
+_CHEAP_K = {True: 256, False: 2048}  # quick or not: up to here, exact labels cost no more than a few stages
 
 
 class Stage(NamedTuple):
@@ -25,66 +25,93 @@ class Stage(NamedTuple):
     iterations: int
     exact: bool = False  # begin from exact labels, which mends what the searches have missed so far
     candidates: int = CANDIDATES
-    shortlist: int = 0  # of its candidates, those that a row goes on meeting; 0 for all
     breath: bool = False  # it is the first or the second half of one
     spare: bool = False  # its breath is taken only if the one before gained much
+
+
+class _Job(NamedTuple):
+    k: int
+    n_points: int
+    columns: int
+    top: int  # the size of the sample on which the centres are placed
+
+    def sample(self, size: int) -> int | None:
+        """A sample of half the rows or more would not repay its copy."""
+        return size if 2 * size < self.n_points else None
+
+    def beyond(self, divisor: int) -> int:
+        """Return k and that part of it again."""
+        return min(self.k + -(-self.k // divisor), self.n_points)
+
+    @property
+    def affords_exact(self) -> bool:
+        """Return whether exact labels of the sample are cheap, in themselves or beside those of all rows."""
+        return self.columns <= NARROW or self.k <= _CHEAP_K[False] or 8 * self.top <= self.n_points
+
+    @property
+    def is_deep(self) -> bool:
+        """Return whether to overshoot k by half. That gains 0.05 to 0.1% on wide rows, and loses on narrow ones."""
+        return self.columns > NARROW and self.k <= _CHEAP_K[False]
 
 
 def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> list[Stage]:
     """Return the stages from `base` centres to k."""
     fewest, most = _QUICK_ROWS if quick else _NORMAL_ROWS
-    per_cluster = min(max(fewest, n_points // ((5 if quick else 12) * k)), most)
-    top = max(_FEWEST_ROWS, min(per_cluster * k, n_points))
-    stages = _doublings(base, min(k + -(-k // 5), n_points), top, n_points)
-    stages.append(Stage(k, _sample(top, n_points), 3 if quick else 6, shortlist=0 if quick else _SHORTLIST))
+    wanted = n_points // (6 * k) if quick else max(n_points // (12 * k), min(n_points // (3 * k), most // 2))
+    fewest_rows = min(_FEWEST_ROWS, _FEWEST_CELLS // columns + 32 * base)
+    job = _Job(k, n_points, columns, max(fewest_rows, min(min(max(fewest, wanted), most) * k, n_points)))
+    stages = _doublings(job, base, job.beyond(2 if job.is_deep and not quick else 5), fewest_rows)
+    stages.append(Stage(k, job.sample(job.top), 3 if quick else 6))
     for at, stage in enumerate(stages):
+        is_cheap = not at or columns <= NARROW or stages[at - 1].n_centres <= _CHEAP_K[quick]
         if not at or stage.size != stages[at - 1].size:
-            stages[at] = stage._replace(
-                exact=not at or columns <= _NARROW or stages[at - 1].n_centres <= _CHEAP_K[quick]
-            )
-    if not quick:
-        stages += _breaths(k, top, n_points, columns) + _enlargements(k, top, n_points, columns)
-    return stages
+            stages[at] = stage._replace(exact=is_cheap)
+        if not is_cheap:
+            stages[at] = stages[at]._replace(candidates=3 * CANDIDATES // 2 if quick else 2 * CANDIDATES)
+    return stages if quick else stages + _breaths(job) + _enlargements(job)
 
 
-def _sample(size: int, n_points: int) -> int | None:
-    """A sample of half the rows or more would not repay its copy."""
-    return size if 2 * size < n_points else None
-
-
-def _doublings(base: int, peak: int, top: int, n_points: int) -> list[Stage]:
+def _doublings(job: _Job, base: int, peak: int, fewest_rows: int) -> list[Stage]:
     counts = [peak]
     while 3 * counts[-1] > 7 * base:
         counts.append(-(-counts[-1] // 2))
     stages: list[Stage] = []
     for count in [base, *reversed(counts)]:
-        size = top
-        while size // 4 >= max(_FEWEST_ROWS, top * count // peak):  # few sizes, as each must follow the route afresh
+        size = job.top
+        while size // 4 >= max(fewest_rows, job.top * count // peak):  # few sizes, as each must follow the route afresh
             size //= 4
-        stages.append(Stage(count, _sample(size, n_points), 3 if stages else 1))
+        stages.append(Stage(count, job.sample(size), 3 if stages else 1))
     return stages
 
 
-def _breaths(k: int, top: int, n_points: int, columns: int) -> list[Stage]:
+def _breaths(job: _Job) -> list[Stage]:
     """Each is shallower than the last. The smaller the sample is beside the input, the more of them are sure."""
-    fewest = 4 if columns <= _NARROW and top <= _SMALL_SAMPLE else 1  # where breaths gain most and cost least
-    sure, stages = min(max(fewest, 2 * n_points // (3 * top)), _MOST_BREATHS), []
+    half = Stage(job.k, job.sample(job.top), 6, breath=True)
+    if not job.affords_exact:
+        half = half._replace(candidates=2 * CANDIDATES)
+        return [half._replace(n_centres=job.beyond(5)), half]
+    fewest = 4 if job.columns <= NARROW and job.top <= _SMALL_SAMPLE else 1  # where breaths gain most and cost least
+    sure, stages = min(max(fewest, job.n_points // job.top), _MOST_BREATHS // 2), []
     for number in range(_MOST_BREATHS):
-        half = Stage(k, _sample(top, n_points), 6, shortlist=_SHORTLIST, breath=True, spare=number >= sure)
+        half = half._replace(spare=number >= sure)
+        count = job.beyond(min(2 << number, 3 * number + 3) if job.is_deep else 3 * number + 6)
         # Exact labels also keep the route, and so the state, from growing with each breath.
-        stages += [half._replace(n_centres=min(k + -(-k // (6 + 3 * number)), n_points), exact=number % 3 == 2), half]
+        stages += [half._replace(n_centres=count, exact=number % 3 == 2), half]
     return stages
 
 
-def _enlargements(k: int, top: int, n_points: int, columns: int) -> list[Stage]:
+def _enlargements(job: _Job) -> list[Stage]:
     """Iterate on ever larger samples, for as long as that is much cheaper than exact iterations on all rows."""
-    stages, size = [], 4 * top
-    while size * (16 if columns <= _NARROW else 3) <= n_points and size < 4096 * k:
-        stages.append(Stage(k, size, 12, exact=True, shortlist=_SHORTLIST))
+    (k, n_points, columns, top), stages = job, []
+    size = 4 * top
+    while size * (16 if columns <= NARROW else 3) <= n_points and size < 4096 * k:
+        stages.append(Stage(k, size, 12, exact=True))
         size *= 4
     # With few rows to a cluster, each holds its own centroid in place unless Hartigan's rule frees it.
     is_held = n_points < 4 * columns * k
-    if is_held or (columns > _NARROW and k >= 512):
-        on_all = Stage(k, None, 10, exact=True, candidates=2 * CANDIDATES, shortlist=_SHORTLIST)
-        stages += [on_all] * (2 if is_held and n_points >= 3 * top and not stages else 1)  # a long step takes two
+    if not job.affords_exact:
+        return [*stages, Stage(k, None, 12, candidates=8 * CANDIDATES)]
+    if is_held or (columns > NARROW and k >= 512):
+        on_all = Stage(k, None, 14, exact=True, candidates=2 * CANDIDATES)
+        stages += [on_all] * (2 if is_held and n_points >= 4 * top and not stages else 1)  # a long step takes two
     return stages

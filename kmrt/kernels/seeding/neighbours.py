@@ -1,7 +1,7 @@
 """Search among a short list of candidate centres for each row, so that the cost does not grow with their number.
 
 A row's *anchor* picks its list. The search is approximate, since the nearest centre may not be listed, and it works in
-the centres' own type. Vectors have the same width and order of addition everywhere, so every CPU finds the same bits.
+the centres' own type, as squares.py does.
 """
 
 import threading
@@ -10,31 +10,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmrt.kernels.definition import Points, rows_ahead
+from kmrt.kernels.seeding.squares import LANES, four_squares, stage_row
 from kmrt.kernels.simd.arrays import aligned_zeros, readonly, round_up
 from kmrt.kernels.simd.jit import inlined, kernel
-from kmrt.kernels.simd.transpose import horizontal_sums
 from kmrt.kernels.simd.vectors import (
     Lanes,
-    Vector,
-    bits,
-    first_lanes,
+    call,
+    float_bits,
     intrinsic,
-    lane_min,
     load,
-    load_first,
-    lowest_bit,
+    maximum,
+    minimum,
+    overloaded,
     prefetch,
-    splat,
     store,
-    to_float64,
     where,
 )
 from kmrt.rows import Array
 
-BATCH = 16  # candidates that are measured together; a list has a multiple of 4, padded with -1
-
-_CACHED_BYTES = 1 << 18
-_NO_MASSES = np.empty(0)
+_CACHED_BYTES, _LAST_LEVEL_BYTES = 1 << 18, 1 << 24  # of centres, that the CPU's second and last caches hold
+_NO_MASSES, _NO_RANKS = readonly(np.empty(0)), np.empty((0, 0), np.int32)
 _threads = threading.local()
 
 
@@ -42,7 +37,7 @@ class Lists(NamedTuple):
     """Point i meets the centres candidates[anchors[i]]."""
 
     anchors: Array  # int32 (n,)
-    candidates: Array  # int32 (any, a multiple of 4)
+    candidates: Array  # int32 (any, a multiple of 4), padded with -1
     order: Array  # uint32 (n,): the order in which to visit the points
 
 
@@ -52,112 +47,91 @@ class Nearest(NamedTuple):
 
 
 class _Scratch(NamedTuple):
+    """A *key* is the bits of a square with the candidate's place in the lowest, so no two are equal."""
+
     row: Array  # (d in whole vectors,), in the centres' type
-    partials: Array  # (BATCH, 16)
+    places: Array  # integers as wide as the squares: 0, 1, 2 and on, for each candidate
+    keys: Array  # likewise
+    limits: Array  # likewise (2,): the mask of a place, and the bits of infinity
 
 
-def _scratch_for(centres: Array) -> _Scratch:
+def _square_type(centres: Array) -> np.dtype:
+    return np.result_type(centres.dtype, np.float32)
+
+
+def _scratch_for(centres: Array, width: int) -> _Scratch:
     """Return this thread's scratch arrays. A sample's blocks are small, so making them anew would show."""
-    if getattr(_threads, "kind", None) != (kind := (centres.shape[1], centres.dtype)):
-        shapes = (round_up(centres.shape[1], 16),), (BATCH, 16)
-        _threads.kind, _threads.scratch = kind, _Scratch(*(aligned_zeros(shape, centres.dtype) for shape in shapes))
-    scratch: _Scratch = _threads.scratch
-    return scratch
+    known: dict[tuple[Any, ...], _Scratch] = _threads.__dict__.setdefault("known", {})
+    if (kind := (centres.shape[1], centres.dtype, width)) not in known:
+        if len(known) > 16:
+            known.clear()
+        infinity = np.full(1, np.inf, _square_type(centres))
+        places = np.arange(width, dtype=f"i{infinity.itemsize}")
+        limits = np.array([(1 << (width - 1).bit_length()) - 1, infinity.view(places.dtype)[0]], places.dtype)
+        row = aligned_zeros((round_up(centres.shape[1], LANES),), centres.dtype)
+        known[kind] = _Scratch(row, places, np.empty_like(places), limits)
+    return known[kind]
 
 
 @intrinsic
-def _like(_: Any, array: Any, vector: Any) -> Any:
-    """Round a vector of float64 to the array's type."""
-    result = Vector(array.dtype, vector.lanes)
-    return result(array, vector), lambda context, builder, _, values: builder.fptrunc(
-        values[1], context.get_value_type(result)
-    )
+def _least(_: Any, keys: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return call(builder, overloaded("llvm.vector.reduce.smin", values[0].type), values[0].type.element, *values)
+
+    return keys.dtype(keys), emit
 
 
 @inlined
-def _stage(points: Points, row: np.uint32, upcoming: np.uint32, staged: Array) -> None:
-    columns = points.values.shape[1]
-    factor = 1 / points.norms[row] if len(points.norms) else 1.0
-    for column in range(0, columns, 16):
-        prefetch(points.values, (upcoming, column))
-        values = load_first(points.values, (row, column), columns - column, 16)
-        store(
-            staged,
-            column,
-            _like(staged, to_float64(values) * factor) if len(points.norms) else _like(staged, to_float64(values)),
-        )
+def _measure(centres: Array, listed: Array, first: int, scratch: _Scratch) -> Lanes:
+    """Return and store the keys of four candidates. Padding is infinitely far."""
+    squares = where(load(listed, first, 4) > -1, four_squares(scratch.row, centres, listed, first), np.inf)
+    keys = (float_bits(squares) & ~scratch.limits[0]) | load(scratch.places, first, 4)
+    store(scratch.keys, first, keys)
+    return keys
 
 
 @inlined
-def _add_square(total: Lanes, row: Lanes, centre: Lanes) -> Lanes:
-    return total + (row - centre) * (row - centre)
-
-
-@inlined
-def _measure_batch(centres: Array, listed: Array, scratch: _Scratch) -> Lanes:
-    """Return the squared distances from the staged row to the first BATCH of `listed`, with infinity for padding."""
-    columns = centres.shape[1]
-    rest = columns % 16
-    for first in range(0, min(len(listed), BATCH), 4):
-        a, b = max(listed[first], 0), max(listed[first + 1], 0)
-        c, d = max(listed[first + 2], 0), max(listed[first + 3], 0)
-        to_a = to_b = to_c = to_d = splat(centres.dtype.type(0), 16)
-        for column in range(0, columns - rest, 16):
-            row = load(scratch.row, column, 16)
-            to_a = _add_square(to_a, row, load(centres, (a, column), 16))
-            to_b = _add_square(to_b, row, load(centres, (b, column), 16))
-            to_c = _add_square(to_c, row, load(centres, (c, column), 16))
-            to_d = _add_square(to_d, row, load(centres, (d, column), 16))
-        if rest:
-            row = load(scratch.row, columns - rest, 16)
-            to_a = _add_square(to_a, row, load_first(centres, (a, columns - rest), rest, 16))
-            to_b = _add_square(to_b, row, load_first(centres, (b, columns - rest), rest, 16))
-            to_c = _add_square(to_c, row, load_first(centres, (c, columns - rest), rest, 16))
-            to_d = _add_square(to_d, row, load_first(centres, (d, columns - rest), rest, 16))
-        store(scratch.partials, (first, 0), to_a)
-        store(scratch.partials, (first + 1, 0), to_b)
-        store(scratch.partials, (first + 2, 0), to_c)
-        store(scratch.partials, (first + 3, 0), to_d)
-    is_real = first_lanes(len(listed), BATCH) & (load_first(listed, 0, len(listed), BATCH) > -1)
-    return where(is_real, horizontal_sums(scratch.partials, 16), np.inf)
+def _rank(listed: Array, count: int, best: int, ranked: Array, scratch: _Scratch) -> None:
+    """List the nearest of the first `count` candidates, given the least key."""
+    mask, none = scratch.limits[0], scratch.limits[1]
+    for rank in range(len(ranked)):
+        ranked[rank] = listed[np.uint64(best & mask)] if best < none else -1
+        keys = load(scratch.keys, 0, 4)
+        least = where(keys > best, keys, none)
+        for first in range(4, count, 4):
+            keys = load(scratch.keys, first, 4)
+            least = minimum(least, where(keys > best, keys, none))
+        best = _least(least)
 
 
 @kernel
 def _search(
-    points: Points,
-    lists: Lists,
-    centres: Array,
-    masses: Array,
-    found: Nearest,
-    table: Array,
-    scratch: _Scratch,
+    points: Points, lists: Lists, centres: Array, masses: Array, found: Nearest, ranks: Array, scratch: _Scratch
 ) -> None:
     (anchors, candidates, order), ahead = lists, min(rows_ahead(points), 8)
+    mask, none, square_bits = scratch.limits[0], scratch.limits[1], found.squares.view(scratch.keys.dtype)
     for place in range(len(order)):
-        row = order[place]
-        _stage(points, row, order[np.uint64(min(place + ahead, len(order) - 1))], scratch.row)
-        listed = candidates[np.uint32(anchors[row])]
-        label = runner_up = listed[0]
-        least = second = centres.dtype.type(np.inf)
-        for first in range(0, len(listed), BATCH):
-            squares = _measure_batch(centres, listed[first:], scratch)
-            if len(table):
-                store(table, (row, first), squares)
-            for _ in range(2):
-                square = lane_min(squares)
-                lane = lowest_bit(bits(squares == square))
-                centre = listed[np.uint64(first + lane)]
-                if square < least:
-                    runner_up, second, label, least = label, least, centre, square
-                elif square < second:
-                    runner_up, second = centre, square
-                squares = where(first_lanes(lane, BATCH) == first_lanes(lane + 1, BATCH), squares, np.inf)
-        if len(masses):
-            weight = points.weights[row] if len(points.weights) else 1.0
+        row, upcoming = order[place], order[np.uint64(min(place + ahead, len(order) - 1))]
+        prefetch(candidates, (anchors[upcoming], 0))
+        stage_row(points, row, upcoming, scratch.row)
+        listed, count = candidates[np.uint32(anchors[row])], 4
+        leasts = _measure(centres, listed, 0, scratch)
+        seconds = maximum(leasts, none)
+        while count < len(listed) and listed[np.uint64(count)] >= 0:
+            keys = _measure(centres, listed, count, scratch)
+            leasts, seconds, count = minimum(leasts, keys), minimum(seconds, maximum(leasts, keys)), count + 4
+        best = _least(leasts)
+        second = _least(where(leasts == best, seconds, leasts))
+        label = listed[np.uint64(best & mask)]
+        square_bits[row, 0], square_bits[row, 1] = best & ~mask, second & ~mask
+        if len(masses) and second < none:
+            weight, runner_up = points.weights[row] if len(points.weights) else 1.0, listed[np.uint64(second & mask)]
             own, other = masses[np.uint32(label)], masses[np.uint32(runner_up)]
-            if min(own, other) > 2 * weight and second * other * (own - weight) < least * own * (other + weight):
-                label = runner_up
-        found.labels[row], found.squares[row, 0], found.squares[row, 1] = label, least, second
+            gain, loss = found.squares[row, 0] * own * (other + weight), found.squares[row, 1] * other * (own - weight)
+            label = runner_up if (min(own, other) > 2 * weight) & (loss < gain) else label
+        found.labels[row] = label
+        if len(ranks):
+            _rank(listed, count, best, ranks[row], scratch)
 
 
 def as_lists(anchors: Array, candidates: Array, order: Array | None = None) -> Lists:
@@ -173,9 +147,16 @@ def lists_by(anchors: Array, candidates: Array, centres: Array) -> Lists:
     return as_lists(anchors, candidates, np.argsort(coarse.astype(np.uint16), kind="stable").astype(np.uint32))
 
 
-def _run(points: Points, lists: Lists, centres: Array, masses: Array, table: Array) -> Nearest:
-    found = Nearest(np.empty(len(lists.order), np.int32), np.empty((len(lists.order), 2), centres.dtype))
-    _search(points, lists, readonly(centres), readonly(masses), found, table, _scratch_for(centres))
+def own_lists(nearest: Array, order: Array, centres: Array) -> Lists:
+    """Give each point its own few candidates. Reading the rows in turn then matters more than `order` does."""
+    in_turn = np.arange(len(nearest), dtype=np.uint32)
+    return as_lists(in_turn.view(np.int32), nearest, in_turn if centres.nbytes < _LAST_LEVEL_BYTES else order)
+
+
+def _run(points: Points, lists: Lists, centres: Array, masses: Array, ranks: Array) -> Nearest:
+    count, scratch = len(lists.order), _scratch_for(centres, lists.candidates.shape[1])
+    found = Nearest(np.empty(count, np.int32), np.empty((count, 2), _square_type(centres)))
+    _search(points, lists, readonly(centres), masses, found, ranks, scratch)
     return found
 
 
@@ -185,21 +166,14 @@ def search(points: Points, lists: Lists, centres: Array, masses: Array | None = 
     Given each cluster's mass, a point goes to its second nearest if that lowers the error once both centres have moved
     (Hartigan's rule).
     """
-    return _run(points, lists, centres, _NO_MASSES if masses is None else masses, np.empty((0, 0), centres.dtype))
+    return _run(points, lists, centres, _NO_MASSES if masses is None else readonly(masses), _NO_RANKS)
 
 
 def shortlists(points: Points, lists: Lists, centres: Array, count: int) -> Array:
     """Return up to `count` of each point's candidates, nearest first."""
-    width = lists.candidates.shape[1]
-    squares = np.empty((len(lists.order), round_up(width, BATCH)), centres.dtype)
-    _run(points, lists, centres, _NO_MASSES, squares)
-    # With its place in the low bits no two keys are equal, so every kind of sort gives one order.
-    keys, mask = squares[:, :width].view(f"i{centres.itemsize}"), (1 << (width - 1).bit_length()) - 1
-    keys &= ~mask
-    keys |= np.arange(width, dtype=keys.dtype)
-    keys.sort(axis=1)
-    nearest: Array = lists.candidates[lists.anchors[:, None], keys[:, :count] & mask]
-    return nearest
+    ranks = np.empty((len(lists.order), min(count, lists.candidates.shape[1])), np.int32)
+    _run(points, lists, centres, _NO_MASSES, ranks)
+    return ranks
 
 
 @kernel

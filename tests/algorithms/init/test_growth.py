@@ -6,6 +6,7 @@ from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.events import Iteration, Seeding
 from kmrt.kernels.definition import as_points
 from kmrt.kernels.seeding.neighbours import lists_by, search, shortlists
+from kmrt.kernels.seeding.squares import most_levels, quantize
 from tests import oracle
 from tests.algorithms.kmeans.test_fit import as_bytes
 from tests.algorithms.running import run
@@ -26,12 +27,19 @@ def mixture(n, d, k, seed=0, spread=6):
 
 
 @pytest.mark.parametrize(("d", "width"), [(3, 4), (16, 16), (37, 24)])
-def test_the_search_ranks_the_listed_centres(d, width):
+@pytest.mark.parametrize("in_int16", [False, True])
+def test_the_search_ranks_the_listed_centres(d, width, in_int16):
     rng = np.random.default_rng(d)
     rows, centres = (rng.normal(size=(count, d)).astype(np.float32) for count in (300, 50))
+    if in_int16:
+        rows[0], centres[0] = 9, -9  # as far apart as int16 may hold them
+        limit, expected = most_levels(d), np.rint(rows.astype(float) * 2000)
+        rows, centres = (quantize(as_points(points), 2000.0) for points in (rows, centres))
+        np.testing.assert_array_equal(rows, expected.clip(-limit, limit))
     candidates = np.stack([rng.permutation(50)[:width] for _ in range(7)]).astype(np.int32)
     candidates[0, 2:] = -1
-    lists = lists_by(rng.integers(7, size=300, dtype=np.int32), candidates, centres)
+    candidates[1:, 0], candidates[1:, 1:] = 0, [1 + rng.permutation(49)[: width - 1] for _ in range(6)]
+    lists = lists_by((np.arange(300, dtype=np.int32) + 1) % 7, candidates, centres)
     listed = candidates[lists.anchors]
     squares = np.where(listed < 0, np.inf, np.square(rows[:, None] - centres[listed], dtype=float).sum(axis=2))
     ranked = np.take_along_axis(listed, squares.argsort(axis=1, kind="stable"), axis=1)
@@ -81,6 +89,13 @@ def test_too_few_distinct_or_weighty_rows_are_told(growing, effort):
     rows, weights = mixture(5000, 20, 9)[0], np.zeros(5000)
     weights[::500] = 1
     assert run(Fit(k=10, effort=effort), rows, weights).result.labelling.inertia == pytest.approx(0, abs=1e-9)
+
+
+def test_the_quick_effort_replaces_a_few_empty_clusters_without_iterating():
+    rows = mixture(3000, 20, 200, spread=0.5)[0]
+    for seed in range(3):
+        result = run(Fit(k=1200, effort="quick", seed=seed), rows).result
+        assert result.n_iter == 0 and len(np.unique(result.centroids, axis=0)) == 1200
 
 
 def test_wide_rows_end_in_no_one_row_clusters():
