@@ -45,7 +45,7 @@ def auto_start(
         return (yield from _on_summary(rules, columns, k, key, quick, state))
     base = max(2, min(math.isqrt(_FEW_CENTRES // (columns + 2)), k // 2, _MOST_BASE_CENTRES))
     if state.growth is None:
-        if (coreset := (yield from _coreset(rules, profile, base, key))) is None:
+        if (coreset := (yield from _coreset(rules, profile, base, k, key))) is None:
             return None
         state.growth = GrowthState(first_level(coreset))
     growth = Growth(
@@ -92,7 +92,7 @@ def _search(summary: Summary, k: int, key: tuple[int, int], budget: int, finish:
     return repair(searched, summary.weights, searched[chosen], key, budget, finish)
 
 
-def _coreset(rules: Rules, profile: Profile, count: int, key: tuple[int, int]) -> Steps[Coreset | None]:
+def _coreset(rules: Rules, profile: Profile, count: int, k: int, key: tuple[int, int]) -> Steps[Coreset | None]:
     """Find the first centres on a uniform sample, and estimate from it the total weight and error."""
     pilot = yield from uniform_sample(rules, _PILOT_ROWS * count, key)
     if pilot is None or not pilot.weights.any():
@@ -104,4 +104,4 @@ def _coreset(rules: Rules, profile: Profile, count: int, key: tuple[int, int]) -
     # A far row in the pilot would claim the whole error, though it can be taken only once.
     error = math.fsum(np.sort(errors)[: len(errors) - len(errors) // 200].tolist())
     weight = math.fsum(pilot.weights.tolist())
-    return Coreset(key, centres, 0.5 / max(weight, 1e-250), 0.5 / max(error, 1e-250), pilot.indexes)
+    return Coreset(key, centres, 0.5 / max(weight, 1e-250), 0.5 / max(error, 1e-250), pilot.indexes, k)

@@ -47,7 +47,7 @@ _DEAR = 4  # times the utility of the last centre that ought to go, beyond which
 _FAR = 6  # times its cluster's mean square, from which a row is worth a centre of its own
 _FEWEST_LEVELS = 20  # of int16, between a row and its centre in an average column
 _FEW_EMPTY = 0.02  # of the clusters; up to here, splits at the very end replace those that were left empty
-_LEAST_GAIN = 0.01  # of an average cluster's error; after a step that gains less, a stage takes only one more
+_LEAST_GAIN = 0.002  # of an average cluster's error; after a step that gains less, a stage takes only one more
 _NUDGE = 0.02  # of the way to a row; with many columns, a centre on the row would win that row alone
 
 
@@ -118,7 +118,7 @@ class Growth:
                 return centres
             hop = replace(hop, centres=self._as_searched(centres, search_type))
             appraisal = yield from self._appraise(route, hop, level.error)
-            neighbours = yield from self._neighbours(hop.centres, level.neighbours, firsts)
+            neighbours = yield from self._neighbours(hop.centres, _in_use(masses, appraisal[2]), level, firsts)
             self._advance(state, Level(replace(route, hops=[*hops, hop]), centres, neighbours, masses, *appraisal))
         level, k = state.level, self.stages[-1].n_centres
         if (1 - _FEW_EMPTY) * k <= np.count_nonzero(level.masses) < k:
@@ -222,13 +222,14 @@ class Growth:
         drawn = np.take_along_axis(np.where(found.priorities > 0, found.winners, -1), order, axis=1)
         return errors, found.totals[:, 1] / scale / unit, drawn
 
-    def _neighbours(self, centres: Array, parents_neighbours: Array, firsts: Array) -> Steps[Array]:
-        lists: NeighbourLists = yield FindNeighbours(centres, parents_neighbours, firsts, self.pool, _NEIGHBOURS)
+    def _neighbours(self, centres: Array, in_use: Array, parents: Level, firsts: Array) -> Steps[Array]:
+        work = FindNeighbours(centres, in_use, parents.neighbours, firsts, self.pool, _NEIGHBOURS)
+        lists: NeighbourLists = yield work
         return np.concatenate([part for _, part in sorted(lists.parts, key=lambda pair: pair[0])])
 
     def _resize(self, level: Level, count: int) -> Steps[tuple[Array, Array]]:
         """Return up to `count` centres, and `firsts`: old centre c has become those from firsts[c] to firsts[c + 1]."""
-        children = ((level.masses > 0) | (level.drawn[:, 0] >= 0)).astype(np.int64)
+        children = _in_use(level.masses, level.drawn).astype(np.int64)
         children[0] |= not children.any()
         if (lacking := count - int(children.sum())) <= 0:
             _remove_least_useful(level, children, -lacking)
@@ -244,6 +245,12 @@ class Growth:
             steps *= np.where(is_far, 1, _NUDGE)[:, None]
             centres[firsts[parents] + 1 + ranks] += steps
         return centres, firsts
+
+
+def _in_use(masses: Array, drawn: Array) -> Array:
+    """Return which centres had rows in their last step, or in their appraisal."""
+    in_use: Array = (masses > 0) | (drawn[:, 0] >= 0)
+    return in_use
 
 
 def _remove_least_useful(level: Level, children: Array, count: int) -> None:

@@ -41,6 +41,7 @@ class Coreset(Record, frozen=True):
     per_weight: float
     per_square: float
     sure: Array  # rows that are in every sample, in rising order: those that the centres were found on
+    k: int  # of the fit; a job may have several with one seed, and they must not share a cache
 
 
 class Hop(Record, frozen=True):
@@ -60,7 +61,7 @@ class Route(Record, frozen=True):
 class _Routed:
     """A block's part of a sample, with its labels under a few recent hops or steps."""
 
-    coreset: Name
+    fit: Name
     shares: Array | None = None  # float32, for each of the block's points: its chance in a sample of size 1
     size: int | None = None
     rows: Array | None = None  # of the sample, among the block's points; None for all
@@ -81,11 +82,11 @@ class Searcher:
 
     def __init__(self, block: Block, workspace: Workspace, selection: Selection, route: Route) -> None:
         self._block, self._workspace, self._selection, self._route = block, workspace, selection, route
-        known = block.cache.pop(START, None)
-        if not (isinstance(known, _Routed) and known.coreset == route.coreset.name):
-            known = _Routed(route.coreset.name)
+        known, fit = block.cache.pop(START, None), (*route.coreset.name, route.coreset.k)
+        if not (isinstance(known, _Routed) and known.fit == fit):
+            known = _Routed(fit)
         if known.size != route.size:
-            known = _Routed(known.coreset, known.shares, route.size)
+            known = _Routed(fit, known.shares, route.size)
         self._known = known
         if route.size is not None and known.rows is None:
             self._draw(self._whole(), route.size)
@@ -267,6 +268,7 @@ class FindNeighbours(Pass[NeighbourLists], frozen=True):
     answer_type: ClassVar[type] = NeighbourLists
 
     centres: Array
+    in_use: Array  # the others are about to go, so they are nobody's neighbours
     parents_neighbours: Array
     firsts: Array  # the children of parent p are firsts[p] to firsts[p + 1]
     pool: int  # how many a centre looks at
@@ -281,7 +283,7 @@ class FindNeighbours(Pass[NeighbourLists], frozen=True):
 
     def _find(self, parents: range) -> tuple[int, Array]:
         edges = self.firsts[parents.start : parents.stop + 1]
-        pools = children_near(self.parents_neighbours, self.firsts, parents, self.pool)
+        pools = children_near(self.parents_neighbours, self.firsts, parents, self.pool, self.in_use)
         anchors = np.arange(len(parents), dtype=np.int32).repeat(np.diff(edges))
         lists = as_lists(anchors, pools)
         return int(edges[0]), shortlists(as_points(self.centres[edges[0] : edges[-1]]), lists, self.centres, self.count)

@@ -91,7 +91,7 @@ def _breaths(job: _Job) -> list[Stage]:
         half = half._replace(candidates=2 * CANDIDATES)
         return [half._replace(n_centres=job.beyond(5)), half]
     fewest = 4 if job.columns <= NARROW and job.top <= _SMALL_SAMPLE else 1  # where breaths gain most and cost least
-    sure, stages = min(max(fewest, job.n_points // job.top), _MOST_BREATHS // 2), []
+    sure, stages = min(max(fewest, job.n_points // job.top), _MOST_BREATHS), []
     for number in range(_MOST_BREATHS):
         half = half._replace(spare=number >= sure)
         count = job.beyond(min(2 << number, 3 * number + 3) if job.is_deep else 3 * number + 6)
@@ -105,7 +105,7 @@ def _enlargements(job: _Job) -> list[Stage]:
     (k, n_points, columns, top), stages = job, []
     size = 4 * top
     while size * (16 if columns <= NARROW else 3) <= n_points and size < 4096 * k:
-        stages.append(Stage(k, size, 12, exact=True))
+        stages.append(Stage(k, size, 20, exact=True))
         size *= 4
     # With few rows to a cluster, each holds its own centroid in place unless Hartigan's rule frees it.
     is_held = n_points < 4 * columns * k

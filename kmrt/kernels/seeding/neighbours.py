@@ -30,6 +30,7 @@ from kmrt.rows import Array
 
 _CACHED_BYTES, _LAST_LEVEL_BYTES = 1 << 18, 1 << 24  # of centres, that the CPU's second and last caches hold
 _NO_MASSES, _NO_RANKS = readonly(np.empty(0)), np.empty((0, 0), np.int32)
+_EVERY = np.empty(0, np.bool_)
 _threads = threading.local()
 
 
@@ -177,7 +178,7 @@ def shortlists(points: Points, lists: Lists, centres: Array, count: int) -> Arra
 
 
 @kernel
-def _expand(neighbours: Array, firsts: Array, start: int, lists: Array, last_met_by: Array) -> None:
+def _expand(neighbours: Array, firsts: Array, wanted: Array, start: int, lists: Array, last_met_by: Array) -> None:
     for place in range(len(lists)):
         parent, count = start + place, 0
         lists[place, 0] = 0  # stands in if every neighbour has been removed
@@ -189,18 +190,19 @@ def _expand(neighbours: Array, firsts: Array, start: int, lists: Array, last_met
                 if neighbour >= 0 and last_met_by[neighbour] != parent:
                     last_met_by[neighbour] = parent
                     for child in range(firsts[neighbour], firsts[neighbour + 1]):
-                        if count < lists.shape[1]:
+                        if count < lists.shape[1] and (not len(wanted) or wanted[child]):
                             lists[place, count] = child
                             count += 1
         for rest in range(max(count, 1), lists.shape[1]):
             lists[place, rest] = -1
 
 
-def children_near(neighbours: Array, firsts: Array, parents: range, most: int) -> Array:
+def children_near(neighbours: Array, firsts: Array, parents: range, most: int, wanted: Array = _EVERY) -> Array:
     """List for each of `parents` the children of its neighbours, nearest first, and then those of their neighbours.
 
-    The children of centre c are numbered from firsts[c] to firsts[c + 1].
+    The children of centre c are numbered from firsts[c] to firsts[c + 1]. A mask may say which are `wanted`.
     """
     lists = np.empty((len(parents), round_up(min(most, int(firsts[-1])), 4)), np.int32)
-    _expand(readonly(neighbours), readonly(firsts), parents.start, lists, np.full(len(neighbours), -1, np.int32))
+    last_met_by = np.full(len(neighbours), -1, np.int32)
+    _expand(readonly(neighbours), readonly(firsts), readonly(wanted), parents.start, lists, last_met_by)
     return lists
