@@ -16,6 +16,8 @@ HISTORY_EVENTS = 2000  # of each kind, so that frequent kinds do not push out ra
 REPEAT_S = 10.0  # a notice is not repeated sooner
 RECENT_JOBS = 8  # other jobs, whose newest picture and state of the start are kept
 
+_TROUBLES = (events.Notice, events.Reassigned, events.JobWaiting)
+
 
 @dataclass(slots=True)
 class _Subscriber:
@@ -89,6 +91,8 @@ class EventLog:
 
 
 def _concerns(subscriber: _Subscriber, number: int, event: events.Event) -> bool:
-    if subscriber.job is None or event.job == subscriber.job:
+    if subscriber.job is None:
         return True
-    return number > subscriber.joined_at and (event.job is None or isinstance(event, events.Status))
+    if number <= subscriber.joined_at:  # one who comes late needs the job's progress, and not its past troubles
+        return event.job == subscriber.job and not isinstance(event, _TROUBLES)
+    return event.job in (subscriber.job, None) or isinstance(event, events.Status)

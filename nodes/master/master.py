@@ -182,6 +182,8 @@ class Master(Actor[object]):
                     self.jobs.end(ending)
                 known = self.state.endings.by_job.get(ending.job)
                 client.tell(m.Ended([known] if known else []))
+                if self._config.standing:
+                    self._request_status()
             case m.Subscribe(after, job):
                 self._event_log.subscribe(client, after, job, [info.joined for info in self.workers.values()])
                 self._request_status()
