@@ -31,7 +31,8 @@ def narrow(centroids: Array, selection: Selection) -> Array:
 
 
 def widen(centroids: Array, selection: Selection) -> Array:
-    if selection.columns is None:
+    """Centroids that have every column already are returned as they are."""
+    if selection.columns is None or centroids.shape[1] == len(selection.columns):
         return centroids
     wide, kept = np.zeros((len(centroids), len(selection.columns)), centroids.dtype), _kept(selection.columns)
     for target, centroid in zip(wide, centroids, strict=True):
