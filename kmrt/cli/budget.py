@@ -3,6 +3,7 @@
 import dataclasses
 
 from kmrt.data.formats.arrays.table import ArrayTable
+from kmrt.data.formats.sparse.table import SparseTable
 from kmrt.data.results.writer import PARTITION_MEMORY_BYTES
 from kmrt.data.source import Source
 from kmrt.nodes.deploy.placement import Placement
@@ -23,7 +24,7 @@ def partition_bytes(limit_bytes: int) -> int:
 
 def with_remaining_memory(placement: Placement, rows: Source, by_cluster: bool = False) -> Placement:
     """Leave local workers what this process does not hold, under this limit or any other that they may ask for."""
-    if isinstance(rows, ArrayTable):
+    if isinstance(rows, ArrayTable | SparseTable):
         parsed_bytes, other_bytes = rows.held_bytes, rows.library_bytes
     else:
         parsed_bytes, other_bytes = rows.n_rows * rows.n_columns * rows.dtype.itemsize, COLUMN_BYTES * rows.n_columns

@@ -47,7 +47,7 @@ from kmrt.rows import Array
 from kmrt.runner import run_program
 from kmrt.tui.history import History
 
-BAD_ROW_ADVICE = ". Correct it, choose other --columns, or give --skip-invalid to label such rows -1"
+BAD_ROW_ADVICE = ". Correct it{} or give --skip-invalid to label such rows -1"
 
 Plan = tuple[Program[Any], PreparedSource | None]
 
@@ -145,12 +145,13 @@ class LabellingRun:
         )
 
     @contextlib.contextmanager
-    def _advising_on_bad_rows(self, prepared: PreparedSource | None) -> Iterator[None]:
+    def _advising_on_bad_rows(self, table: Table, prepared: PreparedSource | None) -> Iterator[None]:
         try:
             yield
         except BadRowError as error:
             error.reason = (prepared and prepared.why_invalid(error.row, error.column)) or error.reason
-            error.reason += "" if self.reading.skip_invalid else BAD_ROW_ADVICE
+            advice = BAD_ROW_ADVICE.format("" if table.nonzeros is not None else ", choose other --columns,")
+            error.reason += "" if self.reading.skip_invalid else advice
             raise
 
     def _run(
@@ -208,7 +209,7 @@ class LabellingRun:
                 kept=kept,
                 threads=placement.reading_threads,
             )
-            with writer, self._advising_on_bad_rows(prepared):
+            with writer, self._advising_on_bad_rows(table, prepared):
                 run_program(
                     program,
                     prepared or table,

@@ -107,6 +107,8 @@ class Reading:
     delimiter: Annotated[str | None, option(READING, "CHAR", "What separates a table's cells.")] = None
     decimal: Annotated[str | None, option(READING, "CHAR", "A table's decimal mark.")] = None
     encoding: Annotated[str | None, option(READING, "NAME", "A table's text encoding.")] = None
+    column_names: Annotated[str | None, option(READING, "FILE", "Sparse columns' names, one on each line.")] = None
+    first_index: Annotated[int | None, option(READING, "0|1", "Where libsvm's indexes begin.", min=0, max=1)] = None
     raw_type: Annotated[str | None, option(READING, "TYPE", "The numbers in a raw file, such as float32.")] = None
     raw_width: Annotated[int | None, count_option(READING, "N", "The columns in a raw file.")] = None
 

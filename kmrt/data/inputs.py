@@ -23,6 +23,7 @@ from kmrt.errors import InputError, OutageError
 from kmrt.rows import Array
 
 MEMORY_BYTES = 1 << 30
+MOST_START_CELLS = 1 << 30  # of a sparse file, which is made dense
 AS_FOUND = ReadOptions()
 
 
@@ -35,6 +36,8 @@ def _open(request: Request) -> Table:
         if (weights_file.n_rows, weights_file.n_columns) != (table.n_rows, 1):
             has = f"{weights_file.n_rows:,} rows of {weights_file.n_columns:,}"
             raise InputError(f"{weights_file.title} has {has}; the weights must be {table.n_rows:,} rows of 1 number")
+        if weights_file.nonzeros is not None:
+            raise InputError(f"{weights_file.title} is sparse; save the weights as .npy, or as text with one on a line")
         table.weights_file = weights_file
         check_together(table.files + weights_file.files)
         table.notes.append(f"The weights are from {weights_file.title}")
@@ -98,8 +101,12 @@ def read_start(path: str, table: Table, columns: Columns | None = None) -> Array
         start = _open(Request(list_inputs([path]).files, options, None, MEMORY_BYTES))
         if start.n_columns != columns.count or shares_names(start.shards[0].choice.fields, columns):
             start = _open(Request(start.files, options, columns, MEMORY_BYTES))
-        start.require_finite()
-        values = np.array(start.read(0, start.n_rows).values)
+        if start.nonzeros is None:
+            start.require_finite()
+        elif start.n_rows * start.n_columns > MOST_START_CELLS:
+            raise InputError(f"the start {shown(path)} has {start.n_rows:,} rows, too many for centroids so wide")
+        rows = start.read(0, start.n_rows).values
+        values = np.array(rows) if start.nonzeros is None else rows.toarray()
     if values.shape[1] != columns.count:
         raise InputError(
             f"the start {shown(path)} has {values.shape[1]:,} columns, but the input has {columns.count:,}"

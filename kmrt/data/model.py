@@ -60,6 +60,7 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     columns: list[str] | None = None  # a name for each column of the centroids, if they have names
     metric: str = "euclidean"
     n_skipped: int = 0
+    sparse: bool = False  # the rows were
     limits_met: bool | None = None  # by the labels of a fit with size limits
     loads: list[float] | None = None  # what those limits bound: each cluster's rows, or their total weight
     options: dict[str, Any] = {}
@@ -167,6 +168,8 @@ def info_fields(info: ModelInfo) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.to_builtins(info, enc_hook=store_array)
     if not info.sweep:
         del fields["sweep"], fields["suggested_k"]
+    if not info.sparse:
+        del fields["sparse"]
     if not info.preparation:
         del fields["preparation"]
     return fields | {"format": FORMAT if info.arrays or info.preparation else 1}

@@ -24,6 +24,8 @@ class ReadOptions(msgspec.Struct, frozen=True):
     exclude: tuple[str, ...] = ()  # as `columns`
     dataset: str | None = None  # this and `sheet` choose among the parts of a file
     sheet: str | None = None
+    column_names: str | None = None  # for sparse rows: a text file with a name on each line
+    first_index: int | None = None  # for libsvm: 0 or 1, found out when None
     fills_gaps: bool = False  # NaN will be filled in, so text that is no gap, and a ragged line, must be infinite
 
 

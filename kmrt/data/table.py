@@ -48,6 +48,7 @@ class Table(ABC):
     format: ClassVar[str]
     result_suffix = ".parquet"
     pictures: Sequence[Picture] = ()  # one for each shard, if the rows are pixels
+    nonzeros: int | None = None  # in all, if the rows are sparse
     has_no_data = False  # the files mark some rows as missing; those hold NaN, and are skipped unasked
     columns: Columns
     dtype: np.dtype

@@ -149,7 +149,7 @@ def load(path: str | os.PathLike[str]) -> KMeans | BisectingKMeans:
     model.cluster_centers_, model.n_features_in_ = saved.centroids, saved.centroids.shape[1]
     model.inertia_, model.n_iter_, model._info = info.inertia, info.n_iter, info
     model._centroid_hashes = centroid_hashes(saved.centroids)
-    if info.columns is not None:
+    if info.columns is not None and not info.sparse:  # a sparse matrix has no names to compare them with
         model.feature_names_in_ = np.array(info.columns, dtype=object)
     if info.preparation is not None:
         from kmrt.estimator.prepared import input_names

@@ -87,6 +87,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         _predictors.pop(self, None)
         self.cluster_centers_ = np.array(model.centroids)
         self._info, self._centroid_hashes = describe_fit(program, model), centroid_hashes(model.centroids)
+        self._info = replace(self._info, sparse=isinstance(table, Csr))
         self._weights = None if labels is None else total_weights(labels, sample_weight, self._info.k)
         self.labels_ = self._lazily("predict", table) if labels is None else labels
         self.inertia_ = float(model.labelling.inertia)

@@ -21,7 +21,6 @@ import msgspec
 from kmrt import events
 from kmrt.actors.system import Cell
 from kmrt.actors.wire import plain
-from kmrt.data.arrays import ArraySource
 from kmrt.nodes.client.client import Client, Conclude
 from kmrt.nodes.client.observer import Delivery
 from kmrt.nodes.master.checkpoints import Durable
@@ -34,7 +33,7 @@ from kmrt.nodes.worker.execution import Execution
 from kmrt.nodes.worker.worker import Worker, WorkerEnvironment
 from scripts.faults.simulated import Disk, Journal, NetworkFaults, Process, Simulator
 from scripts.faults.unfenced import broken_fence
-from scripts.faults.workloads import SOURCE, VALUES, any_case, digest, small_growth
+from scripts.faults.workloads import any_case, digest, small_growth, source_of
 
 STORM_S = 4.0  # faults begin within this time, and last no longer
 DEADLINE_S = 180.0
@@ -61,7 +60,7 @@ class History:
             f"client-{index}": any_case(program, chance, rows_a_block) for index in range(chance.choice([1, 2, 2, 3]))
         }
         self._checkpoint: Checkpoint = chance.choice(["optimistic", "optimistic", "pessimistic", "off"])
-        self._usual_source = chance.choice([SOURCE, None])
+        self._usual_view = chance.choice(["right", "missing"])
         self._checked: dict[tuple[Process, str], Savepoint] = {}
         self._disks: dict[str, Disk] = {name: {} for name in self._masters}
         self._nodes: dict[str, tuple[Process, Cell[Any]]] = {}
@@ -119,11 +118,15 @@ class History:
 
     def _worker(self, process: Process) -> Callable[[], Worker]:
         # Its view of the input is right, missing, or of other content.
-        source = self.random.choice([self._usual_source] * 3 + [None, ArraySource(VALUES + (VALUES > 98))])
-        process.work_s = 0.15 if source is SOURCE else 0.03
+        view = self.random.choice([self._usual_view] * 3 + ["missing", "other"])
+        process.work_s = 0.15 if view == "right" else 0.03
         identity = m.Identity(f"{process.name}-{process.world.new_id()}", self.random.choice("abc"), 0, "cpu", 1)
         environment = WorkerEnvironment(
-            identity, self.random.choice([1, 1 << 30, 1 << 30]), lambda _: source, lambda _: "cpu", int
+            identity,
+            self.random.choice([1, 1 << 30, 1 << 30]),
+            lambda job: None if view == "missing" else source_of(job, view == "other"),
+            lambda _: "cpu",
+            int,
         )
         return lambda: Worker(process.world, self._masters, environment)
 
@@ -159,7 +162,9 @@ class History:
                 self._detached[process.name] = job
             user.submit(functools.partial(attend, delivery))
 
-        return lambda: Client(process.world, self._masters, deliver, job, SOURCE, listens=listens, collects=collects)
+        return lambda: Client(
+            process.world, self._masters, deliver, job, source_of(job), listens=listens, collects=collects
+        )
 
     def _on_end(self, process: Process, error: BaseException | None) -> None:
         if error is not None or not (process.name in self._cases or process in self._drained):

@@ -9,18 +9,23 @@ from unittest import mock
 
 import msgspec
 import numpy as np
+from scipy.sparse import csr_array
 
 from kmrt.actors.wire import plain
 from kmrt.algorithms.init import auto, stages
 from kmrt.algorithms.kmeans.programs import Fit
 from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, registered_name
 from kmrt.data.arrays import ArraySource
+from kmrt.data.sparse import as_csr
 from kmrt.nodes.protocol.fingerprint import Digester, shape_of, take_fingerprint
 from kmrt.nodes.protocol.records import Job, Savepoint
 from tests.nodes.toys import Churn, table
 
 VALUES = table(115).astype(np.float64)
 SOURCE = ArraySource(VALUES)
+# Its rows differ in length, and so its blocks in size. Two thirds of its columns are unused.
+SPARSE_VALUES = np.kron(np.hstack([VALUES * (VALUES % 3 > 0), VALUES * (VALUES % 5 == 0)]), [1, 0, 0])
+SPARSE_SOURCE = ArraySource(as_csr(csr_array(SPARSE_VALUES)))
 
 FITS: list[dict[str, Any]] = [
     {"start": VALUES[:4], "max_iter": 8},
@@ -30,7 +35,17 @@ FITS: list[dict[str, Any]] = [
     {"init": "random", "sample": 60, "max_iter": 5},
     {"k": 6, "effort": "quick"},  # over four centres are grown
     {"k": 5, "max_iter": 3},
+    {"sparse": True, "start": SPARSE_VALUES[[0, 0, 1, 2]], "max_iter": 5, "distances": True},
+    {"sparse": True, "max_iter": 3, "metric": "cosine", "skip_invalid": True},
+    {"sparse": True, "init": "k-means++", "sample": 60, "max_iter": 4},
 ]
+
+
+def source_of(job: Job, altered: bool = False) -> ArraySource:
+    """Return the job's input, or one of the same shape in which a few values are higher."""
+    if not job.shape.sparse:
+        return ArraySource(VALUES + (VALUES > 98)) if altered else SOURCE
+    return ArraySource(as_csr(csr_array(SPARSE_VALUES + (SPARSE_VALUES > 98)))) if altered else SPARSE_SOURCE
 
 
 @contextlib.contextmanager
@@ -80,11 +95,13 @@ def _toy(rounds: int, rows_a_block: int) -> Case:
 
 @functools.cache
 def _fit(number: int, rows_a_block: int) -> Case:
-    return _undisturbed(SmallFit(tol=0.0, rows_a_block=rows_a_block, **{"k": 4, **FITS[number]}))
+    options = {"k": 4, **FITS[number]}
+    source = SPARSE_SOURCE if options.pop("sparse", False) else SOURCE
+    return _undisturbed(SmallFit(tol=0.0, rows_a_block=rows_a_block, **options), source)
 
 
-def _undisturbed(program: Program[Any]) -> Case:
-    shape, state = shape_of(SOURCE), program.state_type()
+def _undisturbed(program: Program[Any], source: ArraySource = SOURCE) -> Case:
+    shape, state = shape_of(source), program.state_type()
     job = Job(
         id="undisturbed",
         title=type(program).__name__,
@@ -92,9 +109,9 @@ def _undisturbed(program: Program[Any]) -> Case:
         program=program,
         shape=shape,
         block_rows=program.block_rows(shape),
-        fingerprint=take_fingerprint(program, SOURCE),
+        fingerprint=take_fingerprint(program, source),
     )
-    blocks = [HeldBlock(SOURCE.read(*job.span(index)), job.span(index)[0]) for index in range(job.n_blocks)]
+    blocks = [HeldBlock(source.read(*job.span(index)), job.span(index)[0]) for index in range(job.n_blocks)]
     steps, workspace, states = program.run(shape, state, lambda event: None), Workspace(shape), list[str]()
     try:
         work = next(steps)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmrt.algorithms.program import HeldBlock, Shape, Workspace, run_here
-from kmrt.rows import Rows
+from kmrt.rows import Csr, Rows
 
 
 class Outcome(NamedTuple):
@@ -22,9 +22,11 @@ class Outcome(NamedTuple):
 
 def run(program, values, weights=None, block_rows=100_000, state=None, forgetful=False):
     """`forgetful` makes each block a task of its own, on a worker that remembers nothing."""
-    values = np.ascontiguousarray(values if np.ndim(values) == 2 else np.reshape(values, (-1, 1)))
+    nonzeros = len(values.data) if isinstance(values, Csr) else None
+    if nonzeros is None:
+        values = np.ascontiguousarray(values if np.ndim(values) == 2 else np.reshape(values, (-1, 1)))
     weights = None if weights is None else np.asarray(weights, np.float64)
-    shape = Shape(*values.shape, values.dtype.name, weights is not None)
+    shape = Shape(*values.shape, values.dtype.name, weights is not None, nonzeros)
     program.check(shape)
     spans = [slice(start, start + block_rows) for start in range(0, len(values), block_rows)]
     blocks = [HeldBlock(Rows(values[span], None if weights is None else weights[span]), span.start) for span in spans]

@@ -165,7 +165,8 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         in_all_columns = everything
         everything, shape = narrowed(everything, shape, state.profile, self.start)
         if self.picture:
-            state.plane = state.plane or (yield from find_plane(everything, shape))
+            if state.plane is None or state.plane.axes.shape[1] != shape.n_columns:
+                state.plane = yield from find_plane(everything, shape)
             report(Picture(as_pairs(state.plane.points), state.plane.rows.tolist()))
 
         fitted = everything

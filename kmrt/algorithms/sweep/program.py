@@ -8,7 +8,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from kmrt.algorithms.kmeans.choosing import fetch
+from kmrt.algorithms.init.sparse import sketch
+from kmrt.algorithms.kmeans.choosing import fetch, fetch_sparse
 from kmrt.algorithms.kmeans.labels import Measure, Measures
 from kmrt.algorithms.kmeans.programs import FinishedRun, Fit, FitState, Model
 from kmrt.algorithms.program import Block, Pass, Record, Report, Shape, State, Steps, Workspace
@@ -22,6 +23,7 @@ from kmrt.rows import Array
 
 MOST_KS = 1000
 SAMPLE_CELLS = 4_000_000
+SKETCH_COLUMNS = SAMPLE_CELLS // SAMPLE_ROWS  # in which a sample of sparse rows is scored
 
 
 class Scored(Record, frozen=True):
@@ -103,7 +105,7 @@ class Sweep(Fit, frozen=True, kw_only=True):
         return {}
 
     def run(self, shape: Shape, state: SweepState, report: Report) -> Steps[SweptModel]:  # type: ignore[override]
-        count = min(shape.n_rows, SAMPLE_ROWS, max(64, SAMPLE_CELLS // shape.n_columns))
+        count = min(shape.n_rows, SAMPLE_ROWS, max(64, SAMPLE_CELLS // max(1, shape.row_width)))
         indexes = sampled_rows(0, shape.n_rows, shape.n_rows, count, self.seed)
         plain = {"start": np.ones((1, shape.n_columns)), "max_iter": 1, "sample": None, "effort": "normal"}
         fits = [
@@ -131,8 +133,9 @@ class Sweep(Fit, frozen=True, kw_only=True):
         if state.choice is None:
             report(Phase("scoring"))
             everything = Selection(self.metric == "cosine", skip_invalid=state.trials[0].smallest < shape.n_rows)
-            sampled = yield from fetch(everything, indexes)
-            state.choice = self._choose(state.trials, Sample(sampled.rows, sampled.weights))
+            sampled = yield from (fetch_sparse if shape.sparse else fetch)(everything, indexes)
+            rows = sampled.rows if sampled.sparse is None else sketch(sampled.sparse, SKETCH_COLUMNS, (self.seed,))
+            state.choice = self._choose(state.trials, Sample(rows, sampled.weights))
         fit, trial = next(pair for pair in zip(fits, state.trials, strict=True) if pair[0].k == state.choice.k)
         model = yield from fit.run(shape, replace(state.fit, run=self.n_init, best=trial.run), tell)
         return SweptModel(**asdict(model), choice=state.choice)

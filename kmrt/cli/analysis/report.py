@@ -9,6 +9,7 @@ import msgspec
 from rich.cells import cell_len, set_cell_size
 
 from kmrt.data.model import ModelInfo
+from kmrt.data.results.heaviest import heaviest_columns
 from kmrt.data.results.traits import Clusters, Trait
 from kmrt.tui.words import count, plain
 
@@ -17,6 +18,7 @@ NAME_WIDTH = 34
 BAR_CELLS, BAR_DEVIATIONS = 10, 2.5
 MOST_IN_GIST = 12  # clusters
 GIST_TRAITS = 3
+HEAVIEST_SHOWN = 10
 
 
 def _cut(text: str, width: int) -> str:
@@ -88,15 +90,23 @@ def _phrase(trait: Trait) -> str:
     return f"{'high' if trait.deviation > 0 else 'low'} {name}"
 
 
+def _heaviest(clusters: Clusters, cluster: int) -> list[tuple[str, float]]:
+    centroid = clusters.centroids[cluster]
+    return [(clusters.name(at), float(centroid[at])) for at in heaviest_columns(centroid, HEAVIEST_SHOWN)]
+
+
 def gist(clusters: Clusters) -> list[str]:
     """Return a line for each cluster, if they are few and their columns have names."""
     info = clusters.info
-    if not (info.columns and clusters.knows_variances and 1 < info.k <= MOST_IN_GIST):
+    if not (info.columns and (clusters.knows_variances or info.sparse) and 1 < info.k <= MOST_IN_GIST):
         return []
     starts = _table([[f"Cluster {cluster}", count(size, "row")] for cluster, size in enumerate(info.sizes)], left=[0])
     lines = []
     for cluster, start in enumerate(starts):
-        phrases = list(map(_phrase, clusters.traits(cluster, GIST_TRAITS)))
+        if info.sparse:
+            phrases = [_cut(name, NAME_WIDTH) for name, _ in _heaviest(clusters, cluster)]
+        else:
+            phrases = list(map(_phrase, clusters.traits(cluster, GIST_TRAITS)))
         while cell_len(f"{start}  {', '.join(phrases)}") > WIDTH and phrases[1:]:
             phrases.pop()
         lines.append(f"{start}  {', '.join(phrases)}".rstrip())
@@ -112,7 +122,10 @@ def _cluster_lines(clusters: Clusters, cluster: int) -> list[str]:
     size, description = clusters.info.sizes[cluster], clusters.description
     heading = f"Cluster {cluster}: {count(size, 'row')} ({_percent(size / max(1, sum(clusters.info.sizes)))})"
     lines = [heading + (f", spread {amount(description.spreads[cluster])}" if description and size else "")]
-    if rows := list(map(_trait_row, clusters.traits(cluster))):
+    if clusters.info.sparse:
+        names = ", ".join(_cut(name, NAME_WIDTH) for name, _ in _heaviest(clusters, cluster))
+        lines += textwrap.wrap(names, WIDTH, initial_indent=f"{'  Heaviest':16}", subsequent_indent=" " * 16)
+    elif rows := list(map(_trait_row, clusters.traits(cluster))):
         rows.insert(0, ["", "Cluster", "All rows", "SDs", ""])
         room = WIDTH - max(map(cell_len, _table([row[1:] for row in rows], left=[3]))) - 2
         lines += _table([[_cut(row[0], room), *row[1:]] for row in rows], left=[0, 4])
@@ -126,7 +139,9 @@ def _cluster_lines(clusters: Clusters, cluster: int) -> list[str]:
 def _legend(clusters: Clusters) -> str:
     info, preparation = clusters.info, clusters.info.preparation
     notes = ["SDs is the difference from all rows, in standard deviations."]
-    if not clusters.knows_variances:
+    if info.sparse:
+        notes = ["The heaviest columns are those in which a cluster's centre is largest."]
+    elif not clusters.knows_variances:
         notes = ["SDs is the difference from all rows, in standard deviations of an average column."]
     if clusters.description:
         space = ", after preparation" * bool(preparation)
@@ -161,6 +176,7 @@ def report_fields(clusters: Clusters, warnings: list[str]) -> dict[str, Any]:
             "traits": clusters.traits(cluster),
             "typical": description.typical[cluster] if description else [],
         }
+        | ({"heaviest": [{"column": n, "value": v} for n, v in _heaviest(clusters, cluster)]} if info.sparse else {})
         for cluster, size in enumerate(info.sizes)
     ]
     swept = {"sweep": info.sweep, "suggested_k": info.suggested_k} if info.sweep else {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from kmrt.data.files import InputFile
-from kmrt.data.formats import archive, columnar, converted, images, parquet, text, unread
+from kmrt.data.formats import archive, columnar, converted, images, parquet, sparse, text, unread
 from kmrt.data.formats.arrays import binary, hdf5, npz, safetensors
 from kmrt.data.formats.format import Format
 from kmrt.data.listing import Listing
@@ -20,6 +20,7 @@ FORMATS = [
     parquet.FORMAT,
     *columnar.FORMATS,
     *converted.FORMATS,
+    *sparse.FORMATS,
     archive.FORMAT,  # after the formats that are zip files themselves
     *unread.FORMATS,
     text.FORMAT,  # last, because text is a table only if it is nothing else
@@ -42,6 +43,8 @@ def _format_of(file: InputFile, options: ReadOptions) -> Format:
         if named in (binary.FORMAT, parquet.FORMAT, npz.FORMAT, safetensors.FORMAT, hdf5.FORMAT, images.FORMAT):
             raise InputError(f"{file.name} states its own type and width; leave out --raw-type and --raw-width")
         return binary.FORMAT
+    if named is npz.FORMAT and npz.holds_sparse(file):
+        return sparse.NPZ
     if named is not text.FORMAT:
         return named
     with file.stream() as stream:
@@ -58,4 +61,8 @@ def recognise(files: list[InputFile], options: ReadOptions) -> Format:
     for part in PART_OPTIONS:
         if getattr(options, part) is not None and part not in first.parts.split():
             raise InputError(f"{file.name} has no {part}s to choose from; leave out --{part}")
+    if options.column_names is not None and first not in (sparse.NPZ, *sparse.FORMATS):
+        raise InputError(f"--column-names is for sparse rows, and {file.name} is {first.name}")
+    if options.first_index is not None and first is not sparse.LIBSVM:
+        raise InputError(f"--first-index is for libsvm files, and {file.name} is {first.name}")
     return first

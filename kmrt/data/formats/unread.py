@@ -23,18 +23,6 @@ def _python(code: str) -> str:
 FORMATS = [
     _unread("GeoJSON", "export its features as CSV", ".geojson"),
     _unread(
-        "a Matrix Market file",
-        _python("numpy.save('rows.npy', scipy.sparse.coo_array(scipy.io.mmread(FILE)).toarray())"),
-        ".mtx",
-        rb"(?i)%%?MatrixMarket",
-    ),
-    _unread(
-        "a libsvm file",
-        _python("numpy.save('rows.npy', sklearn.datasets.load_svmlight_file(FILE)[0].toarray())"),
-        ".libsvm .svm .svmlight",
-        rb"(#.*\n)*+(?!(.*\s\d\d:\d\d\s*\n){2})[-+.,\d]*([ \t]+(qid|\d+):[-+.\deE]+)++[ \t]*(#.*)?\r?\n",
-    ),
-    _unread(
         "a Delta table",
         _python(f"deltalake.DeltaTable(FOLDER).to_pandas(){TO_PARQUET}"),
         "",

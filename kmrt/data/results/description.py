@@ -182,7 +182,7 @@ def describe_rows(
     for row, label in zip(rows.tolist(), labels.tolist(), strict=True):
         typical[label].append(ids[row])
     sampled = {}
-    if centroids.shape[1] <= MOST_SAMPLED_COLUMNS:
+    if centroids.shape[1] <= MOST_SAMPLED_COLUMNS and not info.sparse:
         with suppress(KmrtError), without_waiting():  # an input that has gone since the job is no reason to lose it
             sampled = _from_sample(
                 _Sampler(labelled, prepare, info.metric == "cosine"), centroids, seen, table.weighted

@@ -26,6 +26,7 @@ PARTIAL, READY, LOCK = ".kmrt-partial", ".kmrt-ready", ".kmrt-lock"
 OBSOLETE = ".obsolete"  # within READY: the earlier result's files that have no successor
 RESULT_FILE = re.compile(
     r"(centroids|labels)\.(npy|csv|parquet)|top_(labels|distances)\.npy|history\.jsonl|description\.json"
+    r"|heaviest\.csv"
     r"|(labels|quantized)(-\w+)?\.(png|tif)"
 )
 CLUSTER_FILE = re.compile(r"(cluster_\d+|skipped)\.(csv|parquet)")

@@ -70,7 +70,8 @@ def _grouped(batch: Any, keys: Array) -> Iterator[tuple[int, Any]]:
 
 def write_clusters(folder: Path, labelled: Labelled, k: int, memory_bytes: int) -> None:
     table, suffix = labelled.table, labelled.table.result_suffix
-    row_bytes, most_bytes = table.n_columns * table.dtype.itemsize + OTHER_BYTES, memory_bytes // COPIES
+    is_dense = table.nonzeros is None  # sparse rows are listed by their ids alone
+    row_bytes, most_bytes = is_dense * table.n_columns * table.dtype.itemsize + OTHER_BYTES, memory_bytes // COPIES
     buckets = _buckets(labelled, k, row_bytes, most_bytes)
     folder.mkdir()
 
@@ -80,7 +81,9 @@ def write_clusters(folder: Path, labelled: Labelled, k: int, memory_bytes: int) 
     half_bytes = most_bytes // 2  # a batch may be that large in its ids, and again in its values
     for batch in joined(labelled.batches(half_bytes, row_bytes), half_bytes, half_bytes // row_bytes):
         arrays, names = (
-            ([], []) if keeps_values else value_columns(values.take(len(batch)), table.columns, suffix == ".csv")
+            value_columns(values.take(len(batch)), table.columns, suffix == ".csv")
+            if is_dense and not keeps_values
+            else ([], [])
         )
         others = [(name, array) for name, array in zip(names, arrays, strict=True) if name not in kept]
         names = [name for name, _ in others] + kept

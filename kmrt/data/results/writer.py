@@ -22,6 +22,7 @@ from kmrt.data.model import CENTROIDS, LABELS, FitDistances, ModelInfo, encode_i
 from kmrt.data.prepare.source import PreparedSource
 from kmrt.data.raw import TableColumns
 from kmrt.data.results.folder import CLUSTERS, DESCRIPTION, HISTORY, MODEL, ResultFolder
+from kmrt.data.results.heaviest import HEAVIEST, write_heaviest
 from kmrt.data.results.images import picture_names, write_pictures
 from kmrt.data.source import PART_OPTIONS, Columns
 from kmrt.data.table import Table
@@ -96,7 +97,8 @@ def _job_hash(table: Table, job: Any) -> str:
     stamps = [(shown(file.location), file.size, file.modified_ns) for file in _input_files(table)]
     options = msgspec.structs.asdict(table.options)
     options = {name: value for name, value in options.items() if value is not None or name not in PART_OPTIONS}
-    del options["exclude"], options["fills_gaps"]  # the rest shows them, and earlier results were hashed without them
+    for name in "exclude", "fills_gaps", "column_names", "first_index":
+        del options[name]  # the rest shows them, and earlier results were hashed without them
     described = msgspec.msgpack.encode((stamps, options, table.columns, job), enc_hook=lambda array: array.tobytes())
     return xxhash.xxh3_128_hexdigest(described)
 
@@ -149,7 +151,8 @@ class ResultWriter:
         self._prepared, self._kept, self._threads = prepared, kept, threads
         self._job = _job_hash(table, job if prepared is None else (job, prepared.preparation))
         table.wants_ids = tables
-        self._tables = [f"centroids{table.result_suffix}", f"labels{table.result_suffix}"] * tables
+        centroids = f"centroids{table.result_suffix}" if table.nonzeros is None else HEAVIEST
+        self._tables = [centroids, f"labels{table.result_suffix}"] * tables
         del self._tables[1 + has_row_table(table, by_cluster) :]
         self._pictures = list(chain(*picture_names(table))) if tables and table.pictures else []
         self._names = [
@@ -209,6 +212,7 @@ class ResultWriter:
         files = self._names + [HISTORY] * (staging / HISTORY).exists()
         preparation, account = self._prepared and self._prepared.preparation, (self._prepared or table).account()
         info = replace(info, preparation=preparation, input=account, job=self._job, files=files).with_layout(layout)
+        info = replace(info, sparse=table.nonzeros is not None)
         restored = preparation.restore_centroids(centroids).astype(centroids.dtype) if preparation else centroids
         with self._lock, self._folder.writing():
             if self._written != [0, table.n_rows]:
@@ -232,7 +236,10 @@ class ResultWriter:
         table, prepared, layout = self._table, self._prepared, info.layout
         if info.n_features > layout.count:
             layout = Columns(info.n_features, list(map(info.column_name, range(info.n_features))))
-        export.write_centroids(self.staging / self._tables[0], restored, layout)
+        if info.sparse:
+            write_heaviest(self.staging / HEAVIEST, centroids, info)
+        else:
+            export.write_centroids(self.staging / self._tables[0], restored, layout)
         if len(self._tables) == 1:
             return info
         labelled = export.Labelled(table, self._labels.read, self._distances.read, progress, self._kept, self._threads)

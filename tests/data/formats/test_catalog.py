@@ -2,22 +2,13 @@
 
 import gzip
 import pickle
-import re
 
-import numpy as np
-import pandas as pd
 import pytest
-import scipy.io
-import sklearn.datasets
 
 from kmrt.errors import InputError
 from tests.data.helpers import opened, saved, values
 
 ROWS = [[1.5, 2], [3, 4.5]]
-CONVERTIBLE = {
-    "Matrix Market": "%%MatrixMarket matrix coordinate real general\n2 2 4\n1 1 1.5\n1 2 2\n2 1 3\n2 2 4.5\n",
-    "libsvm": "# two rows\n-1 1:1.5 2:2\n+1 1:3 2:4.5\n",
-}
 OTHERS = {
     "HEIF": b"\0\0\0\x18ftypheic",
     "pickle": pickle.dumps(ROWS),
@@ -25,16 +16,6 @@ OTHERS = {
     "ESRI": b"ncols 2\nnrows 1\nNODATA_value -9999\n1 -9999\n",
     "HTML": b"<table><tr><td>1.5</td></tr></table>",
 }
-
-
-@pytest.mark.parametrize("name", CONVERTIBLE)
-def test_a_refusal_gives_advice_that_works(tmp_path, monkeypatch, name):
-    monkeypatch.chdir(tmp_path)
-    with pytest.raises(InputError, match=f"is (an? )?{name}") as refusal:
-        opened(saved(tmp_path / "a.txt", CONVERTIBLE[name]))
-    code = re.search(r"Python: (.*\))", str(refusal.value))[1]
-    eval(code, {"FILE": "a.txt", "numpy": np, "pandas": pd, "scipy": scipy, "sklearn": sklearn})
-    assert values(opened("rows.*")).tolist() == ROWS
 
 
 @pytest.mark.parametrize("name", OTHERS)

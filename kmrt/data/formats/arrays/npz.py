@@ -25,7 +25,7 @@ PIECE_BYTES = 1 << 18  # so that a piece is still in the CPU's cache for its che
 
 
 @contextmanager
-def _archive(stream: Any) -> Iterator[zipfile.ZipFile]:
+def open_archive(stream: Any) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(stream) as archive:
             yield archive
@@ -33,9 +33,15 @@ def _archive(stream: Any) -> Iterator[zipfile.ZipFile]:
         raise ValueError(f"it is truncated or damaged ({error})") from error
 
 
+def holds_sparse(file: InputFile) -> bool:
+    """Tell whether `scipy.sparse.save_npz` wrote the archive."""
+    with file.open() as stream, open_archive(stream) as archive:
+        return {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist())
+
+
 def _content(stream: Any, member: str) -> Iterator[bytes]:
     """Yield a member's bytes. zipfile compares their checksum at the end."""
-    with _archive(stream) as archive, archive.open(member) as content:
+    with open_archive(stream) as archive, archive.open(member) as content:
         while piece := content.read(PIECE_BYTES):
             yield piece
 
@@ -48,7 +54,7 @@ def _layout(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, file: InputFile) -
 
 
 def _open_array(file: InputFile, options: ReadOptions, store: Store) -> StoredArray:
-    with file.open() as stream, _archive(stream) as archive:
+    with file.open() as stream, open_archive(stream) as archive:
         entries = {entry.filename.removesuffix(".npy"): entry for entry in archive.infolist()}
         layouts = {name: layout for name, entry in entries.items() if (layout := _layout(archive, entry, file))}
         members = {name: Member(layout.shape, type_name(layout.dtype)) for name, layout in layouts.items()}
