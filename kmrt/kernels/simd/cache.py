@@ -116,11 +116,15 @@ def _announce(failure: str) -> None:
         log.info("%s; later runs reuse them", compiling)
 
 
-def _without_bitcode(compiled: Any) -> tuple[Any, ...]:
-    """Numba keeps bitcode for other kernels to inline. None does, and parsing it would be most of the time to load."""
-    (name, kind, (machine_code, _)), *rest = compiled._reduce()
+def _machine_code_only(compiled: Any) -> tuple[Any, ...]:
+    """Leave out what numba keeps for uses that no kernel has, and that would be most of the time to load.
+
+    That is the bitcode, for other kernels to inline, and the environments of callees, which hold Python objects and
+    would import the modules of numba that define them.
+    """
+    (name, kind, (machine_code, _)), *rest, _environments = compiled._reduce()
     entry = binding.parse_assembly(f'define void @"{compiled.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}')
-    return (name, kind, (machine_code, entry.as_bitcode())), *rest
+    return (name, kind, (machine_code, entry.as_bitcode())), *rest, ()
 
 
 class KernelCache(caching.NullCache):  # type: ignore[misc]
@@ -140,4 +144,4 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        _announce(_write(self._key(signature), _without_bitcode(compiled)))
+        _announce(_write(self._key(signature), _machine_code_only(compiled)))
