@@ -92,6 +92,7 @@ class Dispatcher:
         held, warm = brought.held & queued.job.all_blocks, brought.warm & queued.job.all_blocks
         queued.replicas.holders[worker] = holder = Holder(info.identity.host, held, warm, info.draining)
         queued.able.add(info.identity.name)
+        queued.refusal = ""
         worker.tell(m.LoadJob(queued.job, replicated=self._config.shared))
         if not info.draining:
             self._tell_run(queued, run.WorkerAdded(worker, info.identity, holder.warm, holder.held))

@@ -155,6 +155,13 @@ class JobTable:
     def fail(self, queued: QueuedJob, error: BaseException) -> None:
         self.end(Ending(queued.job.id, "failed", Failure.of(error)))
 
+    def refuse(self, queued: QueuedJob, reason: str) -> None:
+        """No worker can do the job. One that its submitter has left is kept, since nobody would submit it again."""
+        if queued.job.detached and (queued.client is None or queued.client.collects):
+            queued.refusal = reason
+        else:
+            self.fail(queued, InputError(reason))
+
     # Other masters, and what workers bring.
 
     def add_peer(self, peer: Ref[Any], theirs: m.Peer, ours: m.Peer) -> None:

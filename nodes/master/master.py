@@ -11,7 +11,7 @@ from kmrt import events
 from kmrt.actors.network import TurnedAway
 from kmrt.actors.system import Actor, Ref, Terminated
 from kmrt.actors.wire import LinkError
-from kmrt.errors import InputError, KmrtError
+from kmrt.errors import KmrtError
 from kmrt.nodes.master import run
 from kmrt.nodes.master.checkpoints import Durable
 from kmrt.nodes.master.dispatcher import Refusal
@@ -243,7 +243,7 @@ class Master(Actor[object]):
             case JournalFailed(error):
                 self.jobs.on_journal_failure(error)
             case Refusal(queued, reason) if not queued.able:
-                self.jobs.fail(queued, InputError(reason))
+                self.jobs.refuse(queued, reason)
             case m.Release(to):
                 self.workers.settled = False  # or each worker's rows would be copied to those that follow it
                 for worker in list(self.workers):

@@ -36,6 +36,7 @@ class QueuedJob:
     delivered: bool = False  # its client has yet to acknowledge the result
     durable: bool = False  # it is on this master's disk, with a snapshot
     able: set[str] = field(default_factory=set)  # the workers that have not declined it, present or not
+    refusal: str = ""  # why none of the present workers can do it, if it is kept for one that can
     state: str = ""  # as last seen, since `state_since_s`
     state_since_s: float = 0.0
     state_told: bool = False
@@ -61,7 +62,7 @@ class QueuedJob:
 
     @property
     def runnable(self) -> bool:
-        return not (self.delivered or self.unclaimed or self.relay.starved)
+        return not (self.delivered or self.unclaimed or self.relay.starved or self.refusal)
 
     @property
     def may_detach(self) -> bool:
@@ -124,11 +125,13 @@ class JobQueue(dict[str, QueuedJob]):
             return "waiting", "its client has gone: run its command again"
         if not has_workers:
             return "queued" if job.times.started is None else "waiting", "there is no worker"
+        if one.refusal:
+            return "waiting", one.refusal
         if one.relay.starved:
             lost = job.rows_in(job.all_blocks & ~one.replicas.available)
             remedy = "`kmrt wait` sends them again" if job.detached else "run its command again"
             return "waiting", f"no worker holds {lost:,} of its rows: {remedy}"
         if one is self.current:
-            return "running", "" if one.replicas.holders else "no worker can do it"
+            return "running", ""
         reason = f"job {self.current.job.id} has its turn" if self.current else "the workers are gathering"
         return "queued" if job.times.started is None else "paused", reason

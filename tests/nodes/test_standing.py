@@ -69,11 +69,11 @@ class Cluster:
         cell = process.start(lambda: Master(world, config), lambda error: pytest.fail(repr(error)))
         self.nodes[name] = cell
 
-    def add_worker(self, host, source=None, memory_bytes=1 << 30):
+    def add_worker(self, host, source=None, memory_bytes=1 << 30, rule="own"):
         self.workers.append(name := f"{host}{len(self.workers)}")
         process, identity = Process(self.simulator, name), m.Identity(name, host, 0, "cpu", 1)
         process.work_s = 0.02
-        environment = WorkerEnvironment(identity, memory_bytes, lambda _: source, lambda _: "cpu", int)
+        environment = WorkerEnvironment(identity, memory_bytes, lambda _: source, lambda _: "cpu", int, id, rule)
         self.nodes[name] = process.start(
             lambda: Worker(process.world, MASTERS, environment), lambda error: self.ended.append((name, error))
         )
@@ -256,6 +256,18 @@ def test_a_drained_worker_hands_over_its_rows_and_is_no_failure():
         cluster.nodes[name].tell(m.Drain([]))
     cluster.run_until(lambda: len(cluster.ended) == 3, 1)
     assert [(one.reason, one.released) for one in of_kind(events.WorkerLost, cluster.events)] == [("drained", True)] * 3
+
+
+def test_a_result_waits_for_a_worker_that_is_large_enough():
+    cluster = Cluster("a")
+    detached = cluster.detach(rounds=3).job
+    cluster.await_state("long", "ready")
+    cluster.kill("a0", "m0")
+    cluster.add_worker("b", memory_bytes=1, rule="limit")
+    User(cluster, detached)
+    cluster.run_until(lambda: "worker b1 cannot do this job" in cluster.jobs()["long"].reason)
+    cluster.add_worker("c")
+    cluster.await_state("long", "done")
 
 
 def test_a_waiter_is_told_of_a_cancellation():

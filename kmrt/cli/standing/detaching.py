@@ -86,8 +86,8 @@ def _record(arguments: dict[str, Any]) -> bytes:
         return str(value) if isinstance(value, Path) else value
 
     inputs, running = arguments["inputs"], dataclasses.replace(arguments["running"], master=None, key_file=None)
-    kept = arguments | {"inputs": [] if any(map(may_hold_secret, inputs)) else inputs, "running": running}
-    recorded = {name: plain(value) for name, value in kept.items() if name != "reporting"}
+    safe = {"inputs": [] if any(map(may_hold_secret, inputs)) else inputs, "running": running}
+    recorded = {name: plain(value) for name, value in {**arguments, **safe}.items() if name != "reporting"}
     return json.dumps({"folder": str(Path.cwd()), "arguments": recorded}).encode()
 
 
@@ -96,11 +96,13 @@ def _recall(job: str, command: bytes) -> tuple[str, dict[str, Any]]:
     import msgspec
 
     parameters = inspect.signature(jobs.fit).parameters
+    # A later release may have more groups of options, which then keep their defaults.
+    groups: dict[str, Any] = {name: {} for name, one in parameters.items() if dataclasses.is_dataclass(one.annotation)}
     try:
         record = json.loads(command)
         return record["folder"], {
             name: msgspec.convert(value, parameters[name].annotation, dec_hook=lambda kind, text: kind(text))
-            for name, value in record["arguments"].items()
+            for name, value in (groups | record["arguments"]).items()
         }
     except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
         raise InputError(f"job {job} has an option that this version of kmrt does not know: {error}") from None
