@@ -7,8 +7,9 @@ import numpy as np
 
 from kmrt.algorithms.backends.processors import Processor
 from kmrt.algorithms.bisecting.tree import descend, pair_labeller, squares_to, tree_labellers
+from kmrt.algorithms.kmeans.labels import Emit
 from kmrt.algorithms.kmeans.tally import NO_LABELS, SummingPass, TallyMapper, new_sums
-from kmrt.algorithms.program import Block, Pass, Record, Workspace
+from kmrt.algorithms.program import Block, HeldBlock, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.definition import as_points
 from kmrt.kernels.keyed import uniform
@@ -16,7 +17,7 @@ from kmrt.kernels.lookups import look_up, rows_drawn, rows_where
 from kmrt.kernels.simd.arrays import readonly
 from kmrt.kernels.sums import Grid, move_points
 from kmrt.kernels.totals import count_labels
-from kmrt.rows import Array
+from kmrt.rows import Array, Rows
 
 _SAMPLE_KEY, _COIN_KEY, _PICK_KEY = 1 << 46, 1 << 47, 1 << 48
 _NO_ROW = np.iinfo(np.int64).max
@@ -111,6 +112,18 @@ class SumLeaves(SummingPass, frozen=True):
         mapper.move(block, view, NO_LABELS, look_up(self.clusters, self.leaves.descent(block, view, workspace).nodes))
 
 
+class EmitLeaves(Emit, frozen=True, kw_only=True):
+    """It gives the labels of the finished tree, from the leaves that the blocks have reached already."""
+
+    leaves: Leaves
+    clusters: Array  # as in SumLeaves
+
+    def label(self, block: Block, workspace: Workspace) -> tuple[View, Array, Array]:
+        view = view_of(block, self.selection, workspace.shape)
+        labels = look_up(self.clusters, self.leaves.descent(block, view, workspace).nodes)
+        return view, labels, squares_to(block, view, workspace, self.selection, self.centroids, labels)
+
+
 class Picks(Record, frozen=True):
     priorities: Array  # 0 where a leaf has no row to offer
     indexes: Array
@@ -157,6 +170,14 @@ class Stage(Record, frozen=True):
     key: tuple[int, int]
     chances: Array  # for each leaf: that a row of it is in the sample
 
+    def sample(self, block: Block, view: View, workspace: Workspace) -> tuple[Array, Array]:
+        """Return the block's points that are in the sample, and twice their slots."""
+        descent = self.leaves.descent(block, view, workspace)
+        if descent.draws is None or descent.draws[0] != self.key:
+            descent.draws = self.key, uniform((*self.key, _SAMPLE_KEY), view.indexes).astype(np.float32)
+        rows = rows_drawn(self.leaves.by_node(self.chances, -1), descent.nodes, descent.draws[1])
+        return rows, 2 * self.leaves.slots(descent.nodes.take(rows))
+
 
 @dataclass
 class _Sides:
@@ -171,6 +192,31 @@ class _Sides:
     @property
     def nbytes(self) -> int:
         return self.rows.nbytes + self.labels.nbytes + (0 if self.copy is None else self.copy.nbytes)
+
+
+class Gathered(Record, frozen=True):
+    parts: list[list[Array]]  # for each block: the values, weights and norms of its points, their rows and their labels
+
+    def as_block(self, stage: Stage) -> HeldBlock:
+        """Return one block on which the stage's steps give what they would on all blocks."""
+        values, weights, norms, indexes, labels = map(np.concatenate, zip(*self.parts, strict=True))
+        view = View(as_points(values, weights, norms), 0, indexes)
+        return HeldBlock(Rows(values), cache={"sides": _Sides(stage.name, view, np.arange(len(view)), labels)})
+
+
+class GatherSample(Pass[Gathered], frozen=True):
+    answer_type: ClassVar[type] = Gathered
+
+    stage: Stage
+
+    def map(self, block: Block, workspace: Workspace) -> Gathered:
+        view = view_of(block, self.stage.leaves.selection, workspace.shape)
+        rows, labels = self.stage.sample(block, view, workspace)
+        part = view.part(rows)
+        return Gathered([[*part.points, part.indexes, labels]])
+
+    def combine(self, total: Gathered, part: Gathered) -> Gathered:
+        return Gathered(total.parts + part.parts)
 
 
 class AssignSides(SummingPass, frozen=True):
@@ -205,11 +251,7 @@ class AssignSides(SummingPass, frozen=True):
 
     def _sample(self, block: Block, workspace: Workspace) -> _Sides:
         stage, view = self.stage, view_of(block, self.selection, workspace.shape)
-        descent = stage.leaves.descent(block, view, workspace)
-        if descent.draws is None or descent.draws[0] != stage.key:
-            descent.draws = stage.key, uniform((*stage.key, _SAMPLE_KEY), view.indexes).astype(np.float32)
-        rows = rows_drawn(stage.leaves.by_node(stage.chances, -1), descent.nodes, descent.draws[1])
-        sampled = 2 * stage.leaves.slots(descent.nodes.take(rows))
+        rows, sampled = stage.sample(block, view, workspace)
         if 4 * len(rows) < len(view):
             return _Sides(stage.name, view.part(rows), np.arange(len(rows)), sampled)
         labels = np.full(len(view), 2 * len(stage.chances), np.int32)

@@ -6,9 +6,9 @@ from typing import ClassVar
 import msgspec
 import numpy as np
 
-from kmrt.algorithms.bisecting.passes import LeafTotals, Leaves, MeasureLeaves, SumLeaves
-from kmrt.algorithms.bisecting.splits import Splitter
-from kmrt.algorithms.bisecting.tree import EmitByTree, Tree, tree_operations
+from kmrt.algorithms.bisecting.passes import EmitLeaves, LeafTotals, Leaves, MeasureLeaves, SumLeaves
+from kmrt.algorithms.bisecting.splits import GATHERED_BYTES, Splitter
+from kmrt.algorithms.bisecting.tree import Tree, tree_operations
 from kmrt.algorithms.kmeans.lloyd import LloydState, Means, Rules, lloyd
 from kmrt.algorithms.kmeans.memory import iterating_bytes
 from kmrt.algorithms.kmeans.programs import Fit, FitState, Model, labelling_of
@@ -72,9 +72,9 @@ class Bisect(Fit, frozen=True, kw_only=True):
 
     def working_bytes(self, shape: Shape, threads: int) -> int:
         at_once = min(self.k, _leaves_at_once(shape))
-        return iterating_bytes(shape, 3 * at_once, threads) + 12 * self.k * shape.n_columns * (
-            centroid_type(shape).itemsize + 2
-        )
+        nodes = 12 * self.k * shape.n_columns * (centroid_type(shape).itemsize + 2)
+        sample = 3 * min(GATHERED_BYTES, shape.n_rows * (shape.row_bytes + 48))
+        return iterating_bytes(shape, max(3 * at_once, self.k), threads) + nodes + sample
 
     def run(self, shape: Shape, state: BisectState, report: Report) -> Steps[TreeModel]:  # type: ignore[override]
         selection = yield from self.survey(shape, state, report)
@@ -103,7 +103,7 @@ class Bisect(Fit, frozen=True, kw_only=True):
         running.add((yield SumLeaves(selection, tree.centres[: self.k], *rules.grid, leaves, clusters)))
         means, weights = running.targets(selection.cosine)
         centroids = np.where(weights[:, None] > 0, means, tree.centres[: self.k]).astype(tree.centres.dtype)
-        measures = yield EmitByTree(rules.selection, centroids, distances=self.distances, tree=tree)
+        measures = yield EmitLeaves(selection, centroids, distances=self.distances, leaves=leaves, clusters=clusters)
         n_distinct = found if found < self.k else None
         converged = state.most_steps < self.max_iter
         return TreeModel(centroids, labelling_of(measures, shape), state.most_steps, converged, n_distinct, tree=tree)
@@ -132,7 +132,7 @@ class Bisect(Fit, frozen=True, kw_only=True):
         assert nodes is not None
         leaves = Leaves(rules.selection, nodes.centres, nodes.children, state.n_undone, parents)
         depths, failures = nodes.depths[parents], nodes.failures[parents[0]]
-        splitter = Splitter(rules, leaves, nodes.counts[parents], nodes.errors[parents], depths, shape.n_rows)
+        splitter = Splitter(rules, leaves, nodes.counts[parents], nodes.errors[parents], depths, shape)
         if failures == _BY_TWO_ROWS:
             pairs = yield from splitter.pick_pairs((self.seed, 0), by_square=True)
         else:

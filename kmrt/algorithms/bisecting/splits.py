@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from kmrt.algorithms.bisecting.passes import AssignSides, Leaves, PickRows, Picks, Stage
+from kmrt.algorithms.bisecting.passes import AssignSides, GatherSample, Leaves, PickRows, Picks, Stage
 from kmrt.algorithms.kmeans.choosing import fetch
 from kmrt.algorithms.kmeans.lloyd import Means, Rules, directions
-from kmrt.algorithms.program import Steps
+from kmrt.algorithms.program import Shape, Steps, Workspace, run_here
 from kmrt.kernels.definition import as_points, squared_distances
 from kmrt.kernels.momentum import extrapolate
 from kmrt.rows import Array
@@ -24,6 +24,8 @@ _FIRST_SAMPLE, _SAMPLE_GROWTH = 512, 8
 _SAMPLING_NOISE, _ENOUGH = 0.5, 0.4
 # A large leaf takes the best of some first stages: on pixels5 at k = 80, three lower the inertia by 1%.
 _TOSSES, _LARGE_LEAF = 3, 32 * _FIRST_SAMPLE
+# A smaller sample is brought to the master, where its steps give the same sums sooner than passes over all blocks do.
+GATHERED_BYTES = 24 << 20
 
 
 class Splits(NamedTuple):
@@ -47,7 +49,7 @@ class Splitter:
     counts: Array
     errors: Array
     depths: Array
-    n_rows: int
+    shape: Shape
     most_steps: int = 0  # that any stage has taken
 
     def split(self, init: str, seed: int, n_init: int) -> Steps[Array]:
@@ -60,7 +62,7 @@ class Splitter:
 
     def pick_pairs(self, key: tuple[int, int], by_square: bool) -> Steps[Array]:
         """Return two rows of each leaf, which differ unless all its rows are equal."""
-        pick = PickRows(self.leaves, key, self.depths * self.n_rows)
+        pick = PickRows(self.leaves, key, self.depths * self.shape.n_rows)
         first = yield from self._fetch(pick, self.leaves.centres[self.leaves.nodes])
         second = yield from self._fetch(replace(pick, first=first, by_square=by_square), first)
         return np.stack([first, second], axis=1)
@@ -100,14 +102,21 @@ class Splitter:
         self, slots: Array, pairs: Array, size: int, key: tuple[int, int], toss: int | None = None
     ) -> Steps[Splits]:
         """Iterate on a sample of some of the leaves: from `pairs` or, with a `toss`, from random halves."""
-        rules, chances, columns = self.rules, self._chances(slots, size), pairs.shape[2]
+        rules, chances = self.rules, self._chances(slots, size)
         leaves = replace(self.leaves, nodes=self.leaves.nodes[slots])
         name = (len(leaves.centres), leaves.n_undone, int(self.leaves.nodes[0]), key[1], size, toss or 0)
-        stage, running = Stage(name, leaves, key, chances), Means(2 * len(slots) + 1, columns, rules.grid)
+        stage = Stage(name, leaves, key, chances)
         shares = np.where(chances < 1, max(rules.tol, _SAMPLING_NOISE / size), rules.tol)
-        splits, least_gains = Splits(pairs.copy(), np.zeros(len(slots))), shares * self.errors[slots] * chances
+        steps = self._iterate(stage, pairs, shares * self.errors[slots] * chances, toss)
+        if self.shape.sparse or (self.counts[slots] * chances).sum() * (self.shape.row_bytes + 48) > GATHERED_BYTES:
+            return (yield from steps)
+        return run_here(steps, [(yield GatherSample(stage)).as_block(stage)], Workspace(self.shape))
+
+    def _iterate(self, stage: Stage, pairs: Array, least_gains: Array, toss: int | None) -> Steps[Splits]:
+        rules, (count, _, columns) = self.rules, pairs.shape
+        running, splits = Means(2 * count + 1, columns, rules.grid), Splits(pairs.copy(), np.zeros(count))
         centres, previous = np.concatenate([pairs.reshape(-1, columns), pairs[0, :1]]), None
-        moving, tosses = np.ones(len(slots), np.bool_), toss is not None
+        moving, tosses = np.ones(count, np.bool_), toss is not None
         for step in range(rules.max_iter + tosses):
             self.most_steps = max(self.most_steps, step + 1 - tosses)
             running.add((yield AssignSides(rules.selection, centres, *rules.grid, stage, step, moving, previous, toss)))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from kmrt.algorithms.bisecting import splits
 from kmrt.algorithms.bisecting.program import Bisect
 from kmrt.algorithms.bisecting.tree import PredictByTree
 from kmrt.errors import InputError
@@ -41,9 +42,10 @@ def test_labels_follow_the_tree_and_each_split_goes_to_the_highest_score(strateg
 
 
 @pytest.mark.parametrize("options", [{}, {"init": "random", "n_init": 2}, {"init": "k-means++", "metric": "cosine"}])
-def test_one_answer_for_any_blocks_lost_caches_and_resumes_and_smaller_fits_nest(options):
+def test_one_answer_for_any_blocks_lost_caches_and_resumes_and_smaller_fits_nest(options, monkeypatch):
     program = Bisect(k=7, **options)
     whole = run(program, ROWS, WEIGHTS)
+    monkeypatch.setattr(splits, "GATHERED_BYTES", 50_000)  # so that most steps are passes
     assert as_bytes(run(program, ROWS, WEIGHTS, block_rows=1100, forgetful=True)) == as_bytes(whole)
     assert as_bytes(run(program, ROWS, WEIGHTS, 700, state=whole.states[len(whole.states) // 2])) == as_bytes(whole)
     smaller = run(replace(program, k=3), ROWS, WEIGHTS)
