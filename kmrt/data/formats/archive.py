@@ -44,7 +44,7 @@ def _chosen(file: InputFile, members: list[InputFile], given: str | None) -> lis
 
 def _unpack(file: InputFile, given: str | None, listing: Listing, spooler: Spooler) -> list[InputFile]:
     with file.open() as stream, opened_zip(file, stream) as archive:
-        entries = {printable(entry.filename): entry for entry in archive.infolist() if not entry.is_dir()}
+        entries = {printable(entry.filename): entry for entry in archive.infolist() if entry.filename[-1:] not in "/"}
         members = listing.members(file, {path: entry.file_size for path, entry in entries.items()}, bool(given))
         chosen = _chosen(file, members, given)
         check_unpacked(file, sum(member.size for member in chosen))  # `zipfile` reads no more than is declared

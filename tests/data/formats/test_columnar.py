@@ -133,3 +133,10 @@ def test_every_number_of_json_is_accounted_for(tmp_path, first, late, cause):
 def test_json_that_is_no_table_is_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         opened(saved(tmp_path / "a.json.gz", gzip.compress(text.encode())))
+
+
+def test_an_arrow_file_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("kmrt.data.formats.containers.UNPACKED_BYTES", 0)
+    pd.DataFrame({"x": np.zeros(200_000)}).to_feather(path := tmp_path / "a.feather", compression="zstd")
+    with pytest.raises(InputError, match="would unpack to"):
+        opened(path)

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from kmrt.data.files import InputFile
 from kmrt.data.formats.columnar.table import BatchTable
-from kmrt.data.formats.containers import pick
+from kmrt.data.formats.containers import check_unpacked, pick
 from kmrt.data.formats.format import Request
 from kmrt.data.listing import find_files
-from kmrt.errors import InputError
+from kmrt.errors import InputError, printable
 
 
 class _Splits(msgspec.Struct):
@@ -74,12 +74,18 @@ class ArrowTable(BatchTable):
         super().__init__(request._replace(files=files))
 
     def _batches(self, file: InputFile) -> Iterator[Any]:
-        for batch in self._unchecked_batches(file):
-            try:
+        n_bytes = 0
+        try:
+            for batch in self._unchecked_batches(file):
                 batch.validate(full=True)  # the format has no checksums, and wrong offsets would be followed
-            except pa.ArrowInvalid as error:
-                raise InputError(f"{file.name} is damaged: {error}") from error
-            yield batch
+                # Batches share their dictionaries, so only the indexes count.
+                n_bytes += sum(getattr(column, "indices", column).nbytes for column in batch.columns)
+                check_unpacked(file, n_bytes)
+                yield batch
+        except pa.ArrowInvalid as error:
+            raise InputError(f"{file.name} is damaged: {printable(str(error))}") from error
+        except pa.ArrowMemoryError as error:
+            raise InputError(f"{file.name} is damaged, or has a record batch too large to hold: {error}") from error
 
     def _unchecked_batches(self, file: InputFile) -> Iterator[Any]:
         with file.stream() as stream:
