@@ -28,7 +28,7 @@ def choose_k(X: ArrayLike, ks: Iterable[int], *, sample_weight: ArrayLike | None
     -------
     KMeans, with two more attributes. `scores_` has a dict for each k, with its `k`, `inertia`, `calinski_harabasz`,
     `silhouette` and `smallest` cluster. `suggested_k_` is None, with a warning, if the data favours no k: the model is
-    then that of the k which merely scores best.
+    then that of the k with the best silhouette.
     """
     if "n_clusters" in parameters or not isinstance(ks, Iterable):
         raise InputError("give the numbers of clusters to try as `ks`, such as range(2, 11), and no n_clusters")
@@ -37,5 +37,5 @@ def choose_k(X: ArrayLike, ks: Iterable[int], *, sample_weight: ArrayLike | None
     info = model._info
     model.n_clusters, model.scores_, model.suggested_k_ = info.k, msgspec.to_builtins(info.sweep), info.suggested_k
     if info.suggested_k is None:
-        warnings.warn(f"No clear k: the data favours none of these. k = {info.k} merely scores best.", stacklevel=2)
+        warnings.warn(f"No clear k: the data favours none of these. k = {info.k} has the best silhouette.", stacklevel=2)
     return model

@@ -10,9 +10,9 @@ from kmrt.algorithms.sweep.scores import Sample, Score
 from kmrt.kernels.keyed import uniform
 from kmrt.rows import Rows
 
-# These three were set on noise and on generated clusters of 1 to 200 columns and 50 to 20,000 rows.
-LEAST_BEND = 1.2
-LEAST_GAP, GAP_BY_CHANCE = 0.05, 2.5  # the second over the root of the rows
+# On uniform and normal noise of 1 to 50 columns and 60 to 3,000 rows, bends reached 1.33 and gaps 0.06, never together.
+LEAST_BEND, SHARP_BEND = 1.15, 2
+LEAST_GAP, GAP_BY_CHANCE = 0.04, 1.5  # the second over the root of the rows
 NOISE_ROWS, NOISE_ROWS_PER_CLUSTER, NOISE_CELLS = 2000, 100, 2_000_000
 _NOISE_KEY = 1 << 41
 
@@ -20,11 +20,11 @@ _NOISE_KEY = 1 << 41
 class Choice(Record, frozen=True):
     scores: list[Score]
     k: int
-    is_clear: bool  # if not, `k` merely scores best
+    is_clear: bool  # if not, `k` merely has the best silhouette
 
 
 def choose_k(scores: list[Score], total: float, n_rows: int, sample: Sample) -> Choice:
-    """Take the k with the best Calinski-Harabasz score or the best silhouette, whichever has the sharper elbow.
+    """The candidates have the best Calinski-Harabasz score, the best silhouette, or a sharp elbow. The sharpest wins.
 
     `total` is the inertia of one cluster.
     """
@@ -32,13 +32,16 @@ def choose_k(scores: list[Score], total: float, n_rows: int, sample: Sample) -> 
     if exact := [score.k for score in several if score.inertia <= 1e-20 * total]:
         return Choice(scores, exact[0], total > 0 and 2 * exact[0] <= n_rows)
     curve = {1: total} | {score.k: score.inertia for score in several}
-    candidates = [
-        max(several, key=lambda score: score.calinski_harabasz or 0),
-        max(several, key=lambda score: -1 if score.silhouette is None else score.silhouette),
-    ]
-    best = max(candidates, key=lambda score: _bend(curve, score.k))
-    is_clear = _bend(curve, best.k) >= LEAST_BEND and _beats_noise(best.inertia / total, best.k, n_rows, sample)
-    return Choice(scores, best.k, is_clear)
+    bends = {score.k: _bend(curve, score.k) for score in several}
+    by_variance = max(several, key=lambda score: score.calinski_harabasz or 0).k
+    by_silhouette = max(several, key=lambda score: -1 if score.silhouette is None else score.silhouette).k
+    if by_variance == several[-1].k:  # no later k can show its elbow
+        bends[by_variance] = max(bends[by_variance], LEAST_BEND)
+    sharp = [k for k, bend in bends.items() if bend >= SHARP_BEND]
+    best = max([by_variance, by_silhouette, *sharp], key=bends.__getitem__)
+    least_gap = LEAST_GAP + GAP_BY_CHANCE / math.sqrt(n_rows)
+    is_clear = bends[best] >= LEAST_BEND and _gap(curve[best] / total, best, n_rows, sample) > least_gap
+    return Choice(scores, best if is_clear else by_silhouette, is_clear)
 
 
 def _log_ratio(high: float, low: float) -> float:
@@ -52,21 +55,27 @@ def _log_ratio(high: float, low: float) -> float:
 def _bend(curve: dict[int, float], k: int) -> float:
     """Return how many times more steeply the inertia falls before k than after it, on logarithmic axes.
 
-    Noise gives about 1, since its inertia is a power of k. Nothing speaks for or against the last k.
+    Noise gives about 1, since its inertia is a power of k. The last k has no after, so its own step is compared with
+    all that came before, and it never counts as sharp.
     """
-    slopes = {other: _log_ratio(curve[k], curve[other]) / _log_ratio(other, k) for other in curve if other != k}
-    before = min(slope for other, slope in slopes.items() if other < k)
-    after = max((slope for other, slope in slopes.items() if other > k), default=None)
-    return LEAST_BEND if after is None else before / max(after, 1e-9)
+
+    def slope(one: int, other: int) -> float:
+        return _log_ratio(curve[one], curve[other]) / _log_ratio(other, one)
+
+    earlier, later = [other for other in curve if other < k], [other for other in curve if other > k]
+    if not later:
+        last_step = slope(earlier[-1], k) / max(slope(1, earlier[-1]), 1e-9) if earlier[1:] else math.inf
+        return min(last_step, 0.99 * SHARP_BEND)
+    return min(slope(other, k) for other in earlier) / max(*(slope(k, other) for other in later), 1e-9)
 
 
-def _beats_noise(left: float, k: int, n_rows: int, sample: Sample) -> bool:
-    """Compare the share of the inertia that is left with that in a box of uniform noise of the same variances.
+def _gap(left: float, k: int, n_rows: int, sample: Sample) -> float:
+    """Return how much more of the inertia the fit explains than one would in a box of noise of the same variances.
 
-    This is the reference of Tibshirani, Walther and Hastie's gap statistic.
+    `left` is the share that the fit leaves. The uniform box is the reference of Tibshirani, Walther and Hastie's gap statistic.
     """
     if not (shares := sample.variance_shares()):
-        return False
+        return 0.0
     count = min(n_rows, max(NOISE_ROWS, 2 * k, min(NOISE_ROWS_PER_CLUSTER * k, NOISE_CELLS // len(shares))))
     shape, explained = Shape(count, len(shares), "float64"), []
     for repeat in range(min(8, -(-NOISE_ROWS // count))):
@@ -78,4 +87,4 @@ def _beats_noise(left: float, k: int, n_rows: int, sample: Sample) -> bool:
             math.fsum(shares) - run_here(steps, [HeldBlock(Rows(noise))], Workspace(shape)).labelling.inertia
         )
     by_chance = math.fsum(explained) / len(explained)
-    return 1 - left - by_chance > (LEAST_GAP + GAP_BY_CHANCE / math.sqrt(n_rows)) * min(by_chance, 1 - by_chance)
+    return (1 - left - by_chance) / max(1e-9, min(by_chance, 1 - by_chance))

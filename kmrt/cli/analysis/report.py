@@ -66,7 +66,7 @@ def _values(trait: Trait) -> tuple[str, str]:
 
 
 def sweep_table(info: ModelInfo) -> list[str]:
-    mark = "best score" if info.suggested_k is None else "suggested"
+    mark = "in the folder" if info.suggested_k is None else "suggested"
     rows = [
         [
             str(score.k),
