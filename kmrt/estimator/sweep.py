@@ -37,5 +37,7 @@ def choose_k(X: ArrayLike, ks: Iterable[int], *, sample_weight: ArrayLike | None
     info = model._info
     model.n_clusters, model.scores_, model.suggested_k_ = info.k, msgspec.to_builtins(info.sweep), info.suggested_k
     if info.suggested_k is None:
-        warnings.warn(f"No clear k: the data favours none of these. k = {info.k} has the best silhouette.", stacklevel=2)
+        warnings.warn(
+            f"No clear k: the data favours none of these. k = {info.k} has the best silhouette.", stacklevel=2
+        )
     return model

@@ -70,7 +70,7 @@ def _bend(curve: dict[int, float], k: int) -> float:
 
 
 def _gap(left: float, k: int, n_rows: int, sample: Sample) -> float:
-    """Return how much more of the inertia the fit explains than one would in a box of noise of the same variances.
+    """Return how much more of the inertia the fit explains than one does in noise of the same variances.
 
     `left` is the share that the fit leaves. The uniform box is the reference of Tibshirani, Walther and Hastie's gap statistic.
     """

@@ -73,7 +73,7 @@ def _outliers(clusters: Clusters) -> str | None:
     first, *others = far
     size, typical = clusters.info.sizes[first], description.typical[first]
     ids = (
-        f"{'such as ' * (size > len(typical))}id{'s' * (size > 1)} {', '.join(elide(str(row), 24) for row in typical)}"
+        f"{'such as ' * (size > len(typical))}id{'s' * (size > 1)} " + ", ".join(elide(str(row), 24) for row in typical)
     )
     column = int(np.abs(clusters.centroids[first] - clusters.mean).argmax())
     more = f" So {'are clusters' if others[1:] else 'is cluster'} {', '.join(map(str, sorted(others)))}." * bool(others)

@@ -19,6 +19,7 @@ from kmrt.data.results.folder import MODEL
 from kmrt.data.source import Columns, ReadOptions, Source
 from kmrt.data.table import Table
 from kmrt.errors import InputError
+from kmrt.executor import DaemonExecutor
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.rows import Array
@@ -90,7 +91,11 @@ def learn(table: Table, preparing: Preparing, cosine: bool, placement: Placement
         return run_program(MeasureColumns(kind, counted), source, here)
 
     logged = _logged(table, words(preparing.log))
-    codes = CategoryCodes(TableColumns.named(table, words(preparing.categorical))) if preparing.categorical else None
+    reading_codes = None
+    if preparing.categorical:  # meanwhile, since the passes seldom keep every thread busy
+        reader = DaemonExecutor(1)
+        reading_codes = reader.submit(CategoryCodes, TableColumns.named(table, words(preparing.categorical)))
+        reader.shutdown(wait=False)
     found = Preparation(impute=preparing.impute, logged=logged, scale=preparing.scale or "none")
     n_gaps = np.zeros(0, int)
     if found.impute:
@@ -102,6 +107,7 @@ def learn(table: Table, preparing: Preparing, cosine: bool, placement: Placement
         spread = measure(PreparedSource(table, found), found.scale, Counted(whole_rows=True))
         scales = np.where(spread.spreads > 0, spread.spreads, 1)  # with no valid row, the fit names the first bad one
         found = replace(found, centres=np.nan_to_num(spread.centres).tolist(), scales=scales.tolist())
+    codes = reading_codes.result() if reading_codes else None
     source = PreparedSource(table, replace(found, categories=codes.categories if codes else []), codes)
     if n_gaps.any():
         worst = table.columns.shown_names()[n_gaps.argmax()]

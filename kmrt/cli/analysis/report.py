@@ -11,7 +11,7 @@ from rich.cells import cell_len, set_cell_size
 from kmrt.data.model import ModelInfo
 from kmrt.data.results.heaviest import heaviest_columns
 from kmrt.data.results.traits import Clusters, Trait
-from kmrt.tui.words import count, plain
+from kmrt.tui.words import amount, count, percent, plain
 
 WIDTH = 80
 NAME_WIDTH = 34
@@ -44,21 +44,10 @@ def wrapped(paragraphs: Iterable[str]) -> list[str]:
     return [line for text in paragraphs for line in textwrap.wrap(plain(text), WIDTH, break_on_hyphens=False)]
 
 
-def amount(value: float, digits: int = 3) -> str:
-    """Return such as 0.0123, 45.6 or 52,300: with all its whole digits, unless there are very many."""
-    if 10**digits - 0.5 <= abs(value) < 1e9:
-        return f"{value:,.0f}"
-    return f"{value + 0.0:.{digits}g}"
-
-
-def _percent(share: float) -> str:
-    return "<1%" if 1e-9 < share < 0.005 else f"{abs(share):.0%}"
-
-
 def _values(trait: Trait) -> tuple[str, str]:
     """Return the cluster's value and the overall one, with enough digits to tell them apart."""
     if trait.is_share:
-        return _percent(trait.value), _percent(trait.overall)
+        return percent(trait.value), percent(trait.overall)
     largest, difference = max(abs(trait.value), abs(trait.overall)), abs(trait.value - trait.overall)
     digits = min(6, max(3, 2 + math.ceil(math.log10(largest / difference)))) if difference else 3
     value, overall = (each * (abs(each) > 1e-9 * largest) for each in (trait.value, trait.overall))
@@ -120,7 +109,7 @@ def _trait_row(trait: Trait) -> list[str]:
 
 def _cluster_lines(clusters: Clusters, cluster: int) -> list[str]:
     size, description = clusters.info.sizes[cluster], clusters.description
-    heading = f"Cluster {cluster}: {count(size, 'row')} ({_percent(size / max(1, sum(clusters.info.sizes)))})"
+    heading = f"Cluster {cluster}: {count(size, 'row')} ({percent(size / max(1, sum(clusters.info.sizes)))})"
     lines = [heading + (f", spread {amount(description.spreads[cluster])}" if description and size else "")]
     if clusters.info.sparse:
         names = ", ".join(_cut(name, NAME_WIDTH) for name, _ in _heaviest(clusters, cluster))
