@@ -72,7 +72,7 @@ def _bend(curve: dict[int, float], k: int) -> float:
 def _gap(left: float, k: int, n_rows: int, sample: Sample) -> float:
     """Return how much more of the inertia the fit explains than one does in noise of the same variances.
 
-    `left` is the share that the fit leaves. The uniform box is the reference of Tibshirani, Walther and Hastie's gap statistic.
+    `left` is the share that the fit leaves. Noise in a box is the reference of Tibshirani's gap statistic.
     """
     if not (shares := sample.variance_shares()):
         return 0.0

@@ -55,7 +55,7 @@ class ScoreFit(Pass[Scored], frozen=True):
 class Trial(Record, frozen=True):
     """This is what a sweep keeps of one k."""
 
-    run: FinishedRun
+    run: FinishedRun  # as the fit's own state holds it
     inertia: float
     smallest: int
     labels: Array  # of the sample
@@ -109,7 +109,7 @@ class Sweep(Fit, frozen=True, kw_only=True):
         indexes = sampled_rows(0, shape.n_rows, shape.n_rows, count, self.seed)
         plain = {"start": np.ones((1, shape.n_columns)), "max_iter": 1, "sample": None, "effort": "normal"}
         fits = [
-            self.with_k(1, size_min=None, size_max=None, progress=False, **plain),
+            self.with_k(1, size_min=None, size_max=None, progress=False, picture=False, **plain),
             *(self.with_k(k) for k in self.ks if k > 1),
         ]
         pictures: list[Event] = []
@@ -127,7 +127,9 @@ class Sweep(Fit, frozen=True, kw_only=True):
             everything, run = yield from fit.train(shape, state.fit, tell)
             found: Scored = yield ScoreFit(Measure(everything, run.centroids, pricing=run.pricing), indexes)
             inertia, sizes = round_total(found.measures.inertia), found.measures.sizes
-            state.trials = (*state.trials, Trial(run, inertia, int(sizes.min()), found.sampled[1].astype(np.int32)))
+            assert state.fit.best is not None
+            trial = Trial(state.fit.best, inertia, int(sizes.min()), found.sampled[1].astype(np.int32))
+            state.trials = (*state.trials, trial)
             state.fit = FitState(profile=state.fit.profile, plane=state.fit.plane)
             self._require_rows(state.trials[0].smallest)
         if state.choice is None:

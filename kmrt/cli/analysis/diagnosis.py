@@ -72,8 +72,8 @@ def _outliers(clusters: Clusters) -> str | None:
         return None
     first, *others = far
     size, typical = clusters.info.sizes[first], description.typical[first]
-    ids = (
-        f"{'such as ' * (size > len(typical))}id{'s' * (size > 1)} " + ", ".join(elide(str(row), 24) for row in typical)
+    ids = f"{'such as ' * (size > len(typical))}id{'s' * (size > 1)} " + ", ".join(
+        elide(str(row), 24) for row in typical
     )
     column = int(np.abs(clusters.centroids[first] - clusters.mean).argmax())
     more = f" So {'are clusters' if others[1:] else 'is cluster'} {', '.join(map(str, sorted(others)))}." * bool(others)
@@ -105,9 +105,7 @@ def _far_rows(clusters: Clusters) -> str | None:
         typical = math.sqrt(np.average(np.square(description.spreads), weights=info.sizes))
     usual, n_far = info.fit_distances.typical, description.n_far if description else 0
     if typical > SHIFT * usual > 0 and n_rows >= SHIFT_ROWS and not 0 < n_far < n_rows / 10:
-        found = (
-            f"These rows lie far outside the model's, typically {typical / usual:,.0f} times as far from a centroid."
-        )
+        found = f"These rows lie far outside the model's, about {typical / usual:,.0f} times as far from a centroid."
     elif n_far:
         rows = f"{n_far:,} of {count(n_rows, 'row')} {'lies' if n_far == 1 else 'lie'}"
         found = f"{rows} far outside the model's, over twice as far from a centroid as any row of the fit."

@@ -156,8 +156,10 @@ def _from_sample(sampler: _Sampler, centroids: Array, seen: _Distances, weighted
         farthest, (label,), _ = sampler.read([seen.farthest], 1)
         found["farthest_column"] = int(np.abs(farthest[0] - centroids[label]).argmax())
     if n_columns <= MOST_PLOT_COLUMNS:
-        step = -(-len(points) // min(PLOT_ROWS, PLOT_CELLS // n_columns)) or 1
-        points, labels = points[::step], labels[::step]
+        # Steps of the golden ratio spread evenly, and fall in with no period that the rows may have.
+        order = np.argsort(np.arange(len(points)) * 0.6180339887498949 % 1, kind="stable")
+        drawn = np.sort(order[: min(PLOT_ROWS, PLOT_CELLS // n_columns)])
+        points, labels = points[drawn], labels[drawn]
         unseen = seen.typical[0][~np.isin(seen.typical[1], labels)]
         if 0 < len(unseen) <= TYPICAL_ROWS * MOST_COMPLETED_CLUSTERS:
             more, their_labels, _ = sampler.read(unseen.tolist(), 1)

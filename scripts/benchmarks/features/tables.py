@@ -66,7 +66,9 @@ def with_scikit_learn(path: Path, out: Path) -> None:
     model = max(fits)[2]
     out.mkdir(exist_ok=True)
     pd.DataFrame(model.cluster_centers_).to_csv(out / "centroids.csv", index=False)
-    frame.assign(label=model.labels_, distance=model.transform(rows).min(axis=1)).to_csv(out / "labels.csv", index=False)
+    frame.assign(label=model.labels_, distance=model.transform(rows).min(axis=1)).to_csv(
+        out / "labels.csv", index=False
+    )
 
 
 def command_of(contender: str, path: Path, out: Path) -> list[str]:
