@@ -41,6 +41,17 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:.{digits}g}"
 
 
+def amount(value: float, digits: int = 3) -> str:
+    """Return such as 0.0123, 45.6 or 52,300: with all its whole digits, unless there are very many."""
+    if 10**digits - 0.5 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 1e-9 < share < 0.005 else f"{abs(share):.0%}"
+
+
 def centres(found: int, k: int) -> str:
     """Say how far a start is. It may go on improving its centres long after it has them all."""
     return f"{found:,} of {count(k, 'centre')}" if found < k else f"improving {count(k, 'centre')}"

@@ -11,13 +11,14 @@ DOCS = Path(__file__).parents[2] / "docs"
 def test_a_guide_prints_what_it_shows(kmrt, capsys, guide):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (DOCS / guide).read_text(), re.DOTALL)
     assert {"text"} < {language for language, _ in blocks} <= {"python", "sh", "text"}
+    Path("docs").symlink_to(DOCS)
     names, printed = {}, ""
     for language, block in blocks:
         if language == "python":
             exec(block, names)
             printed = capsys.readouterr().out
         elif language == "sh":
-            program, *arguments = shlex.split(block)
+            program, *arguments = shlex.split(block.replace("\\\n", ""))
             assert program == "kmrt"
             printed = kmrt(*arguments).out
         else:

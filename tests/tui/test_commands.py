@@ -46,14 +46,14 @@ def test_a_watched_fit_can_be_cancelled_and_left(rows, tmp_path):
 
 
 def test_plot_draws_the_saved_labels(rows, tmp_path, capsys):
-    assert run(["fit", str(rows), "-k", "4", "--n-init", "3", "--out", str(tmp_path), "--quiet"]) == 0
+    assert run(["fit", str(rows), "-k", "4", "--init", "random", "--n-init", "3", "-o", str(tmp_path), "-q"]) == 0
     assert run(["plot", str(tmp_path)]) == 0
     assert capsys.readouterr().out.endswith("plot.png\n")
     with Image.open(tmp_path / "plot.png") as image:
         assert image.format == "PNG"
 
     model = load_model(tmp_path)
-    clusters, sizes, inertia, _ = draw(model, load_history(tmp_path)).axes
+    clusters, sizes, inertia, *_ = draw(model, load_history(tmp_path)).axes
     # The plane loses nothing of two columns, so a point away from a border has the colour of the nearest mark.
     points, colours = np.asarray(clusters.collections[0].get_offsets()), clusters.collections[0].get_facecolors()
     centroids = np.array([mark.xy for mark in clusters.texts])
