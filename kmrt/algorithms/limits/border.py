@@ -22,7 +22,7 @@ ITERATING_ROWS = 16  # of each stratum, in an iteration's border
 
 _MOST_STRAYS = 1 << 16  # that one pass adds to the border
 _MOST_CHOICES = 1 << 21  # in one answer, past which the rows' lists stop doubling
-_DOUBTFUL = 0.1  # of the border's rows, past which an estimate checks for clusters that they do not list
+_DOUBTFUL = 0.25  # of the border's rows, past which an estimate checks for clusters that they do not list
 _FORBIDDEN = 1e300  # a price above any cost
 
 
@@ -83,7 +83,7 @@ class Border:
         unlisted = drawn.costs[:, -1] + base[drawn.clusters[:, -1]] + (self.prices - base).min()
         n_doubtful = np.count_nonzero(placed.costs + self.prices[placed.labels] > unlisted)
         if drawn.costs.shape[1] < self.k and n_doubtful > _DOUBTFUL * len(unlisted):
-            while (yield from self._add_strays(self.prices, most=0)) > _DOUBTFUL * len(unlisted) / 4:
+            while (yield from self._add_strays(self.prices, most=0)) > _DOUBTFUL * len(unlisted) / 8:
                 yield from self.solve(most_strays=0)
             yield from self.solve(most_strays=0)
             placed = self.placed()
@@ -122,7 +122,7 @@ class Border:
         is_wanted = (costs + prices[clusters] <= (own_costs + prices[own])[:, None]) & (prices[clusters] < _FORBIDDEN)
         rows, ranks = np.nonzero(is_wanted & (~is_known | (self.loads[places] > 0))[:, None])
         clusters, costs = clusters[rows, ranks], costs[rows, ranks]
-        new = np.flatnonzero(~np.isin(choices.indexes[rows] * self.k + clusters, self._keys()))
+        new = np.flatnonzero(~np.isin(choices.indexes[rows] * self.k + clusters, self._keys(), assume_unique=True))
         if not len(new):
             return 0
         n_rows = len(np.unique(rows[new]))

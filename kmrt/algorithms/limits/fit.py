@@ -10,11 +10,12 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from kmrt.algorithms.kmeans.balance import BalanceState, even_out, imbalance, on_sample
 from kmrt.algorithms.kmeans.effort import DEFAULT_TOL, QUICK_ROWS
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, lloyd
 from kmrt.algorithms.kmeans.tally import Tally
 from kmrt.algorithms.limits.border import ITERATING_ROWS, Border, draw_border, final_rows
-from kmrt.algorithms.limits.passes import AssignAtPrices, AssignAtPricesWithoutCombiner, Loads, Weigh
+from kmrt.algorithms.limits.passes import AssignAtPrices, AssignAtPricesWithoutCombiner, Loads, Weigh, load_scale
 from kmrt.algorithms.limits.pricing import Pricing
 from kmrt.algorithms.limits.rounding import whole_rows
 from kmrt.algorithms.limits.sizes import SizeLimits
@@ -26,6 +27,10 @@ from kmrt.rows import Array
 
 _MOST_ESTIMATES = 8  # before the exact solution
 _FEWEST_ROWS = 128  # for each cluster, in the first sample
+_SPELL = 40  # iterations; most fits need one spell on each sample
+_MANY_ROWS = 4096  # for each cluster; with more, an iteration must gain more to be worth its time
+_UNEVEN = 1.3  # an imbalance from which the first flow problems would take longer than all the others
+_BALANCING_ROUNDS = 8
 
 
 class Outcome(Record, frozen=True):
@@ -42,8 +47,10 @@ class LimitedState(msgspec.Struct, forbid_unknown_fields=True):
     quick: bool
     given: bool  # the start is the user's own
     plain: bool = False  # the start keeps to the limits, so plain iterations come first
+    balancing: BalanceState | None = None  # while a very uneven start is evened out
     samples: list[int | None] | None = None  # the sizes that are still to be iterated on; None is every row
-    last_iteration: int | None = None  # on the first of them
+    spells: int = 0  # that have been taken on the first of them
+    last_iteration: int | None = None  # of the present spell
     pricing: Pricing | None = None  # of the last iteration or estimate
     priced: Array | None = None  # the centroids that it was found for
     estimates: int = 0
@@ -64,9 +71,8 @@ class Limited:
     @staticmethod
     def of(limits: SizeLimits, k: int, everything: Selection, profile: Profile, shape: Shape) -> Steps["Limited"]:
         """Weigh the rows if they have weights, and refuse limits that they cannot meet."""
-        scale, total, dust, heaviest = 1.0, profile.n_valid, 0, float(profile.largest[-2])
+        scale, total, dust, heaviest = load_scale(profile, shape), profile.n_valid, 0, float(profile.largest[-2])
         if shape.weighted:
-            scale = math.ldexp(1.0, 60 - shape.n_rows.bit_length() - math.frexp(heaviest)[1])
             weighed: Loads = yield Weigh(everything, scale)
             total = int(weighed.loads[0])
             dust = min(profile.n_valid, total // k >> 40)
@@ -92,6 +98,12 @@ class Limited:
             state.plain = self._are_met(loads)
             if not state.plain:
                 state.samples = self._samples(rules, loads, state.quick, state.given)
+                is_tight = 2 * self.low * self.k >= self.total and imbalance(loads) > _UNEVEN
+                state.balancing = BalanceState(quick=True) if is_tight and not state.given else None
+        if state.balancing is not None:
+            few = dataclasses.replace(rules, max_iter=min(_BALANCING_ROUNDS, rules.max_iter // 2))
+            yield from even_out(on_sample(few, _FEWEST_ROWS * self.k, seed), current, state.balancing, on_iteration)
+            state.balancing = None
         if state.samples is None:
             yield from plainly
             if self._are_met(loads := (yield from self._weigh(current.centroids))):
@@ -99,7 +111,11 @@ class Limited:
             state.samples = self._samples(rules, loads, state.quick, given=True)
         while state.samples:
             yield from self._iterate(rules, current, state, seed, on_iteration)
-            state.samples, state.last_iteration = state.samples[1:], None
+            if current.converged or current.iteration >= rules.max_iter or state.samples[1:]:
+                state.samples, state.spells = state.samples[1:], 0
+            else:
+                state.spells += 1
+            state.last_iteration = None
         return (yield from self._solve(current.centroids, state))
 
     def _weigh(self, centroids: Array) -> Steps[Array]:
@@ -119,7 +135,7 @@ class Limited:
             size = QUICK_ROWS * self.k
             return [size if 2 * size <= rules.n_points else None]
         sizes: list[int | None] = []
-        while 3 * size <= rules.n_points:
+        while (3 if size <= _MANY_ROWS * self.k else 8) * size <= rules.n_points:
             sizes.append(size)
             size *= 4
         return [*sizes, None]
@@ -140,22 +156,30 @@ class Limited:
         seed: int,
         on_iteration: Callable[[Progress | None], None],
     ) -> Steps[None]:
-        """Iterate on the first of the samples. Each but the last leaves half of the remaining iterations."""
+        """Take a spell of iterations on the first of the samples. A sample leaves half of the remaining iterations.
+
+        The noise of estimated prices may keep the centroids moving, so each further spell has larger borders.
+        """
         assert state.samples
         if state.last_iteration is None:
             done = current.iteration
-            state.last_iteration = (done + rules.max_iter + 1) // 2 if state.samples[1:] else rules.max_iter
+            most = (done + rules.max_iter + 1) // 2 if state.samples[1:] else rules.max_iter
+            state.last_iteration = min(done + _SPELL, most)
             current.restart()
             current.iteration = done
-        if (size := state.samples[0]) is not None:
-            selection = replace(rules.selection, sample=size, seed=seed)
-            rules = dataclasses.replace(rules, selection=selection, n_points=size)
-        least_gain = (10 if state.quick else 0.5) * (rules.tol or DEFAULT_TOL)
-        rules = dataclasses.replace(rules, max_iter=state.last_iteration, least_gain=least_gain, accelerated=True)
+        rules = on_sample(rules, state.samples[0] or rules.n_points, seed)
+        is_late = rules.n_points > _MANY_ROWS * self.k and not state.given
+        # With few rows to a cluster, a small gain only fits the centroids to the rows' noise.
+        factor = 10 if state.quick else 4 if is_late else min(max(1, 1000 * self.k / rules.n_points), 4)
+        least_gain = factor * (1 + state.spells) * (rules.tol or DEFAULT_TOL)
+        rules = dataclasses.replace(
+            rules, max_iter=state.last_iteration, least_gain=least_gain, accelerated=not is_late
+        )
+        per_stratum = min(ITERATING_ROWS << state.spells, final_rows(self.k))
 
         def assign(rules: Rules, current: LloydState, whole: bool, inertia: bool) -> Steps[Tally]:
             centroids, previous = current.centroids, current.previous
-            border = yield from self._border(rules.selection, centroids, state, ITERATING_ROWS)
+            border = yield from self._border(rules.selection, centroids, state, per_stratum)
             pricing = yield from border.estimate()
             work = AssignAtPrices if rules.combiner else AssignAtPricesWithoutCombiner
             tally: Tally = yield work(

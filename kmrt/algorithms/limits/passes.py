@@ -4,6 +4,7 @@ A *load* is a weight in whole units, so that totals are exact. A row's *margin* 
 The rows of one cluster whose margins have the same binary exponent are a *stratum*.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,7 +14,8 @@ from msgspec.structs import astuple
 from kmrt.algorithms.kmeans.labels import Labellers
 from kmrt.algorithms.kmeans.tally import NO_LABELS, Assign, AssignWithoutCombiner, TallyMapper
 from kmrt.algorithms.limits.pricing import Pricing, indexes_at, locate, priced_labels, under_base
-from kmrt.algorithms.program import Block, Pass, Record, Workspace
+from kmrt.algorithms.profile import Profile
+from kmrt.algorithms.program import Block, Pass, Record, Shape, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
 from kmrt.kernels.definition import as_centroids
 from kmrt.kernels.keyed import uniform
@@ -25,6 +27,12 @@ EXPONENTS = 64  # for each cluster; margins that are 2^64 apart share a stratum,
 
 _CHOICES = 4  # clusters that a row lists under the base prices
 _DRAW_KEY = 1 << 45
+
+
+def load_scale(profile: Profile, shape: Shape) -> float:
+    """Return the units of load to a unit of weight: as many as the total has room for, or 1 without weights."""
+    exponent = 60 - shape.n_rows.bit_length() - math.frexp(profile.largest[-2])[1]
+    return math.ldexp(1.0, exponent) if shape.weighted else 1.0
 
 
 def _loads(view: View, scale: float, rows: Array | slice = slice(None)) -> Array:
@@ -64,7 +72,7 @@ class Weigh(_Weighing, frozen=True):
             return Loads(_totals(view, self.scale, np.zeros(len(view), np.int32), 1))
         labellers = Labellers.of(workspace, self.selection)
         labellers.forget_start(block)
-        labels = labellers.label(block, view, labellers.get(self.centroids, again=False), keep=False)
+        labels = labellers.label(block, view, labellers.get(self.centroids, again=False))
         return Loads(_totals(view, self.scale, labels, len(self.centroids)))
 
 

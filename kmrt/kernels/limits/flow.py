@@ -127,17 +127,18 @@ def _shortest_paths(graph: _Graph, arcs: Arcs, limits: Limits, prices: Array, se
             continue
         if search.quotas[node] < limits.highs[node]:
             frontier, used = _relax(search, frontier, used, node, sink, -prices[node], _QUOTA)
-        edge = graph.first_edges[node]
+        edge, here = graph.first_edges[node], search.distances[node]
         while edge != EMPTY:
             at = np.uint64(edge)
             other, move = np.uint64(graph.edges[at, _TARGET]), np.int64(graph.edges[at, _HEAP])
             edge = graph.edges[at, _NEXT]
-            if search.reached[other]:
-                continue
+            gap = prices[other] - prices[node]
+            if move == EMPTY or here + (graph.heaps.keys[np.uint64(move)] + gap) >= search.distances[other]:
+                continue  # the move may be stale, but no other is cheaper
             while move != EMPTY and not arcs.flows[np.uint64(graph.moves[np.uint64(move), 1])]:  # the row has left
                 move = graph.edges[at, _HEAP] = pop(graph.heaps, move)
             if move != EMPTY:
-                cost = graph.heaps.keys[np.uint64(move)] + (prices[other] - prices[node])
+                cost = graph.heaps.keys[np.uint64(move)] + gap
                 frontier, used = _relax(search, frontier, used, node, np.int64(other), cost, move)
     return farthest
 

@@ -50,10 +50,10 @@ def least_cost(costs, low, high, weights=None):
 @pytest.fixture
 def small_borders(monkeypatch):
     """Make a small table's border a sample, as a large one's is."""
-    monkeypatch.setattr(border, "ITERATING_ROWS", 2)
+    monkeypatch.setattr(fit, "_SPELL", 3)
     monkeypatch.setattr(border, "_MOST_STRAYS", 8)
-    monkeypatch.setattr(fit, "ITERATING_ROWS", 4)
-    monkeypatch.setattr(fit, "final_rows", lambda k: 2)
+    monkeypatch.setattr(fit, "ITERATING_ROWS", 2)
+    monkeypatch.setattr(fit, "final_rows", lambda k: 3)
     monkeypatch.setattr(fit, "_FEWEST_ROWS", 4)
 
 

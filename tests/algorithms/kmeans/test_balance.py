@@ -1,0 +1,67 @@
+import msgspec
+import numpy as np
+import pytest
+
+from kmrt.actors.wire import plain
+from kmrt.algorithms.kmeans import balance
+from kmrt.algorithms.kmeans.programs import Fit
+from kmrt.clustering import warning_of_sizes
+from scripts.faults.workloads import small_growth
+from tests.algorithms.limits.test_limits import TABLES
+from tests.algorithms.running import run
+from tests.oracle import nearest
+
+
+def imbalance(labels, k, weights=None):
+    sizes = np.bincount(labels, weights, k)
+    return k * np.square(sizes).sum() / sizes.sum() ** 2
+
+
+@pytest.mark.parametrize(
+    ("name", "k", "options"),
+    [
+        ("blobs", 2, {}),
+        ("far apart", 3, {"effort": "quick"}),
+        ("outliers", 12, {}),
+        ("outliers", 30, {"effort": "quick", "init": "k-means++"}),
+        ("blobs", 3, {"metric": "cosine"}),
+    ],
+)
+def test_clusters_come_out_even_and_each_label_is_the_nearest_centroid(name, k, options):
+    rows = TABLES[name](2000, 1)
+    assert imbalance(run(Fit(k=k, **options), rows).labels, k) > 1.2
+    fitted = run(Fit(k=k, balance=True, **options), rows)
+    assert fitted.result.imbalance == pytest.approx(imbalance(fitted.labels, k))
+    assert fitted.result.imbalance <= 1.2
+    points = rows / np.linalg.norm(rows, axis=1, keepdims=True) if "metric" in options else rows
+    assert fitted.labels.tolist() == nearest(points, fitted.result.centroids)[0].tolist()
+
+
+def test_weights_are_what_is_evened_out():
+    rows = np.random.default_rng(0).random((2000, 2))
+    weights = np.exp(6 * rows[:, 0])
+    labels = run(Fit(k=10, balance=True), rows, weights).labels
+    assert imbalance(labels, 10, weights) <= 1.2 < imbalance(labels, 10)
+
+
+def test_equal_rows_stay_together_and_the_user_is_told():
+    program = Fit(k=8, balance=True)
+    model = run(program, TABLES["mostly equal"](600, 1)).result
+    assert model.labelling.sizes.all()
+    assert f"their imbalance is {model.imbalance:.2f}" in warning_of_sizes(program, model)
+
+
+def test_any_blocks_and_any_resumption_give_one_answer(monkeypatch):
+    monkeypatch.setattr(balance, "_SPARE_OPERATIONS", {False: 0, True: 0})
+    monkeypatch.setattr(balance, "_SAMPLE_ROWS", 5)
+    rows, program = TABLES["outliers"](400, 2), Fit(k=9, balance=True, skip_invalid=True)
+    rows[::41] = np.nan
+    with small_growth():
+        whole = run(program, rows)
+        assert {state.balancing.stage for state in whole.states if state.balancing} == {0, 1}
+        others = [run(program, rows, block_rows=150, forgetful=True)]
+        for state in whole.states[::-5]:
+            others.append(run(program, rows, state=msgspec.convert(plain(state), program.state_type)))
+    for other in others:
+        assert other.result.centroids.tobytes() == whole.result.centroids.tobytes()
+        assert other.labels.tolist() == whole.labels.tolist()
