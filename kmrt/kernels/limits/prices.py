@@ -1,6 +1,6 @@
 """Under prices, a row takes the cluster with the least cost plus price. Its cost is the definition's squared distance.
 
-No price could part equal rows, so in a fit each cost also has a *jitter* of under a billionth, which depends on the
+No price could part equal rows, so in a fit each cost also has a *jitter* of about 1e-11 of it, which depends on the
 row's index and the cluster alone. Eight rows are measured at a time, one in each lane, in the definition's own order.
 """
 
@@ -16,7 +16,7 @@ from kmrt.kernels.simd.vectors import Lanes, absolute, bits, load, maximum, mini
 from kmrt.rows import Array
 
 _LANES, _AT_ONCE = 8, 4  # rows, and centroids: their totals fill half of AVX2's registers
-_JITTER = 2.0**-30  # of a cost and its price, which leaves 22 bits to order equal rows by
+_JITTER = 2.0**-36  # of a cost and its price, which leaves 16 bits to order equal rows by
 _LEAST_JITTER = 2.0**-800  # for rows that lie on a centroid with no price
 _JITTER_KEY = 1 << 44
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -21,10 +21,10 @@ def imbalance(labels, k, weights=None):
     ("name", "k", "options"),
     [
         ("blobs", 2, {}),
-        ("far apart", 3, {"effort": "quick"}),
+        ("far apart", 9, {"effort": "quick"}),
         ("outliers", 12, {}),
         ("outliers", 30, {"effort": "quick", "init": "k-means++"}),
-        ("blobs", 3, {"metric": "cosine"}),
+        ("far apart", 8, {"metric": "cosine"}),
     ],
 )
 def test_clusters_come_out_even_and_each_label_is_the_nearest_centroid(name, k, options):
