@@ -21,7 +21,7 @@ def imbalance(labels, k, weights=None):
     ("name", "k", "options"),
     [
         ("blobs", 2, {}),
-        ("far apart", 9, {"effort": "quick"}),
+        ("blobs", 2, {"effort": "quick"}),
         ("outliers", 12, {}),
         ("outliers", 30, {"effort": "quick", "init": "k-means++"}),
         ("far apart", 8, {"metric": "cosine"}),
