@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from kmrt.algorithms.bisecting.program import Bisect, TreeModel
 from kmrt.algorithms.bisecting.tree import PredictByTree, Tree
+from kmrt.algorithms.kmeans.balance import MOST_IMBALANCE
 from kmrt.algorithms.kmeans.programs import Fit, Labelling, Model, Predict
 from kmrt.algorithms.kmeans.top import PredictTop
 from kmrt.algorithms.sweep.program import SweptModel
@@ -16,7 +17,11 @@ from kmrt.errors import InputError
 from kmrt.rows import Array
 
 RECORDED_OPTIONS = ("init", "effort", "seed", "n_init", "max_iter", "tol", "sample")
-OPTIONS_IF_SET = ("size_min", "size_max")  # without these a model and its job stay as earlier releases have them
+OPTIONS_IF_SET = (
+    "balance",
+    "size_min",
+    "size_max",
+)  # without these a model and its job stay as earlier releases have them
 COUNTED_AT_ONCE = 1 << 22  # `bincount` copies its labels to a wider type
 
 
@@ -121,10 +126,16 @@ def in_new_order(values: Array, centroids: Array, fitted_hashes: Array | None) -
     return reordered
 
 
-def warning_of_missed_limits(program: Fit, model: Model) -> str | None:
-    if program.limits is None or model.limited is None or model.limited.met:
+def warning_of_sizes(program: Fit, model: Model) -> str | None:
+    """Tell of size limits that are broken, or of balancing that fell short."""
+    if program.limits is not None and model.limited is not None:
+        return None if model.limited.met else program.limits.describe_miss(model.limited.loads)
+    if model.imbalance is None or model.imbalance <= MOST_IMBALANCE:
         return None
-    return program.limits.describe_miss(model.limited.loads)
+    return (
+        f"The clusters are not even: their imbalance is {model.imbalance:.2f}, where 1 is equal sizes. Equal rows "
+        "share a nearest centroid, and a small sample or few iterations hinder too. Size limits always hold."
+    )
 
 
 def warning_of_empty_clusters(model: Model) -> str | None:

@@ -47,6 +47,9 @@ def fit(
         option(CLUSTERING, "NAME", "euclidean or cosine. Default: that of the result given as --init, else euclidean."),
     ] = None,
     sample: Annotated[int | None, count_option(CLUSTERING, "N", "Fit on N rows, then label every row.")] = None,
+    balance: Annotated[
+        bool, option(CLUSTERING, None, "Place the centroids so that the clusters come out even.", "--balance")
+    ] = False,
     min_size: Annotated[
         float | None, option(CLUSTERING, "N", "The fewest rows in a cluster or, with --weights, its least weight.")
     ] = None,
@@ -82,6 +85,7 @@ def fit(
         tol=tol,
         metric=metric,
         sample=sample,
+        balance=balance,
         size_min=min_size,
         size_max=max_size,
         combiner=not no_combiner,

@@ -30,7 +30,7 @@ from kmrt.clustering import (
     predict_program,
     unset_options,
     warning_of_empty_clusters,
-    warning_of_missed_limits,
+    warning_of_sizes,
 )
 from kmrt.data.inputs import open_inputs
 from kmrt.data.model import ModelInfo, info_fields, load_model
@@ -118,7 +118,7 @@ class LabellingRun:
             return Sweep.of(fit, ks) if ks[1:] else fit, prepared
 
         def conclude(program: Fit, model: Model) -> Outcome:
-            warnings = [warning_of_missed_limits(program, model), warning_of_empty_clusters(model)]
+            warnings = [warning_of_sizes(program, model), warning_of_empty_clusters(model)]
             if program.n_init > 1 and (program.start is not None or program.init == "first"):
                 warnings.append("That --init gives only one start, so --n-init had no effect.")
             if model.n_iter and not model.converged:

@@ -56,6 +56,8 @@ class KMeans(UpdatableKMeans):
         "quick" accepts a higher inertia for a shorter fit.
     sample : int, default=None
         Fit on a seeded sample of this many rows. The labels and the inertia still cover every row.
+    balance : bool, default=False
+        Place the centroids so that the clusters come out even. Each label is still the nearest centroid.
     size_min, size_max : int or float, default=None
         Keep each cluster's number of rows within these limits or, with `sample_weight`, their total weight.
     skip_invalid : bool, default=False
@@ -98,6 +100,7 @@ class KMeans(UpdatableKMeans):
         metric: str = "euclidean",
         effort: str = "normal",
         sample: int | None = None,
+        balance: bool = False,
         size_min: float | None = None,
         size_max: float | None = None,
         skip_invalid: bool = False,
@@ -119,6 +122,7 @@ class KMeans(UpdatableKMeans):
         self.metric = metric
         self.effort = effort
         self.sample = sample
+        self.balance = balance
         self.size_min = size_min
         self.size_max = size_max
         self.skip_invalid = skip_invalid
@@ -132,7 +136,14 @@ class KMeans(UpdatableKMeans):
         check_algorithm(self.algorithm)
         sample = None if self.sample is None else whole_number(self.sample, "sample")
         low, high = as_size(self.size_min, "size_min"), as_size(self.size_max, "size_max")
-        return Fit(effort=self.effort, sample=sample, size_min=low, size_max=high, **self._fit_options(table))
+        return Fit(
+            effort=self.effort,
+            sample=sample,
+            balance=bool(self.balance),
+            size_min=low,
+            size_max=high,
+            **self._fit_options(table),
+        )
 
 
 def load(path: str | os.PathLike[str]) -> KMeans | BisectingKMeans:

@@ -30,7 +30,7 @@ from kmrt.clustering import (
     recount_sizes,
     total_weights,
     warning_of_empty_clusters,
-    warning_of_missed_limits,
+    warning_of_sizes,
 )
 from kmrt.distances import Distances, DistancesOfSparseRows
 from kmrt.errors import BadRowError, InputError, cell_place
@@ -92,7 +92,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.labels_ = self._lazily("predict", table) if labels is None else labels
         self.inertia_ = float(model.labelling.inertia)
         self.n_iter_ = max(model.n_iter, self._fewest_iterations)
-        for shortfall in filter(None, [warning_of_missed_limits(program, model), warning_of_empty_clusters(model)]):
+        for shortfall in filter(None, [warning_of_sizes(program, model), warning_of_empty_clusters(model)]):
             warnings.warn(shortfall, ConvergenceWarning, stacklevel=3)
         return self
 

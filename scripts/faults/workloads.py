@@ -38,6 +38,8 @@ FITS: list[dict[str, Any]] = [
     {"sparse": True, "start": SPARSE_VALUES[[0, 0, 1, 2]], "max_iter": 5, "distances": True},
     {"sparse": True, "max_iter": 3, "metric": "cosine", "skip_invalid": True},
     {"sparse": True, "init": "k-means++", "sample": 60, "max_iter": 4},
+    {"size_min": 28, "size_max": 29, "max_iter": 3},
+    {"k": 6, "balance": True, "max_iter": 3},
 ]
 
 

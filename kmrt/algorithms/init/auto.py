@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kmrt.algorithms.init.even import EvenGrowth, with_uniform_samples
 from kmrt.algorithms.init.growth import Growth, GrowthState, first_level
 from kmrt.algorithms.init.repair import repair
 from kmrt.algorithms.init.routing import Coreset
@@ -38,6 +39,7 @@ def auto_start(
     quick: bool,
     state: SeedingState,
     on_stage: Callable[[int, float], None],
+    even: bool = False,
 ) -> Steps[Array | None]:
     """Return up to k centres: fewer if the rows are too few or too alike. `key` is (seed, run)."""
     columns, n_points = shape.n_columns, rules.n_points
@@ -47,8 +49,9 @@ def auto_start(
     if state.growth is None:
         if (coreset := (yield from _coreset(rules, profile, base, k, key))) is None:
             return None
-        state.growth = GrowthState(first_level(coreset))
-    growth = Growth(
+        state.growth = GrowthState(with_uniform_samples(first_level(coreset)) if even else first_level(coreset))
+    quick |= even  # more effort would lower the error, which makes clusters no more even
+    growth = (EvenGrowth if even else Growth)(
         rules.selection, profile, shape, plan_stages(base, k, n_points, columns, quick), 96 if quick else 256
     )
     return (yield from growth.run(state.growth, on_stage))

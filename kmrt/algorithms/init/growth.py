@@ -94,6 +94,7 @@ class Growth:
     shape: Shape
     stages: list[Stage]
     pool: int  # of centres, among which each looks for its neighbours
+    hartigan: bool = True  # whether rows move by his rule
 
     def run(self, state: GrowthState, on_stage: Callable[[int, float], None]) -> Steps[Array]:
         """Return the centres: fewer than were asked for if the rows are too alike.
@@ -204,7 +205,10 @@ class Growth:
             if is_last:
                 break
             searched = self._as_searched(centres, search_type)
-            previous, step = step, Step((*hop.name, iteration), searched, running.weights.copy())
+            previous, step = (
+                step,
+                Step((*hop.name, iteration), searched, running.weights.copy() if self.hartigan else None),
+            )
         return centres, masses
 
     def _appraise(self, route: Route, hop: Hop, expected_error: float) -> Steps[tuple[Array, Array, Array]]:

@@ -154,7 +154,7 @@ def _refill(rules: Rules, state: LloydState) -> Steps[None]:
     state.empty = None
 
 
-def _assign(rules: Rules, state: LloydState, whole: bool, inertia: bool) -> Steps[Tally]:
+def assign_nearest(rules: Rules, state: LloydState, whole: bool, inertia: bool) -> Steps[Tally]:
     work = Assign if rules.combiner else AssignWithoutCombiner
     tally: Tally = yield work(rules.selection, state.centroids, *rules.grid, state.previous, whole, inertia)
     return tally
@@ -164,7 +164,7 @@ def lloyd(
     rules: Rules,
     state: LloydState,
     on_iteration: Callable[[Progress | None], None] = lambda _: None,
-    assign: Callable[[Rules, LloydState, bool, bool], Steps[Tally]] = _assign,
+    assign: Callable[[Rules, LloydState, bool, bool], Steps[Tally]] = assign_nearest,
 ) -> Steps[None]:
     """Iterate until `state` has converged or reached `max_iter`."""
     k, columns = state.centroids.shape

@@ -11,6 +11,7 @@ from kmrt.algorithms.init.auto import auto_start, grows, summary_size
 from kmrt.algorithms.init.sparse import sparse_start
 from kmrt.algorithms.init.starts import MAX_K, most_summary_rows, seed
 from kmrt.algorithms.init.summary import SeedingState
+from kmrt.algorithms.kmeans.balance import BalanceState, balance
 from kmrt.algorithms.kmeans.effort import DEFAULT_TOL, EFFORTS, IterationPlan, iterate, plan_iterations
 from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions
@@ -51,6 +52,7 @@ class Model(Record, frozen=True):
     converged: bool
     n_distinct: int | None = None  # set when there are fewer distinct rows than clusters
     limited: Outcome | None = None  # under size limits
+    imbalance: float | None = None  # under `balance`
 
 
 class FinishedRun(Record, frozen=True):
@@ -60,6 +62,7 @@ class FinishedRun(Record, frozen=True):
     n_distinct: int | None
     inertia: float = 0.0  # measured only when there are runs to choose between
     limited: Outcome | None = None
+    imbalance: float | None = None
 
     @property
     def pricing(self) -> Pricing | None:
@@ -73,6 +76,7 @@ class FitState(State):
     seeding: SeedingState = msgspec.field(default_factory=SeedingState)
     plan: IterationPlan = msgspec.field(default_factory=IterationPlan)
     lloyd: LloydState | None = None
+    balancing: BalanceState | None = None
     limited: LimitedState | None = None
     best: FinishedRun | None = None
 
@@ -96,6 +100,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     tol: float = DEFAULT_TOL
     metric: str = "euclidean"
     sample: int | None = None
+    balance: bool = False
     size_min: float | None = None  # of each cluster: its rows or, with weights, their total
     size_max: float | None = None
     skip_invalid: bool = False
@@ -114,6 +119,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         _require(0 <= self.seed < 2**64, f"the seed must be from 0 to 2^64 - 1, not {self.seed}")
         _require(self.sample is None or self.sample >= self.k, f"a sample of {self.sample} is fewer rows than k")
         _require(self.combiner or not shape.sparse, "--no-combiner is for dense rows, and these are sparse")
+        _require(not (self.balance and shape.sparse), "balance is for dense rows, and these are sparse")
         if self.limits:
             self.limits.check(self.k, shape, self.skip_invalid)
         if self.start is None:
@@ -156,7 +162,9 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         report(Phase("labelling"))
         measures = yield Emit(everything, best.centroids, distances=self.distances, pricing=best.pricing)
         labelling = labelling_of(measures, shape)
-        return Model(best.centroids, labelling, best.n_iter, best.converged, best.n_distinct, best.limited)
+        return Model(
+            best.centroids, labelling, best.n_iter, best.converged, best.n_distinct, best.limited, best.imbalance
+        )
 
     def train(self, shape: Shape, state: FitState, report: Report) -> Steps[tuple[Selection, FinishedRun]]:
         """Do all but the labelling. Return the selection of the valid rows, and the best run."""
@@ -187,7 +195,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             run = yield from self._one_run(rules, limited, shape, state, report)
             if state.best is None or run.inertia < state.best.inertia:
                 state.best = run
-            state.run, state.lloyd, state.limited = state.run + 1, None, None
+            state.run, state.lloyd, state.balancing, state.limited = state.run + 1, None, None, None
         assert state.best is not None
         return in_all_columns, msgspec.structs.replace(state.best, centroids=widen(state.best.centroids, everything))
 
@@ -230,15 +238,22 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             if progress:
                 report(self._iteration_event(progress, current, state))
 
-        if state.plan.iterates or limited:
+        if state.plan.iterates or limited or self.balance:
             report(Phase("iterating"))
         plainly, outcome = iterate(state.plan, rules, current, self.seed, on_iteration), None
+        if self.balance:
+            assert state.profile is not None
+            state.balancing = state.balancing or BalanceState(quick=self.effort == "quick")
+            plainly = balance(rules, state.profile, shape, current, state.balancing, self.seed, on_iteration)
         if limited is None:
             yield from plainly
         else:
             state.limited = state.limited or LimitedState(quick=self.effort == "quick", given=self.start is not None)
             outcome = yield from limited.run(rules, current, state.limited, plainly, self.seed, on_iteration)
-        run = FinishedRun(current.centroids, current.iteration, current.converged, current.n_distinct, 0.0, outcome)
+        uneven = state.balancing.imbalance if state.balancing and not limited else None
+        run = FinishedRun(
+            current.centroids, current.iteration, current.converged, current.n_distinct, 0.0, outcome, uneven
+        )
         if self._runs == 1:
             return run
         measures = yield Measure(limited.everything if limited else rules.selection, run.centroids, pricing=run.pricing)
@@ -269,7 +284,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         if shape.sparse:
             return sparse_start(self.init, rules, shape, self.k, key, quick, state.seeding, on_stage)
         if self._is_auto:
-            return auto_start(rules, state.profile, shape, self.k, key, quick, state.seeding, on_stage)
+            return auto_start(rules, state.profile, shape, self.k, key, quick, state.seeding, on_stage, self.balance)
         return seed(self.init, rules, shape, self.k, key, state.seeding, on_stage)
 
     def _iteration_event(self, progress: Progress, current: LloydState, state: FitState) -> Iteration:

@@ -109,7 +109,7 @@ class Sweep(Fit, frozen=True, kw_only=True):
         indexes = sampled_rows(0, shape.n_rows, shape.n_rows, count, self.seed)
         plain = {"start": np.ones((1, shape.n_columns)), "max_iter": 1, "sample": None, "effort": "normal"}
         fits = [
-            self.with_k(1, size_min=None, size_max=None, progress=False, picture=False, **plain),
+            self.with_k(1, balance=False, size_min=None, size_max=None, progress=False, picture=False, **plain),
             *(self.with_k(k) for k in self.ks if k > 1),
         ]
         pictures: list[Event] = []
