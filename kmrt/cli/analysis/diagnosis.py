@@ -88,7 +88,7 @@ def _doubtful_k(clusters: Clusters) -> str | None:
     info = clusters.info
     if info.sweep and info.suggested_k is None:
         return (
-            f"No clear k: the data favours none of these. The folder holds k = {info.k}, which has the best silhouette. "
+            f"No clear k: the data favours none of these. The folder holds k = {info.k}, with the best silhouette. "
             "Choose -k by what you need the clusters for, or try other columns."
         )
     if info.sweep and info.k == info.sweep[-1].k:

@@ -22,11 +22,13 @@ from kmrt.errors import InputError
 from kmrt.executor import DaemonExecutor
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of
+from kmrt.nodes.worker.memory import least_bytes
 from kmrt.rows import Array
 from kmrt.runner import run_program
 from kmrt.tui.words import count
 
 MOST_COLUMNS = 1 << 16
+MOST_THREADS, THREAD_LIMIT_BYTES = 8, 256 << 20  # the passes take a thread for each such part of --memory
 LENGTH_CELLS = 1 << 18  # of the first rows, which give a typical row's length
 
 
@@ -47,6 +49,8 @@ def inherited(preparing: Preparing, earlier: ModelInfo | None) -> Preparing:
 
 def options_to_learn(options: ReadOptions, preparing: Preparing) -> ReadOptions:
     """The reader leaves the columns of categories alone, since they are read as they were written."""
+    if options.columns and set(options.columns) <= set(words(preparing.categorical)):
+        raise InputError("--columns has only categories, and at least one column of numbers is needed beside them")
     return replace(options, exclude=options.exclude + words(preparing.categorical), fills_gaps=bool(preparing.impute))
 
 
@@ -85,10 +89,13 @@ def learn(table: Table, preparing: Preparing, cosine: bool, placement: Placement
     if not any(astuple(preparing)[1:]) and preparing.scale in (None, "none"):
         return None
     _require_dense(table)
-    here = Placement(threads=placement.reading_threads, device="cpu", caller_bytes=lambda limit_bytes: limit_bytes)
+    threads = min(placement.reading_threads, MOST_THREADS, max(1, placement.limit_bytes // THREAD_LIMIT_BYTES))
 
     def measure(source: Source, kind: str, counted: Counted) -> Statistics:
-        return run_program(MeasureColumns(kind, counted), source, here)
+        program = MeasureColumns(kind, counted)
+        own_bytes = least_bytes(program, shape_of(source), threads)  # a cache would be of use for one pass at most
+        here = Placement(threads=threads, device="cpu", caller_bytes=lambda limit_bytes: limit_bytes - own_bytes)
+        return run_program(program, source, here)
 
     logged = _logged(table, words(preparing.log))
     reading_codes = None

@@ -1,6 +1,7 @@
 """A result's clusters and the scores of a sweep, in words that fit 80 columns."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -41,7 +42,10 @@ def _table(rows: Sequence[Sequence[str]], left: Sequence[int] = ()) -> list[str]
 
 
 def wrapped(paragraphs: Iterable[str]) -> list[str]:
-    return [line for text in paragraphs for line in textwrap.wrap(plain(text), WIDTH, break_on_hyphens=False)]
+    """An option stays on one line with its value."""
+    glued = (re.sub(r"(?<=\s)(-k|--scale|--log) ", "\\1\xa0", plain(text)) for text in paragraphs)
+    lines = (line for text in glued for line in textwrap.wrap(text, WIDTH, break_on_hyphens=False))
+    return [line.replace("\xa0", " ") for line in lines]
 
 
 def _values(trait: Trait) -> tuple[str, str]:
