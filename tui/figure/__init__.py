@@ -52,6 +52,7 @@ def draw(model: SavedModel, history: DashboardState, columns: Sequence[str] = ()
         raise InputError("the result has no scores to draw: they come from a fit of several k, such as -k 2-10")
     top = ["CCCSSS", "CCCIII", "CCCMMM"] if info.n_iter > 1 and not info.sweep else ["CCCCSS"] * 3
     rows = [(row, 1.9) for row in top] + [("PPPPPP", profile_inches(info.k))] + [("XXYYZZ", 2.4)] * bool(info.sweep)
+    alone: dict[str, list[tuple[str, float]]]
     alone = {"clusters": [("C", 6.5)], "sizes": [("S", 4)], "profiles": rows[3:4], "scores": [("XYZ", 3.2)]}
     layout, heights = zip(*(alone[only] if only else rows), strict=True)
     colours = choose_colours(plane, info.k)

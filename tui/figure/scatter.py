@@ -112,14 +112,15 @@ def draw_scatter(axes: Axes, plane: Plane | None, info: ModelInfo, colours: Arra
         draw_missing(axes, "sample of the rows")
         return
     labels, (low, high) = plane.labels, bounds(plane.points)
-    is_inside = ((low <= plane.points) & (plane.points <= high)).all(axis=1)
+    is_inside = np.asarray(((low <= plane.points) & (plane.points <= high)).all(axis=1))
 
     def placed(points: Array) -> Array:
         restored = points.copy()
         restored[..., plane.is_log] = np.expm1(points[..., plane.is_log])
         return restored
 
-    axes.scatter(*placed(plane.points).T, s=16 if len(labels) < 600 else 8, c=colours[labels], alpha=0.7, linewidths=0)
+    xs, ys = placed(plane.points).T
+    axes.scatter(xs, ys, s=16 if len(labels) < 600 else 8, c=colours[labels], alpha=0.7, linewidths=0)
     shown = np.unique(labels[is_inside]).tolist()
     middles = placed(np.array([plane.points[is_inside & (labels == label)].mean(axis=0) for label in shown]))
     if info.k <= NUMBERED_CLUSTERS:
@@ -127,7 +128,7 @@ def draw_scatter(axes: Axes, plane: Plane | None, info: ModelInfo, colours: Arra
             ring = {"boxstyle": "circle,pad=0.2", "fc": "white", "ec": colours[label], "lw": 1.5}
             axes.annotate(str(label), middle, ha="center", va="center", fontsize=9, bbox=ring)
     elif len(shown) <= MARKED_CLUSTERS:
-        axes.scatter(*middles.T, s=14, c="black", marker="+", linewidths=0.8)
+        axes.scatter(middles[:, 0], middles[:, 1], s=14, c="black", marker="+", linewidths=0.8)
     for axis, name, is_log, limits in zip(
         "xy", plane.names, plane.is_log, placed(np.stack([low, high])).T, strict=True
     ):

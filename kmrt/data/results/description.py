@@ -77,7 +77,8 @@ class _Distances:
     def __init__(self, k: int, limit: float) -> None:
         self.squares, self._limit, self.n_far = np.zeros(k + 1), limit, 0  # the first is for skipped rows
         self.largest, self.farthest = 0.0, -1
-        self.typical = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)  # rows, labels and distances
+        # These are rows, with their labels and distances.
+        self.typical: tuple[Array, ...] = np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0)
         self._bars = np.append(np.full(k, np.inf), 0)  # a row must be nearer than this to be typical
 
     def add(self, start: int, labels: Array, distances: Array) -> None:
