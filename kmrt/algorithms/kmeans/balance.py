@@ -65,6 +65,11 @@ class BalanceState(msgspec.Struct, forbid_unknown_fields=True):
     rounds: Rounds | None = None
 
 
+def balancing_bytes(shape: Shape, k: int) -> int:
+    """Return what a round adds to an iteration's memory: the best centroids, and the float64 copies of a step."""
+    return 56 * k * (shape.n_columns + 16)
+
+
 def on_sample(rules: Rules, size: int, seed: int) -> Rules:
     """Return the rules for a sample of this size, or the same rules if it would have over half of their rows."""
     if 2 * size > rules.n_points:
