@@ -151,7 +151,7 @@ def _step(centroids: Array, means: Array, weights: Array, rounds: Rounds, is_eve
     has_flipped = (sizes - 1) * (rounds.sizes - 1) < -0.01
     rounds.shifts = np.where(has_flipped, rounds.shifts / 2, np.minimum(rounds.shifts * 1.25, 1))
     rounds.sizes, rounds.splits = sizes, np.empty((2, 0), np.int64)
-    moved = centroids + (means - centroids) * (rounds.pull * (weights > 0))[:, None]
+    moved: Array = centroids + (means - centroids) * (rounds.pull * (weights > 0))[:, None]
     if is_even or k == 1:
         return moved
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.limits.heap import EMPTY, Pool, new_pool, pop, push
+from kmrt.kernels.limits.heap import EMPTY, Pool, as_int, new_pool, pop, push
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.rows import Array
 
 _SOURCE, _TARGET, _HEAP, _NEXT = range(4)  # of an edge
 _N_MOVES, _N_EDGES = range(2)
-_QUOTA = np.int64(-1)  # in place of a move, on a step to or from the sink
+_QUOTA = as_int(-1)  # in place of a move, on a step to or from the sink
 
 
 class Arcs(NamedTuple):
@@ -63,12 +63,12 @@ def _edge(graph: _Graph, source: int, target: int) -> int:
     slot = source * 40503 + target * 92821
     while True:
         slot = (slot + 1) & (len(graph.slots) - 1)
-        edge = np.int64(graph.slots[np.uint64(slot)])
+        edge = as_int(graph.slots[np.uint64(slot)])
         if edge == EMPTY:
             break
         if graph.edges[np.uint64(edge), _SOURCE] == source and graph.edges[np.uint64(edge), _TARGET] == target:
             return edge
-    edge = graph.counts[_N_EDGES]
+    edge = as_int(graph.counts[_N_EDGES])
     graph.counts[_N_EDGES] += 1
     graph.edges[edge, _SOURCE], graph.edges[edge, _TARGET] = source, target
     graph.edges[edge, _HEAP], graph.edges[edge, _NEXT] = EMPTY, graph.first_edges[source]
@@ -106,7 +106,7 @@ def _relax(search: _Search, frontier: int, used: int, node: int, other: int, cos
 @inlined
 def _shortest_paths(graph: _Graph, arcs: Arcs, limits: Limits, prices: Array, search: _Search) -> float:
     """Search from every node with an excess, and return the distance to the farthest that lacks load, or -1."""
-    sink, frontier, used, lacking, farthest = len(prices), EMPTY, np.int64(0), 0, -1.0
+    sink, frontier, used, lacking, farthest = len(prices), EMPTY, as_int(0), 0, -1.0
     for node in range(sink + 1):
         search.distances[node], search.reached[node], search.parents[node] = np.inf, False, EMPTY
         lacking += search.excesses[node] < 0
@@ -121,16 +121,16 @@ def _shortest_paths(graph: _Graph, arcs: Arcs, limits: Limits, prices: Array, se
         if search.excesses[node] < 0:
             lacking, farthest = lacking - 1, search.distances[node]
         if node == sink:
-            for other in range(sink):
-                if search.quotas[other] > limits.lows[other]:
-                    frontier, used = _relax(search, frontier, used, node, other, prices[other], _QUOTA)
+            for cluster in range(sink):
+                if search.quotas[cluster] > limits.lows[cluster]:
+                    frontier, used = _relax(search, frontier, used, node, cluster, prices[cluster], _QUOTA)
             continue
         if search.quotas[node] < limits.highs[node]:
             frontier, used = _relax(search, frontier, used, node, sink, -prices[node], _QUOTA)
         edge, here = graph.first_edges[node], search.distances[node]
         while edge != EMPTY:
             at = np.uint64(edge)
-            other, move = np.uint64(graph.edges[at, _TARGET]), np.int64(graph.edges[at, _HEAP])
+            other, move = np.uint64(graph.edges[at, _TARGET]), as_int(graph.edges[at, _HEAP])
             edge = graph.edges[at, _NEXT]
             gap = prices[other] - prices[node]
             if move == EMPTY or here + (graph.heaps.keys[np.uint64(move)] + gap) >= search.distances[other]:
@@ -139,7 +139,7 @@ def _shortest_paths(graph: _Graph, arcs: Arcs, limits: Limits, prices: Array, se
                 move = graph.edges[at, _HEAP] = pop(graph.heaps, move)
             if move != EMPTY:
                 cost = graph.heaps.keys[np.uint64(move)] + gap
-                frontier, used = _relax(search, frontier, used, node, np.int64(other), cost, move)
+                frontier, used = _relax(search, frontier, used, node, as_int(other), cost, move)
     return farthest
 
 
@@ -165,9 +165,9 @@ def _augment(graph: _Graph, arcs: Arcs, limits: Limits, search: _Search, target:
     while search.parents[node] != EMPTY:
         parent, step = search.parents[node], search.steps[node]
         if step != _QUOTA:
-            taken = np.int64(graph.moves[step, 2])
+            taken = as_int(graph.moves[step, 2])
             if not arcs.flows[taken]:
-                has_room &= _add_moves(graph, arcs, np.int64(graph.moves[step, 0]), taken)
+                has_room &= _add_moves(graph, arcs, as_int(graph.moves[step, 0]), taken)
             arcs.flows[taken] += amount
             arcs.flows[graph.moves[step, 1]] -= amount
         elif node == sink:
@@ -186,7 +186,7 @@ def _solve(graph: _Graph, arcs: Arcs, loads: Array, limits: Limits, prices: Arra
         best, least, unplaced = arcs.firsts[row], np.inf, loads[row]
         for arc in range(np.uint64(arcs.firsts[row]), np.uint64(arcs.firsts[row + 1])):
             priced = arcs.costs[arc] + prices[np.uint32(arcs.clusters[arc])]
-            best, least = np.int64(arc) if priced < least else best, min(priced, least)
+            best, least = as_int(arc) if priced < least else best, min(priced, least)
             unplaced -= arcs.flows[arc]
         arcs.flows[best] += unplaced
         for held in range(arcs.firsts[row], arcs.firsts[row + 1]):
@@ -260,7 +260,7 @@ def _read(arcs: Arcs, prices: Array, placed: Placed) -> None:
         first, stop = np.uint64(arcs.firsts[row]), np.uint64(arcs.firsts[row + 1])
         held, as_cheap = first, 0
         for arc in range(first, stop):
-            held = arc if arcs.flows[arc] > arcs.flows[held] else held
+            held = np.uint64(arc) if arcs.flows[arc] > arcs.flows[held] else held
         priced = arcs.costs[held] + prices[arcs.clusters[held]]
         for arc in range(first, stop):
             as_cheap += arcs.costs[arc] + prices[np.uint32(arcs.clusters[arc])] <= priced

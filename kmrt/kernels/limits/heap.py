@@ -1,13 +1,16 @@
 """Pairing heaps (Fredman, Sedgewick, Sleator and Tarjan) share one pool of entries. A heap is its least entry."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from kmrt.kernels.simd.jit import inlined
 from kmrt.rows import Array
 
-EMPTY = np.int64(-1)  # a plain -1 would be a type of its own to numba, and so compile each part twice
+# To numba an int32 and each literal are types of their own, for which it would compile each part again.
+as_int = cast(Callable[[Any], int], np.int64)
+EMPTY = as_int(-1)
 _CHILD, _SIBLING = 0, 1
 
 
@@ -33,22 +36,22 @@ def _meld(pool: Pool, one: int, other: int) -> int:
 def push(pool: Pool, heap: int, entry: int, key: float) -> int:
     """Return the heap with an unused entry added."""
     pool.keys[np.uint64(entry)], pool.links[np.uint64(entry), _CHILD] = key, EMPTY
-    return entry if heap == EMPTY else _meld(pool, np.int64(heap), entry)
+    return entry if heap == EMPTY else _meld(pool, as_int(heap), entry)
 
 
 @inlined
 def pop(pool: Pool, heap: int) -> int:
     """Return the heap without its least entry."""
     links, pairs = pool.links, EMPTY
-    child = np.int64(links[heap, _CHILD])
+    child = as_int(links[heap, _CHILD])
     while child != EMPTY:
-        pair, child = child, np.int64(links[np.uint64(child), _SIBLING])
+        pair, child = child, as_int(links[np.uint64(child), _SIBLING])
         if child != EMPTY:
-            other, child = child, np.int64(links[np.uint64(child), _SIBLING])
+            other, child = child, as_int(links[np.uint64(child), _SIBLING])
             pair = _meld(pool, pair, other)
         links[np.uint64(pair), _SIBLING], pairs = pairs, pair
     rest = EMPTY
     while pairs != EMPTY:
-        pair, pairs = pairs, np.int64(links[np.uint64(pairs), _SIBLING])
+        pair, pairs = pairs, as_int(links[np.uint64(pairs), _SIBLING])
         rest = pair if rest == EMPTY else _meld(pool, rest, pair)
     return rest
