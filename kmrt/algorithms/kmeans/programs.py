@@ -11,7 +11,7 @@ from kmrt.algorithms.init.auto import auto_start, grows, summary_size
 from kmrt.algorithms.init.sparse import sparse_start
 from kmrt.algorithms.init.starts import MAX_K, most_summary_rows, seed
 from kmrt.algorithms.init.summary import SeedingState
-from kmrt.algorithms.kmeans.balance import BalanceState, balance
+from kmrt.algorithms.kmeans.balance import BalanceState, balance, balancing_bytes
 from kmrt.algorithms.kmeans.effort import DEFAULT_TOL, EFFORTS, IterationPlan, iterate, plan_iterations
 from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions
@@ -150,8 +150,9 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             starting = summary_bytes(shape, summary_size(*job))
         elif self.start is None:
             starting = summary_bytes(shape, most_summary_rows(self.init, *job))
+        evening = balancing_bytes(shape, self.k) if self.balance or self.limits else 0
         limited = limited_bytes(shape, self.k, self.block_rows(shape), threads) if self.limits else 0
-        return max(starting, iterating_bytes(shape, self.k, threads) + limited)
+        return max(starting, iterating_bytes(shape, self.k, threads) + limited + evening)
 
     def upgrade(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
         """Version 1 had another default start, which begins again. A run that was iterating goes on as plain Lloyd."""
