@@ -13,6 +13,7 @@ _FEWEST_ROWS, _FEWEST_CELLS = 4096, 1 << 20  # a sample has at least one or the 
 # The sample on which the centres are placed has between so many rows for each.
 _QUICK_ROWS, _NORMAL_ROWS = (32, 96), (96, 400)
 _MOST_BREATHS = 12
+_FEWEST_TO_BREATHE = 48  # rows to a cluster, at large k; with fewer, growth alone ends well below k-means++
 _SMALL_SAMPLE = 200_000
 _CHEAP_K = {True: 256, False: 2048}  # quick or not: up to here, exact labels cost no more than a few stages
 
@@ -57,7 +58,7 @@ class _Job(NamedTuple):
 def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> list[Stage]:
     """Return the stages from `base` centres to k."""
     fewest, most = _QUICK_ROWS if quick else _NORMAL_ROWS
-    wanted = n_points // (6 * k) if quick else max(n_points // (12 * k), min(n_points // (3 * k), most // 2))
+    wanted = n_points // (5 * k) if quick else max(n_points // (12 * k), min(n_points // (3 * k), most // 2))
     fewest_rows = min(_FEWEST_ROWS, _FEWEST_CELLS // columns + 32 * base)
     job = _Job(k, n_points, columns, max(fewest_rows, min(min(max(fewest, wanted), most) * k, n_points)))
     stages = _doublings(job, base, job.beyond(2 if job.is_deep and not quick else 5), fewest_rows)
@@ -66,8 +67,10 @@ def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> 
         is_cheap = not at or columns <= NARROW or stages[at - 1].n_centres <= _CHEAP_K[quick]
         if not at or stage.size != stages[at - 1].size:
             stages[at] = stage._replace(exact=is_cheap)
-        if not is_cheap:
-            stages[at] = stages[at]._replace(candidates=3 * CANDIDATES // 2 if quick else 2 * CANDIDATES)
+        if quick and not job.affords_exact:  # so that the growth stays well below the cost of the labels
+            stages[at] = stages[at]._replace(iterations=min(stage.iterations, 2 + (stage.n_centres == k)))
+        elif not is_cheap:
+            stages[at] = stages[at]._replace(candidates=2 * CANDIDATES)
     return stages if quick else stages + _breaths(job) + _enlargements(job)
 
 
@@ -89,7 +92,7 @@ def _breaths(job: _Job) -> list[Stage]:
     half = Stage(job.k, job.sample(job.top), 6, breath=True)
     if not job.affords_exact:
         half = half._replace(candidates=2 * CANDIDATES)
-        return [half._replace(n_centres=job.beyond(5)), half]
+        return [half._replace(n_centres=job.beyond(5)), half] if job.n_points >= _FEWEST_TO_BREATHE * job.k else []
     fewest = 4 if job.columns <= NARROW and job.top <= _SMALL_SAMPLE else 1  # where breaths gain most and cost least
     sure, stages = min(max(fewest, job.n_points // job.top), _MOST_BREATHS), []
     for number in range(_MOST_BREATHS):
