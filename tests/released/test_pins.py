@@ -28,7 +28,7 @@ NAMED = {
 }
 DEFAULT = {
     1: {"every row": "f5d66389792e4d18", "a sample": "c1ae948c87d8b3cf", "wide": "bc16a8927f921e24"},
-    2: {"every row": "c106ec3ec04f5ac1", "a sample": "7e85e3dc2a86090d", "wide": "622d0260051bf0a9"},
+    2: {"every row": "c106ec3ec04f5ac1", "a sample": "4c892422759683fc", "wide": "622d0260051bf0a9"},
 }
 MOVING = {1: {"2 dimensions": "2529de6563693bdd"}}
 

@@ -32,9 +32,11 @@ def plan_iterations(rules: Rules, k: int, columns: int, quick: bool, auto: bool,
         return IterationPlan()
     if quick and auto and n_found == k and rules.tol:
         return IterationPlan(iterates=False)
-    per_cluster = rules.n_points / k if grows(rules.n_points, columns, k) else math.inf
+    is_grown = grows(rules.n_points, columns, k)
+    per_cluster = rules.n_points / k if is_grown else math.inf
     # With few rows to a cluster, a small gain only fits the centroids to the rows' noise. At large k it is dear too.
-    factor = 10 if quick else max(0.3, 500 / per_cluster * min(max(1, k / 2048), 3))
+    # Many centres drift for longer than a few, in steps that each gain less.
+    factor = 10 if quick else max(0.1 if is_grown else 0.5, 500 / per_cluster * min(max(1, k / 2048), 3))
     is_sampled = not auto and rules.tol and 2 * QUICK_ROWS * k <= rules.n_points
     return IterationPlan(
         least_gain=factor * (rules.tol or DEFAULT_TOL),
