@@ -132,7 +132,7 @@ def load_arff(path: Path) -> Any:
 
 
 def write_workbook(path: Path, rows: Any) -> None:
-    as_columns(rows).to_pandas().astype(float).to_excel(path, index=False)
+    as_columns(rows).to_pandas().astype(float).to_excel(str(path), index=False)
 
 
 def load_workbook(path: Path) -> Any:
