@@ -96,6 +96,8 @@ def _array(file: InputFile, dataset: Any, name: str, store: Store) -> StoredArra
         return array_in(file, layout._replace(offset=offset), name)
     if dataset.chunks is None:
         return array
+    if store.has_room(layout.end) and not dataset.id.get_create_plist().get_nfilters():
+        return store.keep(read_lines(0, shape[0]), name)  # copying strips into place would take as long as reading them
     line_bytes, chunk_lines = layout.end // shape[0], dataset.chunks[0]
     step = min(chunk_lines * max(1, PIECE_BYTES // (chunk_lines * line_bytes)), -(-MOST_STRIP_BYTES // line_bytes))
     rows = step * math.prod(shape[1:-1])

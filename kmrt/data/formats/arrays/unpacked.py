@@ -59,8 +59,11 @@ class Store:
         self._spooled_bytes += size
         return Buffer(self._spool, self._spooled_bytes - size)
 
+    def has_room(self, size: int) -> bool:
+        return self.held_bytes + size <= self.memory_bytes
+
     def _take_memory(self, size: int) -> bool:
-        if fits := self.held_bytes + size <= self.memory_bytes:
+        if fits := self.has_room(size):
             self.held_bytes += size
         return fits
 

@@ -25,7 +25,7 @@ def label_colours(k: int) -> Array:
     """Return a colour for each label, as bytes (k, 3), such that neighbours differ clearly."""
     shades = [(0.75, 0.95), (0.45, 0.8), (0.9, 0.6)]
     colours = [colorsys.hsv_to_rgb((0.6 + label * GOLDEN_TURN) % 1, *shades[label % 3]) for label in range(k)]
-    return (np.array(colours) * 255).astype(np.uint8)
+    return np.array(255 * np.array(colours), np.uint8)
 
 
 def _chunk(kind: bytes, content: bytes) -> bytes:
