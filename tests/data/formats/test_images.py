@@ -179,6 +179,8 @@ def test_a_raster_is_read_in_windows_without_its_no_data(monkeypatch, layout, me
     pixels = DEEP.copy()
     pixels[:10, :20], pixels[40, 50, 2] = 0, 0
     table = opened(write_raster("a.tif", pixels, nodata=0, **LOCATED, **layout), memory_bytes=memory_bytes)
+    with pytest.raises(InputError, match="leave out --impute"):
+        opened("a.tif", fills_gaps=True)
     expected = np.where(pixels.all(axis=2, keepdims=True), pixels, np.nan)
     assert table.dtype == np.float32 and np.array_equal(picture_in(table), expected, equal_nan=True)
 

@@ -64,6 +64,8 @@ class ArrayTable(Table):
         for shard, array in zip(self.shards, self._arrays, strict=True):
             if (array.picture is None) != (self._arrays[0].picture is None):
                 raise self._unlike(shard.file, *("a matrix", "a picture")[:: -1 if array.picture else 1])
+        if self.has_no_data and self.options.fills_gaps:
+            raise InputError(f"the pixels of {self.title} that have no data are left out; leave out --impute")
         first, count = self.pictures[0], len(self.pictures)
         what = f"{count:,} pictures" if count > 1 else f"a picture {first.width:,} wide and {first.height:,} high"
         self.notes.insert(0, f"The rows are the pixels of {what}")
