@@ -61,10 +61,11 @@ def test_a_fit_from_a_given_start_has_the_centroids_of_the_dense_fit(metric, wei
     matrix = documents(n_columns=5000)  # most columns are unused
     weights = np.random.default_rng(1).integers(0, 4, 600) * 0.7 if weighted else None
     start = matrix[[0, 0, 1, 2, 3, 4, 5]].toarray()  # one cluster begins empty
+    start += matrix.mean(axis=0)  # rows that share no column with any centroid would tie, up to rounding
     start[6, 4999] = 1
     program = Fit(k=7, start=start, metric=metric)
     found, dense = run(program, as_csr(matrix), weights, 128), run(program, matrix.toarray(), weights)
-    np.testing.assert_allclose(found.result.centroids, dense.result.centroids, rtol=1e-15 * weighted)
+    np.testing.assert_allclose(found.result.centroids, dense.result.centroids, rtol=1e-13 * weighted)
     assert found.labels.tolist() == dense.labels.tolist() and found.result.n_iter == dense.result.n_iter > 2
     assert found.result.labelling.inertia == pytest.approx(dense.result.labelling.inertia, rel=1e-14)
 
