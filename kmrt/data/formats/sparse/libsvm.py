@@ -72,7 +72,7 @@ class LibsvmTable(SparseTable):
                 self._extremes[highest] = (max if highest else min)(known, found, key=lambda extreme: extreme[0])
             is_row = words.counts > 0
             gaps.append(n_rows + is_row.cumsum()[~is_row])
-            self.lines += words.lines  # type: ignore[arg-type]
+            self.lines += words.lines
             if is_row.any():
                 indptr = np.append(np.searchsorted(pairs, words.line_starts[:-1][is_row]), len(pairs))
                 shape = len(indptr) - 1, int(indexes.max(initial=0)) + 1

@@ -77,7 +77,7 @@ class MarketTable(SparseTable):
                 across = rows != columns
                 yield columns[across], rows[across], header.mirror * values[across]
             count += len(firsts)
-            self.lines += {"entry" if kind == "row" else kind: n for kind, n in words.lines.items()}  # type: ignore[arg-type]
+            self.lines += {"entry" if kind == "row" else kind: n for kind, n in words.lines.items()}
         if count < header.n_entries:
             raise InputError(f"{file.name} is truncated: it declares {header.n_entries:,} entries, and has {count:,}")
 
