@@ -17,11 +17,16 @@ from kmrt.data.source import Columns, Source
 from kmrt.data.sparse import as_csr
 from kmrt.files import FileRows, WeightedTable, as_files
 from kmrt.nodes.deploy.placement import WorkerGroup
-from kmrt.rows import Array
+from kmrt.rows import Array, Csr
 
 
 def is_dask(X: object) -> bool:
     return type(X).__module__.startswith(("dask.array.", "dask.dataframe."))
+
+
+def is_sparse(table: Any) -> bool:
+    """Tell whether what `as_table` gave has sparse rows."""
+    return isinstance(table, Csr) or (isinstance(table, FileRows) and table.table.nonzeros is not None)
 
 
 def is_numeric_array(X: Any) -> bool:
@@ -74,7 +79,8 @@ def as_table(X: Any, estimator: Any, reset: bool = True) -> tuple[Any, Any]:
         if X.size * dtype.itemsize > arrays.CONVERTED_BYTES:  # scikit-learn would copy its columns into one array
             columns = [column.to_numpy() for _, column in X.items()]
             return LazyArray(X.shape, dtype, lambda rows: join_columns([each[rows] for each in columns], dtype)), X
-    return np.asarray(check_array(unmasked(X), ensure_all_finite=False, estimator=estimator, input_name="X")), X
+    checked = check_array(unmasked(X), accept_sparse=True, ensure_all_finite=False, estimator=estimator, input_name="X")
+    return as_csr(checked) if issparse(checked) else np.asarray(checked), X  # a frame may be sparse
 
 
 def _heading(width: int, names: Sequence[str] | None = None) -> Any:

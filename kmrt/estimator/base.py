@@ -40,9 +40,9 @@ from kmrt.estimator.searching import TopCollector, search_few
 from kmrt.events import Event, Iteration, Seeding
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of
-from kmrt.rows import Array, Csr
+from kmrt.rows import Array
 from kmrt.runner import LabelCollector, is_one_block, print_line, print_notice, run_program
-from kmrt.sources import as_table, has_no_data, is_dask, is_numeric_array, open_source
+from kmrt.sources import as_table, has_no_data, is_dask, is_numeric_array, is_sparse, open_source
 
 Predictor = tuple[Predict, dict[str, Any]]  # with its workspace's cache
 
@@ -87,7 +87,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         _predictors.pop(self, None)
         self.cluster_centers_ = np.array(model.centroids)
         self._info, self._centroid_hashes = describe_fit(program, model), centroid_hashes(model.centroids)
-        self._info = replace(self._info, sparse=isinstance(table, Csr))
+        self._info = replace(self._info, sparse=is_sparse(table))
         self._weights = None if labels is None else total_weights(labels, sample_weight, self._info.k)
         self.labels_ = self._lazily("predict", table) if labels is None else labels
         self.inertia_ = float(model.labelling.inertia)
@@ -139,7 +139,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         """Return each row's distance to each centroid. Under "cosine", rows are first scaled to unit length."""
         if is_dask(table := self._checked(X)):
             return self._lazily("transform", table)
-        distances, kind = _distances.get(self), DistancesOfSparseRows if isinstance(table, Csr) else Distances
+        distances, kind = _distances.get(self), DistancesOfSparseRows if is_sparse(table) else Distances
         if distances is None or type(distances) is not kind or not _same(distances.centroids, self.cluster_centers_):
             distances = _distances[self] = kind(self.cluster_centers_)
         with self._advising_on_bad_rows():
@@ -228,7 +228,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         seed, start = as_seed(self.random_state), None
         if callable(self.init):
             chance = np.random.RandomState(np.random.MT19937(seed))
-            rows = table.to_scipy() if isinstance(table, Csr) else table[:]
+            rows = table[:].to_scipy() if is_sparse(table) else table[:]
             start = np.stack([as_start(self.init(rows, k, random_state=chance)) for _ in range(n_init)])
         elif not named:
             if n_init != 1:

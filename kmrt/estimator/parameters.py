@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.utils import check_array, check_random_state, check_scalar
 
 from kmrt.data.arrays import as_rows, unmasked
@@ -33,7 +34,8 @@ def as_size(value: object, name: str) -> float | None:
 
 
 def as_start(centroids: Any) -> Array:
-    return as_rows(check_array(unmasked(centroids), dtype=(np.float64, np.float32), input_name="init"))
+    dense = centroids.toarray() if issparse(centroids) else unmasked(centroids)
+    return as_rows(check_array(dense, dtype=(np.float64, np.float32), input_name="init"))
 
 
 def as_seed(random_state: Any) -> int:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import platformdirs
+from scipy.sparse import csr_matrix, save_npz
 
 PHOTOS = ("astronaut", "coffee", "chelsea", "rocket", "immunohistochemistry", "hubble_deep_field", "retina")
 
@@ -72,7 +73,7 @@ def embeddings(model: str, n: int) -> np.ndarray:
 
 
 def shuffled(rows: np.ndarray) -> np.ndarray:
-    return rows[np.random.default_rng(0).permutation(len(rows))]
+    return rows[np.random.default_rng(0).permutation(rows.shape[0])]
 
 
 def descriptors(n: int) -> np.ndarray:
@@ -101,20 +102,25 @@ def paragraphs(share: Path = Path("/usr/share")) -> list[str]:
     return list(dict.fromkeys(text for text in found if len(text) > 30))
 
 
-def passages(model: str, n: int) -> np.ndarray:
-    """Real paragraphs as unit vectors: their TF-IDF weights times a published model's token embeddings."""
+def tfidf(model: str) -> csr_matrix:
+    """Real paragraphs, shuffled, as sparse TF-IDF weights of a published model's tokens."""
     from huggingface_hub import hf_hub_download
-    from scipy.sparse import csr_matrix
     from sklearn.feature_extraction.text import TfidfTransformer
     from tokenizers import Tokenizer
 
-    tokenizer, table = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json")), embeddings(model, 10**9)
+    tokenizer = Tokenizer.from_file(hf_hub_download(model, "tokenizer.json"))
     tokenizer.no_padding()
     tokens = [text.ids for text in tokenizer.encode_batch(paragraphs(), add_special_tokens=False)]
     ends = np.cumsum([0, *map(len, tokens)])
-    counts = csr_matrix((np.ones(ends[-1], np.float32), np.concatenate(tokens), ends), (len(tokens), len(table)))
+    shape = len(tokens), tokenizer.get_vocab_size()
+    counts = csr_matrix((np.ones(ends[-1], np.float32), np.concatenate(tokens), ends), shape)
     counts.sum_duplicates()
-    vectors = shuffled(TfidfTransformer(sublinear_tf=True).fit_transform(counts).astype(np.float32) @ table)[:n]
+    return shuffled(TfidfTransformer(sublinear_tf=True).fit_transform(counts).astype(np.float32))
+
+
+def passages(model: str, n: int) -> np.ndarray:
+    """Real paragraphs as unit vectors: their TF-IDF weights times a published model's token embeddings."""
+    vectors = tfidf(model)[:n] @ embeddings(model, 10**9)
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
 
 
@@ -168,6 +174,14 @@ def provide(name: str, folder: Path, quick: bool = False) -> tuple[Path, Path]:
         np.save(rows_file, rows)
         np.save(start_file, pick_start(rows, workload.k))
     return rows_file, start_file
+
+
+def provide_tfidf(folder: Path) -> Path:
+    """The file of the sparse workload, which is written if it is missing."""
+    if not (file := folder / "tfidf.npz").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        save_npz(file, tfidf(SMALL_MINILM), compressed=False)
+    return file
 
 
 def main() -> None:

@@ -49,7 +49,7 @@ class Labellers:
             for known, labeller in self._recent:
                 if known is centroids:
                     return labeller
-            equal = [labeller for known, labeller in self._recent if np.array_equal(known, centroids)]
+            equal = [labeller for known, labeller in self._recent if _are_equal(known, centroids)]
             del self._recent[1:]  # before another takes as much room
             labeller = equal[0] if equal else self._make(centroids, afresh, again)
             self._recent = [(centroids, labeller), *self._recent]
@@ -88,6 +88,11 @@ class Labellers:
     def distances(self, block: Block, view: View, centroids: Array, labels: Array) -> Array:
         """Return the squared distance from each point to the centroid that its label names."""
         return self.processor.distances(self.processor.points(block, view), centroids, labels)
+
+
+def _are_equal(left: Array, right: Array) -> bool:
+    """The first row usually tells, and wide centroids take long to compare."""
+    return np.array_equal(left[:1], right[:1]) and np.array_equal(left, right)
 
 
 def _cache_key(series: str, selection: Selection) -> str:

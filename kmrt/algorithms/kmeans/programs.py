@@ -358,6 +358,7 @@ def labelling_of(measures: Measures, shape: Shape) -> Labelling:
 
 
 def _operations_per_row(k: int, shape: Shape) -> int:
+    k = min(k, 128 + k // 8) if shape.sparse else k  # larger blocks, as each reads every panel from memory
     return (k + 32) * (shape.row_width + 8) // 2  # bounds spare about half
 
 
