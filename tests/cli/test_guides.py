@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
+GUIDES = ["tables", "embeddings", "images", "text", "python", "routes", "vector-index"]
 
 
-@pytest.mark.parametrize("guide", ["tables.md", "embeddings.md", "python.md", "routes.md", "vector-index.md"])
+@pytest.mark.parametrize("guide", [f"{name}.md" for name in GUIDES])
 def test_a_guide_prints_what_it_shows(kmrt, capsys, guide):
     blocks = re.findall(r"```(\w+)\n(.*?)```", (DOCS / guide).read_text(), re.DOTALL)
     assert {"text"} < {language for language, _ in blocks} <= {"python", "sh", "text"}
