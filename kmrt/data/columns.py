@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from kmrt.data.account import NAMES_SHOWN, listed
 from kmrt.data.fields import Field
+from kmrt.data.listing import PARTITION
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError
 
@@ -170,7 +171,9 @@ def choose(
     find = _Finder(fields, file_name)
     carried, weights = find.one(options.id_column), find.one(options.weights)
     used = [at for word in options.columns for at in find.many(word)]
-    excluded = {at for word in options.exclude for at in find.many(word)}
+    keys = {_plain(found[0].partition("=")[0]) for found in PARTITION.finditer(file_name)}
+    in_file = (word for word in options.exclude if _plain(word) not in keys or find.named(word) is not None)
+    excluded = {at for word in in_file for at in find.many(word)}
     reasons: dict[int, str] = {}
     otherwise = "not in --columns"
     if like is not None and not used:

@@ -1,11 +1,12 @@
-"""The keys in the names of Hive's folders can be kept."""
+"""The keys in the names of Hive's folders can be kept, or read as categories."""
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 
-from kmrt.data.raw import kept_columns
+from kmrt.data.prepare.source import CategoryCodes
+from kmrt.data.raw import TableColumns, kept_columns
 from tests.data.helpers import opened, write_result
 
 FRAME = pd.DataFrame(
@@ -25,3 +26,10 @@ def test_partition_keys_are_kept_with_their_rows(tmp_path, kind, keep):
     names = ["x", "note", "year", "town"] if keep == ["all"] else keep
     assert table.columns.names == ["x"] and list(labels)[3:] == names
     assert labels[names].astype(str).equals(FRAME[names].astype(str))
+
+
+def test_a_partition_key_gives_categories(tmp_path):
+    ds.write_dataset(pa.table(FRAME), tmp_path, format="parquet", partitioning=["year"], partitioning_flavor="hive")
+    codes = CategoryCodes(TableColumns.named(opened(tmp_path, exclude=("year",)), ["year"]))
+    assert codes.keys == ["year"]
+    assert [codes.categories[0].values[code] for code in codes.read(0, 3)[0]] == ["2023", "2024", "2024"]

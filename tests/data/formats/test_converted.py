@@ -74,6 +74,13 @@ def test_a_stray_cell_in_the_far_corner_is_refused_before_it_takes_the_memory(tm
         opened(path)
 
 
+def test_a_column_of_formulas_without_values_is_not_taken_for_an_empty_one(tmp_path):
+    rows = [[None, "x", "blank", "twice"], *([None, x, None, f"=2*B{at}"] for at, (x, _) in enumerate(ROWS, 2))]
+    with pytest.raises(InputError, match="column 'twice': its formulas were saved without their values"):
+        opened(path := workbook(tmp_path / "a.xlsx", Data=rows))
+    assert opened(path, exclude=("twice",)).columns.names == ["x"]
+
+
 ARFF = """% A lab, a street
 @RELATION 'the plants'
 

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from kmrt.data.cells import is_number
-from kmrt.data.fields import SAMPLE_ROWS
+from kmrt.data.fields import EMPTY, SAMPLE_ROWS
 from kmrt.data.files import InputFile
 from kmrt.data.formats.archive import opened_zip
 from kmrt.data.formats.containers import check_unpacked, pick
@@ -28,19 +28,28 @@ MOST_EMPTY_CELLS = 20_000_000  # calamine takes 32 bytes for each, up to a sheet
 LEAST_CELL_BYTES = 10  # of XML
 DIMENSION = re.compile(rb'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,9})"')
 FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>]*+(?<!/)>')
+UNSAVED_FORMULA = re.compile(rb'<c r="([A-Z]{1,3})\d+"(?: s="\d+")?><f>[^<]*+</f>(?:<v ?/>|<v></v>)?</c>')
 ESCAPE = re.compile(rb"\\(u....|.)")
 UNESCAPED = {b'"': b'""', b"\\": b"\\"}  # a line break or another control character becomes a space
 
 
+def _column_number(letters: bytes) -> int:
+    return reduce(lambda sum_, code: 26 * sum_ + code - 64, letters, 0)
+
+
 def _area(corners: list[tuple[bytes, bytes]]) -> int:
     """Return the count of cells from A1 to the last row and column among some cells."""
-    columns = (reduce(lambda sum_, code: 26 * sum_ + code - 64, letters, 0) for letters, _ in corners)
+    columns = (_column_number(letters) for letters, _ in corners)
     return max(columns, default=0) * max((int(row) for _, row in corners), default=0)
+
+
+def _worksheets(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    return [entry for entry in archive.infolist() if entry.filename.startswith("xl/worksheets/")]
 
 
 def _check_size(file: InputFile, archive: zipfile.ZipFile) -> None:
     check_unpacked(file, sum(entry.file_size for entry in archive.infolist()))
-    for entry in (entry for entry in archive.infolist() if entry.filename.startswith("xl/worksheets/")):
+    for entry in _worksheets(archive):
         most_cells = MOST_EMPTY_CELLS + entry.file_size // LEAST_CELL_BYTES
         with archive.open(entry) as sheet:
             # The stated dimension takes in cells that have only a format, so it can clear a sheet but not refuse it.
@@ -49,6 +58,19 @@ def _check_size(file: InputFile, archive: zipfile.ZipFile) -> None:
                 if _area(cells) > most_cells:
                     problem = f"a sheet has over {MOST_EMPTY_CELLS:,} empty cells among its others"
                     raise InputError(f"{file.name}: {problem}; delete what lies far below or beside the table")
+
+
+def _unsaved_columns(file: InputFile) -> set[int]:
+    """Return the columns, from 0, with formulas that have no value, as openpyxl and pandas save them."""
+    with file.stream() as stream:
+        content = stream.read()
+    letters = set[bytes]()
+    if content.startswith(b"PK"):
+        with opened_zip(file, io.BytesIO(content)) as archive:
+            for entry in _worksheets(archive):
+                with archive.open(entry) as sheet:
+                    letters.update(*map(UNSAVED_FORMULA.findall, blocks_of(sheet)))
+    return {_column_number(each) - 1 for each in letters}
 
 
 def _has_numbers(sheet: Any) -> bool:
@@ -93,6 +115,7 @@ class WorkbookTable(TextTable):
     def __init__(self, request: Request) -> None:
         calamine = import_extra("python_calamine", "excel", f"reading {request.files[0].name}")
         spooler, options, files, names = Spooler(converts=True), request.options, list[InputFile](), list[str]()
+        origins: dict[InputFile, tuple[InputFile, int]] = {}  # the workbook, and the first column of its sheet
         for file in request.files:
             with file.stream() as stream:
                 content = io.BytesIO(stream.read())
@@ -107,6 +130,14 @@ class WorkbookTable(TextTable):
                 raise InputError(f"cannot read {file.name} as a workbook: {printable(str(error))}") from error
             files.append(spooler.add(file, f"{file.name}, sheet {sheet.name!r}", _blocks(sheet, options.decimal)))
             names.append(repr(sheet.name))
+            origins[files[-1]] = file, sheet.start[1] if sheet.start else 0
         options = msgspec.structs.replace(options, delimiter=DELIMITER, encoding="utf-8")
         super().__init__(request._replace(files=files, options=options))
+        for shard in self.shards:
+            (file, first), choice = origins[shard.file], shard.choice
+            empty = {first + at for at, why in choice.left_out.items() if why == EMPTY}
+            if empty and (unsaved := empty & _unsaved_columns(file)):
+                place = f"{shard.file.name}, column {choice.label(min(unsaved) - first)}"
+                advice = "open the workbook in a spreadsheet program and save it, or leave it out with --exclude"
+                raise InputError(f"{place}: its formulas were saved without their values; {advice}")
         self.notes.append(f"The sheet is {' or '.join(dict.fromkeys(names))}")
