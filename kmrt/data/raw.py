@@ -24,6 +24,7 @@ class TableColumns:
     def __init__(self, table: Table, positions: list[int]) -> None:
         first = table.shards[0]
         self.table, self.positions, fields = table, positions, _fields(table)
+        self.fields = [fields[at] for at in positions]
         self._keys = {at: fields[at].name or "" for at in positions if at >= len(first.choice.fields)}
         self.names = [f"x{at + 1}" if (name := fields[at].name) is None else name for at in self.positions]
         self._in_shards, first_names = [], [field.name for field in first.choice.fields]

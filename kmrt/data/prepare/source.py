@@ -22,9 +22,9 @@ class CategoryCodes:
     def __init__(self, columns: TableColumns, known: Sequence[Categories] = ()) -> None:
         from kmrt.data.prepare.categories import Encoder
 
-        table, fields = columns.table, columns.table.shards[0].choice.fields
-        self.positions, self.keys = columns.positions, list(map(table.shards[0].choice.key, columns.positions))
-        unknown = [Categories(fields[at].name, at, []) for at in columns.positions]
+        table = columns.table
+        unknown = [Categories(field.name, at, []) for field, at in zip(columns.fields, columns.positions, strict=True)]
+        self.positions, self.keys = columns.positions, [column.key for column in unknown]
         self._encoders = [
             Encoder(f"{table.title}, column {column.key!r}", column.values if known else None)
             for column in known or unknown
