@@ -83,8 +83,13 @@ class JobTable:
         elif earlier:
             earlier.ref.tell(m.Detach())
         self.dispatcher.set_client(queued, client)
-        if not client.collects and (newest := self._newest(queued)):
-            self._state.snapshots.save(queued.job, newest, hurry=True)  # to hear that the job is on disk
+        if not client.collects:
+            self._save_again(queued)  # to hear that the job is on disk
+
+    def _save_again(self, queued: QueuedJob) -> None:
+        """A detached job may have its snapshot from a twin that journals none."""
+        if queued.job.detached and (newest := self._newest(queued)):
+            self._state.snapshots.save(queued.job, newest, hurry=True)
 
     def forget(self, peer: Ref[Any]) -> None:
         """A client, a worker or another master has gone."""
@@ -120,6 +125,7 @@ class JobTable:
         if (times := queued.job.times.merged(times)) != queued.job.times or queued.job.id not in self._state.jobs:
             queued.job = msgspec.structs.replace(queued.job, times=times)
             self._state.add(queued.job)
+            self._save_again(queued)
             self.offer(queued)
 
     def _supersede(self, job: Job, *predecessors: str) -> None:
@@ -255,7 +261,8 @@ class JobTable:
     def _detach_if_safe(self, queued: QueuedJob) -> None:
         assert queued.client is not None
         staying = [holder for holder in queued.replicas.holders.values() if not holder.draining]
-        if queued.may_detach:
+        # A crash may have kept a computed job and lost its snapshot. Only its collector can have it run again.
+        if queued.may_detach or (queued.computed and self._newest(queued) is None):
             self._flush(queued.client.ref)
             queued.client.ref.tell(m.Detach(None if queued.computed else queued.replicas.copies))
             self.dispatcher.set_client(queued, None)

@@ -270,6 +270,19 @@ def test_a_result_waits_for_a_worker_that_is_large_enough():
     cluster.await_state("long", "done")
 
 
+def test_a_snapshot_from_a_twin_with_no_checkpoints_reaches_the_disk():
+    cluster = Cluster("a")
+    twin = User(cluster, msgspec.structs.replace(job("twin", 3), checkpoint="off"))
+    cluster.run_until(lambda: "twin" in cluster.jobs())
+    submitter = User(cluster, msgspec.structs.replace(job("long", 3), command=b""), collects=False)
+    cluster.run_until(lambda: twin.ends and submitter.ends)
+    cluster.await_state("long", "ready")
+    cluster.run_for(0.5)
+    cluster.kill(*cluster.nodes)
+    cluster.start_master("m0")
+    assert cluster.jobs()["long"].iteration == 3
+
+
 def test_a_waiter_is_told_of_a_cancellation():
     cluster = Cluster()
     waiter = User(cluster, cluster.detach().job)

@@ -149,8 +149,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("--repeats", type=int, default=5, help="of copies and death (default: 5)")
-    parser.add_argument("--long-starts", type=int, default=9, help="sets the long job's length (default: 9)")
-    parser.add_argument("--short-iterations", type=int, default=12, help="sets the short job's (default: 12)")
+    parser.add_argument("--long-starts", type=int, default=13, help="sets the long job's length (default: 13)")
+    parser.add_argument("--short-iterations", type=int, default=8, help="sets the short job's (default: 8)")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="kmrt-standing-") as folder:
         measures[options.measure](options, Path(folder))
