@@ -10,8 +10,15 @@ from kmrt.errors import InputError
 from kmrt.rows import ROW_TYPES, Array
 
 COLOURS = ["red", "green", "blue"]
+CHANNELS = {  # their names, by their count and bytes; a model so remembers the depth that it was fitted on
+    (len(names), size): [name + "16" * (size == 2) for name in names]
+    for names in (["grey"], COLOURS)
+    for size in (1, 2)
+}
 MOST_COLOURS = 4  # a last axis of up to this length is never a side of the picture
 FEW_BANDS = 16
+MANY_BANDS = 256  # most hyperspectral scenes have fewer, and most embeddings at least as many
+NARROW_WIDTH, MOST_ASPECT = 128, 20  # an array that is narrower and taller than this is a stack of items
 BYTE = np.dtype(np.uint8)
 
 
@@ -33,10 +40,14 @@ class Picture:
 def picture_of(shape: tuple[int, ...], name: str) -> Picture:
     """Return the picture in an (H, W, C) array. Refuse shapes that are more likely to mean something else."""
     height, width, bands = shape
-    if bands > MOST_COLOURS and (bands == width != height or height <= FEW_BANDS < min(width, bands)):
+    is_stack = 1 < width <= NARROW_WIDTH and height > MOST_ASPECT * max(width, FEW_BANDS)
+    has_odd_bands = bands == width or bands >= MANY_BANDS or height <= FEW_BANDS < min(width, bands)
+    # A square is a picture or a map of features, and with a width of 1 every reading gives the same rows.
+    if is_stack or (bands > MOST_COLOURS and has_odd_bands and width not in (1, height)):
         raise InputError(
-            f"{name} has the shape {shape}, which is unlike a picture's (height, width, bands). If the bands come "
-            "first, apply numpy.moveaxis(array, 0, -1); for one row an item, array.reshape(len(array), -1)"
+            f"{name} has the shape {shape}, which is unlike a picture's (height, width, bands). For one row an "
+            f"item, apply array.reshape({height}, -1) or array.mean(axis=1); for one row a token or pixel, "
+            f"array.reshape(-1, {bands}); if the bands come first, numpy.moveaxis(array, 0, -1)"
         )
     return Picture(height, width)
 

@@ -143,6 +143,15 @@ def test_a_photograph_by_the_command_as_a_path_and_as_an_array(capsys):
     assert np.array_equal(fitted("china.png").predict(pixels[0]), model.labels_[:64])
 
 
+def test_a_model_remembers_the_depth_of_its_picture():
+    grey = load_sample_image("china.jpg")[::10, ::10, 0]
+    Image.fromarray(grey).convert("RGB").save("plain.png")
+    Image.fromarray(grey * np.uint16(257)).save("deep.png")
+    (model := fitted("plain.png")).save("model")
+    for each in model, kmrt.load("model"):
+        assert np.array_equal(each.predict("deep.png"), model.labels_)
+
+
 def test_masked_pixels_are_left_out():
     pixels = np.ma.masked_greater(X.reshape(20, 30, 3), 0.99)
     missing = pixels.mask.any(axis=2).ravel()

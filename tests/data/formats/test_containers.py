@@ -70,7 +70,7 @@ def test_three_axes_are_a_picture(tmp_path, name, memory_bytes):
         assert np.array_equal(values(table, 77), cube.reshape(-1, 5))
 
 
-@pytest.mark.parametrize("shape", [(100, 28, 28), (4, 50, 60)])
+@pytest.mark.parametrize("shape", [(100, 28, 28), (4, 50, 60), (50, 12, 384), (103, 61, 340), (1000, 17, 2)])
 def test_a_stack_of_pictures_is_not_taken_for_one(tmp_path, shape):
     with pytest.raises(InputError, match="moveaxis"):
         opened(saved(tmp_path / "a.npy", np.zeros(shape, np.uint8)))
@@ -147,6 +147,35 @@ def test_what_hdf5_says_about_its_data_sets(tmp_path):
     for name, cause in (causes | {"table": "fields 'x', 'y'", None: r"'table' \(3 records"}).items():
         with pytest.raises(InputError, match=cause):
             opened(path, dataset=name)
+
+
+@pytest.mark.parametrize("shape", [(14, 14, 768), (61, 34, 103), (500, 1, 384), (1, 500, 3), (300, 8, 3)])
+def test_unusual_pictures_are_read(tmp_path, shape):
+    assert opened(saved(tmp_path / "a.npy", np.zeros(shape, np.uint8))).n_columns == shape[2]
+
+
+def test_packed_numbers_and_every_mark_of_missing_data(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["packed"] = np.array([[1, 2], [-99, 4], [5, -98]], ">i2")
+        file["packed"].attrs.update(_FillValue=-99, missing_value=[-98], scale_factor=0.5, add_offset=100)
+        file.create_dataset("begun", (3, 2), "f4", fillvalue=-9999.9)[0] = 100.5, 101
+        file.create_dataset("unwritten", (3, 2), "f4")
+    for name in "packed", "begun":
+        rows = values(table := opened(path, dataset=name))
+        assert table.has_no_data and rows[0].tolist() == [100.5, 101] and np.isnan(rows[1:]).any(axis=1).all()
+    with pytest.raises(InputError, match="nothing was written"):
+        opened(path, dataset="unwritten")
+
+
+def test_a_link_or_a_long_vector_is_not_passed_over_for_a_small_matrix(tmp_path):
+    with pytest.raises(InputError, match="has 2 arrays"):
+        opened(written(tmp_path, "stored.npz", heights=ROWS[:, 0], transform=np.eye(3)))
+    with h5py.File(path := written(tmp_path, "plain.h5", test=ROWS), "a") as file:
+        file["train"] = h5py.ExternalLink("other.h5", "rows")
+    with pytest.raises(InputError, match=r"'train' \(in another file"):
+        opened(path)
+    with pytest.raises(InputError, match=r"link to 'other\.h5'"):
+        opened(path, dataset="train")
 
 
 def test_bfloat16_in_plain_files(tmp_path):

@@ -205,6 +205,41 @@ def test_masks_alpha_and_palettes_of_rasters():
     assert np.array_equal(picture_in(opened("map.tif")), expected, equal_nan=True)
 
 
+def test_a_mask_beside_a_raster_must_be_a_tiff(tmp_path):
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
+        write_raster("a.tif", PIXELS, mask=PIXELS[:, :, 0] > 99, **LOCATED)
+    assert np.array_equal(np.isnan(picture_in(opened("a.tif"))[:, :, 0]), PIXELS[:, :, 0] <= 99)
+    saved(tmp_path / "a.tif.msk", '<VRTDataset rasterXSize="30" rasterYSize="20"/>')
+    with pytest.raises(InputError, match="is no TIFF"):
+        opened("a.tif")
+
+
+def test_the_bands_of_a_raster_are_scaled():
+    with rasterio.open(write_raster("a.tif", DEEP[:, :, :2], nodata=DEEP[0, 0, 0], **LOCATED), "r+") as file:
+        file.scales, file.offsets = (0.5, 2), (0, -7)
+    expected = np.where(DEEP[:, :, :2] == DEEP[0, 0, 0], np.nan, DEEP[:, :, :2] * [0.5, 2] + [0, -7])
+    assert np.array_equal(picture_in(table := opened("a.tif")), expected, equal_nan=True) and table.dtype == "f4"
+
+
+def test_a_deep_raster_is_brought_to_a_models_depth():
+    like = opened(write_raster("a.tif", PIXELS, **LOCATED)).columns
+    write_raster("b.tif", np.uint16([[[0, 0, 0], [1, 257, 65535]]]), photometric="rgb", nodata=0, **LOCATED)
+    assert np.array_equal(values(opened("b.tif", like=like)), [[np.nan] * 3, [0, 1, 255]], equal_nan=True)
+
+
+def test_a_later_page_is_read_from_a_url(tmp_path):
+    Image.fromarray(PIXELS).save("a.tif", save_all=True, append_images=[Image.fromarray(DEEP[:, :, 0].astype("f4"))])
+    assert np.array_equal(picture_in(opened((tmp_path / "a.tif").as_uri(), dataset="2")), DEEP[:, :, :1])
+
+
+def test_photographs_are_not_passed_over_for_one_tiff():
+    for name in "a.jpg", "b.png", "c.tif":
+        Image.fromarray(PIXELS).save(name)
+    with pytest.raises(InputError, match="give a pattern"):
+        opened(".")
+    assert len(opened("*.*").pictures) == 3
+
+
 def test_control_points_are_carried_over():
     points = [GroundControlPoint(row, column, 10 + column, 50 - row) for row, column in ((0, 0), (0, 9), (9, 0))]
     labels, _ = result_for(opened(write_raster("a.tif", DEEP, gcps=points, crs="EPSG:4326")), k=300)

@@ -10,7 +10,7 @@ import numpy as np
 
 from kmrt.data.files import InputFile
 from kmrt.data.formats.arrays.layout import Layout, array_in
-from kmrt.data.formats.arrays.stored import Member, StoredArray, as_stored, by_lines, pick_member, type_name
+from kmrt.data.formats.arrays.stored import Member, StoredArray, as_stored, by_lines, pick_member, rescaled, type_name
 from kmrt.data.formats.arrays.table import table_of
 from kmrt.data.formats.arrays.unpacked import PIECE_BYTES, Store
 from kmrt.data.formats.containers import check_unpacked, local_path
@@ -23,7 +23,7 @@ from kmrt.rows import Array
 LIBRARY_BYTES = 16 << 20
 MOST_STRIP_BYTES = 32 << 20  # chunks that are taller are decompressed once for each strip that crosses them
 SPARSE = "sparse"
-NO_DATA_ATTRIBUTES = ("_FillValue", "missing_value")  # by the conventions of NetCDF
+NO_DATA_ATTRIBUTES = ("_FillValue", "missing_value")
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def _root(source: Any) -> Iterator[Any]:
 
 
 def _members(root: Any) -> dict[str, Member]:
-    """Links to other files are not followed. A sparse matrix, as AnnData stores it, counts as one."""
+    """A sparse matrix, as AnnData stores it, counts as one."""
     members: dict[str, Member] = {}
 
     def visit(name: str, item: Any) -> None:
@@ -48,11 +48,21 @@ def _members(root: Any) -> dict[str, Member]:
             except (TypeError, ValueError):
                 members[name] = Member(item.shape, "of a type that NumPy lacks")
         elif hasattr(item, "keys") and {"data", "indices", "indptr"} <= set(item):
-            shape = item.attrs.get("shape", item.get("shape", (1, 1)))
+            shape = item.attrs["shape"] if "shape" in item.attrs else item.get("shape", (1, 1))
             members[name] = Member(tuple(map(int, shape)), SPARSE)
 
     root.visititems(visit)
     return members
+
+
+def _external_links(root: Any) -> dict[str, str]:
+    """Return the file that each link to another file names."""
+    import h5py
+
+    names: list[str] = []
+    root.visit_links(names.append)
+    links = {name: root.get(name, getlink=True) for name in names}
+    return {name: link.filename for name, link in links.items() if isinstance(link, h5py.ExternalLink)}
 
 
 def _check_readable(dataset: Any, name: str) -> None:
@@ -90,8 +100,10 @@ def _array(file: InputFile, dataset: Any, name: str, store: Store) -> StoredArra
 
     array = as_stored(name, shape, dtype, by_lines(read_lines, shape))
     check_unpacked(file, layout.end)
+    if not dataset.id.get_storage_size():
+        raise InputError(f"{name} was created, but nothing was written to it")
     # h5py reads on one thread at a time, so numbers that need no conversion are read without it.
-    offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
+    offset = dataset.id.get_offset()
     if offset is not None and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True):
         return array_in(file, layout._replace(offset=offset), name)
     if dataset.chunks is None:
@@ -105,17 +117,38 @@ def _array(file: InputFile, dataset: Any, name: str, store: Store) -> StoredArra
     return store.decode_lazily(layout, name, rows, lambda at: [(at * rows, read_lines(at * step, (at + 1) * step))])
 
 
+def _numbers(dataset: Any, attribute: str) -> list[float]:
+    values = np.ravel(dataset.attrs.get(attribute, []))
+    return list(values.tolist()) if values.dtype.kind in "iuf" else []
+
+
+def _as_meant(array: StoredArray, dataset: Any) -> StoredArray:
+    """Heed the marks of missing data and the packing that the conventions of NetCDF define."""
+    marks = [mark for key in NO_DATA_ATTRIBUTES for mark in _numbers(dataset, key)]
+    # What was never written holds HDF5's own fill value. NetCDF sets one for bytes too, where it may well be data.
+    if not marks and dataset.dtype.kind in "iuf" and dataset.dtype.itemsize > 1 and dataset.fillvalue:
+        marks = [dataset.fillvalue.item()]
+    marks = np.unique(marks).tolist()
+    array = replace(array, notes=[*array.notes, *(f"{mark:g} marks missing data" for mark in marks)])
+    scale, offset = _numbers(dataset, "scale_factor") or [1], _numbers(dataset, "add_offset") or [0]
+    if (scale, offset) == ([1], [0]) and len(marks) < 2:
+        return replace(array, no_data=marks[0] if marks else None)
+    if {len(scale), len(offset)} - {1, array.width}:
+        raise ValueError("its scale_factor or add_offset is neither one number nor one for each column")
+    return rescaled(array, np.array(scale, np.float64), np.array(offset, np.float64), marks)
+
+
 def _open_array(file: InputFile, options: ReadOptions, store: Store) -> StoredArray:
     import_extra("h5py", "hdf5", f"reading {file.name}")
     with file.open() as stream, _root(local_path(file) or stream) as root:
-        chosen, notes = pick_member(file, _members(root), options.dataset, "data set")
+        links = _external_links(root)
+        chosen, notes = pick_member(file, _members(root), options.dataset, "data set", links)
+        if chosen in links:
+            raise InputError(f"{chosen!r} in {file.name} is a link to {links[chosen]!r}; name that file")
         dataset, name = root[chosen], f"{file.name}, data set {chosen!r},"
         _check_readable(dataset, name)
-        array = _array(file, dataset, name, store)
-        marks = [np.ravel(dataset.attrs[key]) for key in NO_DATA_ATTRIBUTES if key in dataset.attrs]
-    no_data = next((mark[0].item() for mark in marks if len(mark) and mark.dtype.kind in "iuf"), None)
-    notes += [] if no_data is None else [f"{no_data:g} marks missing data"]
-    return replace(array, no_data=no_data, notes=[*notes, *array.notes])
+        array = _as_meant(_array(file, dataset, name, store), dataset)
+    return replace(array, notes=[*notes, *array.notes])
 
 
 FORMAT = Format("an HDF5 file", table_of(_open_array), ".h5 .hdf5 .he5 .h5ad", rb"\x89HDF", parts="dataset")

@@ -1,8 +1,8 @@
 """One array of a file, seen as rows."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from kmrt.data.account import listed
 from kmrt.data.fields import MOST_COLUMNS
 from kmrt.data.files import InputFile
 from kmrt.data.formats.containers import pick
-from kmrt.data.pictures import Picture, picture_of
+from kmrt.data.pictures import Picture, picture_of, pixel_type
 from kmrt.errors import InputError
 from kmrt.rows import Array
 
@@ -33,6 +33,13 @@ class StoredArray:
     no_data: float | None = None  # the value that marks a row as missing
     has_mask: bool = False  # `read` gives one more column, which is 0 where the row is missing
     notes: Sequence[str] = ()
+
+    def missing_rows(self, stored: Array, used: Array) -> Array:
+        """Return the rows that the file marks as having no data in any of the used columns. NaN marks itself."""
+        missing = stored[:, -1] == 0 if self.has_mask else np.zeros(len(stored), bool)
+        if self.no_data is not None and not math.isnan(self.no_data):
+            missing[np.flatnonzero(used == self.no_data) // used.shape[1]] = True  # faster than `any` on short rows
+        return np.flatnonzero(missing)
 
 
 def is_bfloat16(dtype: np.dtype) -> bool:
@@ -75,6 +82,22 @@ def as_stored(
     )
 
 
+def rescaled(array: StoredArray, scale: Array, offset: Array, no_data: Sequence[float]) -> StoredArray:
+    """Return the numbers that the stored ones stand for, and NaN for those of `no_data`. Files may differ in both."""
+    dtype, width = np.promote_types(pixel_type(array.dtype, has_no_data=True), np.float32), array.width
+
+    def read(start: int, stop: int) -> Array:
+        stored = array.read(start, stop)
+        values = stored.astype(dtype)
+        values[:, :width] = stored[:, :width] * scale + offset
+        for mark in no_data:
+            values[:, :width][stored[:, :width] == mark] = np.nan
+        return values
+
+    notes = [*array.notes, *["The file's scale and offset are applied"] * bool((scale != 1).any() or offset.any())]
+    return replace(array, dtype=dtype, read=read, resident=False, no_data=np.nan if no_data else None, notes=notes)
+
+
 def matrix_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return (math.prod(shape), 1) if len(shape) < 2 else (math.prod(shape[:-1]), shape[-1])
 
@@ -98,12 +121,16 @@ class Member(NamedTuple):
     type_name: str
 
 
-def pick_member(file: InputFile, members: Mapping[str, Member], given: str | None, kind: str) -> tuple[str, list[str]]:
-    """Return the array to read and a note that says so. Vectors, such as labels, do not compete with matrices."""
+def pick_member(
+    file: InputFile, members: Mapping[str, Member], given: str | None, kind: str, links: Iterable[str] = ()
+) -> tuple[str, list[str]]:
+    """Return the array to read and a note that says so. Vectors, such as labels, give way to a larger matrix."""
     filled = {name: member for name, member in members.items() if member.shape and all(member.shape)}
     matrices = {name: member for name, member in filled.items() if member.shape[1:] or member.type_name == RECORDS}
-    candidates = matrices if matrices and given is None else filled
+    most = max((math.prod(member.shape) for member in matrices.values()), default=0)
+    rivals = {name: member for name, member in filled.items() if name in matrices or member.shape[0] > most}
+    candidates = rivals if given is None else filled
     about = {name: f"{' x '.join(map(str, shape))} {type_name}" for name, (shape, type_name) in candidates.items()}
-    name = pick(file, about, given, kind, "--dataset")
+    name = pick(file, about | dict.fromkeys(links, "in another file"), given, kind, "--dataset")
     others = [other for other in filled if other != name]
     return name, [f"The {kind} is {name!r}" + (f", and not {listed(others)}" if others else "")]

@@ -1,6 +1,5 @@
 """A table made of one array from each file."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,7 +16,7 @@ from kmrt.data.pictures import pixel_type
 from kmrt.data.source import ReadOptions
 from kmrt.data.table import Shard, Table, overlaps
 from kmrt.errors import InputError, cell_place
-from kmrt.rows import Array, Rows
+from kmrt.rows import Rows
 
 OpenArray = Callable[[InputFile, ReadOptions, Store], StoredArray]
 
@@ -88,7 +87,7 @@ class ArrayTable(Table):
         stored = array.read(start, stop)
         used = stored[:, : array.width] if self._uses_all[shard] else stored.take(choice.used, axis=1)
         values = as_rows(used, self.dtype)
-        if self.has_no_data and len(missing := _missing_rows(array, stored, used)):
+        if self.has_no_data and len(missing := array.missing_rows(stored, used)):
             values = values.copy() if np.may_share_memory(values, stored) else values
             values[missing] = np.nan
         return Rows(values, None if choice.weights is None else as_rows(stored[:, choice.weights], np.float64))
@@ -106,11 +105,3 @@ class ArrayTable(Table):
             for shard, first, last in overlaps(self._starts, start, stop):
                 column = self._arrays[shard].read(first, last)[:, self.shards[shard].choice.id]
                 yield to_arrow(column.astype(self._stored_type.name))
-
-
-def _missing_rows(array: StoredArray, stored: Array, used: Array) -> Array:
-    """Return the rows that the file marks as having no data in any of the used columns. NaN marks itself."""
-    missing = stored[:, -1] == 0 if array.has_mask else np.zeros(len(stored), bool)
-    if array.no_data is not None and not math.isnan(array.no_data):
-        missing[np.flatnonzero(used == array.no_data) // used.shape[1]] = True  # faster than `any` on short rows
-    return np.flatnonzero(missing)

@@ -9,8 +9,6 @@ from kmrt.data.formats.images import photo, raster
 from kmrt.data.source import ReadOptions
 from kmrt.data.table import Table
 
-TIFF_SIGNATURES = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
-
 
 class ImageTable(ArrayTable):
     format = "image"
@@ -18,7 +16,7 @@ class ImageTable(ArrayTable):
 
 def _open_array(file: InputFile, options: ReadOptions, store: Store) -> StoredArray:
     with file.open() as stream:
-        is_tiff = stream.read(4) in TIFF_SIGNATURES
+        is_tiff = stream.read(4) in raster.TIFF_SIGNATURES
     return (is_tiff and raster.open_raster(file, options, store)) or photo.open_photo(file, options, store)
 
 

@@ -15,7 +15,7 @@ from kmrt.data.formats.arrays.stored import StoredArray
 from kmrt.data.formats.arrays.unpacked import Store
 from kmrt.data.formats.containers import check_unpacked
 from kmrt.data.formats.images.raster import pick_page, read_whole
-from kmrt.data.pictures import COLOURS, Picture
+from kmrt.data.pictures import CHANNELS, Picture
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError
 from kmrt.extras import import_extra
@@ -25,11 +25,6 @@ PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF")  #
 ORIENTATION, BITS_PER_SAMPLE = 0x112, 0x102  # tags of EXIF and TIFF
 # For each of EXIF's orientations: whether to swap the axes, and then the steps down and across.
 TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
-CHANNELS = {  # their names, by their count and bytes; a model so remembers the depth that it was fitted on
-    (len(names), size): [name + "16" * (size == 2) for name in names]
-    for names in (["grey"], COLOURS)
-    for size in (1, 2)
-}
 TO_16_BITS = 257
 
 
@@ -126,20 +121,26 @@ def open_photo(file: InputFile, options: ReadOptions, store: Store) -> StoredArr
     )
 
 
+def _has_channels(array: StoredArray) -> bool:
+    """A raster of any type may describe its bands as red, green and blue."""
+    return array.dtype.kind == "u" and array.names == CHANNELS.get((array.width, array.dtype.itemsize), False)
+
+
 def with_same_channels(arrays: Sequence[StoredArray], like: Columns | None) -> list[StoredArray]:
     """Bring pictures to the channels of a model, or else to the most that any has: grey to colour, 8 bits to 16."""
-    photos = [array for array in arrays if array.names in CHANNELS.values()]
+    photos = list(filter(_has_channels, arrays))
     count = max([like.count if like and like.count == 3 else 1, *(array.width for array in photos)])
     size = max((array.dtype.itemsize for array in photos), default=1)
     if like and like.names:
         size = next((size for (_, size), names in CHANNELS.items() if like.names[0] in names), size)
-    return [_converted(array, count, size) if array.names in CHANNELS.values() else array for array in arrays]
+    return [_converted(array, count, size) if _has_channels(array) else array for array in arrays]
 
 
 def _converted(array: StoredArray, count: int, size: int) -> StoredArray:
     if (array.width, array.dtype.itemsize) == (count, size):
         return array
     dtype, columns = np.dtype(f"u{size}"), [0] * count if array.width == 1 else [*range(count)]
+    has_mask = array.has_mask or array.no_data is not None
 
     def scaled(values: Array) -> Array:
         wide = values.astype(np.uint32) * (TO_16_BITS if array.dtype.itemsize == 1 else 1)
@@ -148,9 +149,11 @@ def _converted(array: StoredArray, count: int, size: int) -> StoredArray:
     def read(start: int, stop: int) -> Array:
         stored = array.read(start, stop)
         values = scaled(stored[:, columns])
-        return np.column_stack([values, stored[:, -1] > 0]) if array.has_mask else values
+        if not has_mask:
+            return values
+        shown = np.ones(len(values), bool)
+        shown[array.missing_rows(stored, stored[:, : array.width])] = False
+        return np.column_stack([values, shown])
 
-    no_data = None if array.no_data is None else scaled(np.array(array.no_data)).item()
-    return replace(
-        array, width=count, dtype=dtype, read=read, resident=False, names=CHANNELS[count, size], no_data=no_data
-    )
+    changes: dict[str, Any] = {"resident": False, "names": CHANNELS[count, size], "has_mask": has_mask, "no_data": None}
+    return replace(array, width=count, dtype=dtype, read=read, **changes)

@@ -3,24 +3,27 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmrt.data.files import InputFile
+from kmrt.data.files import InputFile, reading
 from kmrt.data.formats.arrays.layout import Layout
-from kmrt.data.formats.arrays.stored import StoredArray
+from kmrt.data.formats.arrays.stored import StoredArray, rescaled
 from kmrt.data.formats.arrays.unpacked import PIECE_BYTES, Store
 from kmrt.data.formats.containers import check_unpacked, local_path, pick
-from kmrt.data.pictures import COLOURS, Picture
+from kmrt.data.pictures import CHANNELS, COLOURS, Picture
 from kmrt.data.source import ReadOptions
 from kmrt.errors import InputError
 from kmrt.extras import import_extra
 from kmrt.rows import Array
 
 DRIVERS = {"TIFF": "GTiff", "PNG": "PNG", "PPM": "PNM"}  # no other is tried, since some formats name further sources
+TIFF_SIGNATURES = (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
 MOST_PHOTO_BYTES = 256 << 20  # a larger TIFF is read as a raster, which needs no memory for the whole
 LIBRARY_BYTES = 80 << 20  # measured: GDAL and PROJ, and two windows being decoded
 SAMPLE_SIDE = 256
@@ -43,20 +46,36 @@ def pick_page(file: InputFile, count: int, options: ReadOptions) -> int:
     return int(pick(file, {str(at + 1): "" for at in range(count)}, options.dataset, "frame", "--dataset")) - 1
 
 
+@lru_cache(1)
+def _masks_in(folder: Path, modified: int) -> list[Path]:
+    """A folder of many pictures is listed once. Its time of change serves only as a key."""
+    return list(folder.glob("*.[mM][sS][kK]"))
+
+
+def _check_mask_file(file: InputFile) -> None:
+    """GDAL opens a mask beside a picture in any format, and some formats name further files and URLs."""
+    if not local_path(file):
+        return
+    path = Path(file.location)
+    for mask in _masks_in(path.parent, path.parent.stat().st_mtime_ns):
+        if mask.stem.casefold() == path.name.casefold():
+            with reading(str(mask)), mask.open("rb") as stream:
+                if stream.read(4) not in TIFF_SIGNATURES:
+                    raise InputError(f"the mask {mask.name} beside {file.name} is no TIFF; convert or remove it")
+
+
 @contextmanager
 def _dataset(stream: Any, path: str | None, page: int = 0, driver: str = "GTiff") -> Iterator[Any]:
     import rasterio
 
     options = {} if path else {"opener": _Opener(stream)}
     try:
-        with rasterio.Env():
+        with rasterio.Env(), ExitStack() as stack:
             with _opening, warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
-                dataset = rasterio.open(path or STREAM_NAME, driver=driver, **options)
-                if page:
-                    with dataset:
-                        dataset = rasterio.open(dataset.subdatasets[page], driver=driver)
-            with dataset:
-                yield dataset
+                dataset = stack.enter_context(rasterio.open(path or STREAM_NAME, driver=driver, **options))
+                if page:  # the first stays open, since the opener ends with it
+                    dataset = stack.enter_context(rasterio.open(dataset.subdatasets[page], driver=driver))
+            yield dataset
     except (rasterio.errors.RasterioError, rasterio.errors.CRSError, rasterio._err.CPLE_BaseError) as error:
         cause: BaseException = error
         while cause.__cause__:  # the first error says most
@@ -74,7 +93,7 @@ class _Opener:
         if path != STREAM_NAME:
             raise FileNotFoundError(path)
         self.seek(0)
-        return self
+        return _Opener(self)  # rasterio tells open files apart by identity
 
     def __enter__(self) -> Any:
         return self
@@ -105,6 +124,7 @@ def _window(stream: Any, path: str | None, bands: Bands, lines: range, across: r
 def read_whole(file: InputFile, kind: str, page: int) -> Array:
     """Return every band of a picture, whose `kind` is Pillow's name of its format."""
     import_extra("rasterio", "geotiff", f"reading the 16-bit colours of {file.name}")
+    _check_mask_file(file)
     with file.open() as stream, _dataset(stream, local_path(file), page, DRIVERS[kind]) as dataset:
         return _read(dataset, dataset.indexes, range(dataset.height), range(dataset.width))
 
@@ -133,11 +153,16 @@ def _bands(dataset: Any, page: int) -> Bands:
     return Bands(page, dataset.indexes, has_mask=flags == ["per_dataset"])
 
 
+def _is_scaled(dataset: Any) -> bool:
+    return set(dataset.scales) != {1} or any(dataset.offsets)
+
+
 def _is_photo(dataset: Any, bands: Bands) -> bool:
     kinds = [dataset.colorinterp[band - 1].name for band in bands.values]
     is_plain = (len(kinds) == 1 or kinds == COLOURS) and dataset.dtypes[0] in ("uint8", "uint16")
     size = dataset.height * dataset.width * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
-    return is_plain and size <= MOST_PHOTO_BYTES and dataset.nodata is None and not bands.has_mask
+    is_marked = dataset.nodata is not None or bands.has_mask or _is_scaled(dataset)
+    return is_plain and size <= MOST_PHOTO_BYTES and not is_marked
 
 
 def _names(dataset: Any, bands: Bands) -> list[str] | None:
@@ -145,7 +170,8 @@ def _names(dataset: Any, bands: Bands) -> list[str] | None:
     if all(described) and len(set(described)) == len(described):
         return described
     kinds = [dataset.colorinterp[band - 1].name for band in bands.values]
-    return COLOURS if kinds == COLOURS and dataset.dtypes[0] == "uint8" else None
+    is_colour = kinds == COLOURS and dataset.dtypes[0] in ("uint8", "uint16") and not _is_scaled(dataset)
+    return CHANNELS[3, np.dtype(dataset.dtypes[0]).itemsize] if is_colour else None
 
 
 def _in_colours(array: StoredArray, colour_map: dict[int, tuple[int, ...]]) -> StoredArray:
@@ -187,6 +213,7 @@ def _decoded(file: InputFile, dataset: Any, bands: Bands, store: Store) -> Store
 def open_raster(file: InputFile, options: ReadOptions, store: Store) -> StoredArray | None:
     """Return None for an ordinary picture, which Pillow knows better how to show."""
     import_extra("rasterio", "geotiff", f"reading {file.name}")
+    _check_mask_file(file)
     store.library_bytes = LIBRARY_BYTES
     with file.open() as stream:
         with _dataset(stream, local_path(file)) as dataset:
@@ -209,5 +236,9 @@ def open_raster(file: InputFile, options: ReadOptions, store: Store) -> StoredAr
                 has_mask=has_mask,
                 notes=notes + ["Pixels that the file masks are left out"] * has_mask,
             )
-            is_indexed = dataset.colorinterp[0].name == "palette" and array.width == 1
-            return _in_colours(array, dataset.colormap(1)) if is_indexed else array
+            if dataset.colorinterp[0].name == "palette" and array.width == 1:
+                return _in_colours(array, dataset.colormap(1))
+            if not _is_scaled(dataset):
+                return array
+            scale, offset = np.array([dataset.scales, dataset.offsets])[:, [band - 1 for band in bands.values]]
+            return rescaled(array, scale, offset, [] if array.no_data is None else [array.no_data])
