@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = ROOT / ".venv" / ("Scripts" if os.name == "nt" else "bin")
 LOWEST = ROOT / "build" / "lowest"
-LOWEST_EXTRAS = ("dask", "plot")
+LOWEST_EXTRAS = ("dask", "excel", "geotiff", "hdf5", "image", "plot")
 
 # Handwritten digits by E. Alpaydin and C. Kaynak (UCI Machine Learning Repository), as scikit-learn ships them.
 WRITE_SAMPLE = """
@@ -47,7 +47,7 @@ def test_lowest() -> None:
     extras = [line for extra in LOWEST_EXTRAS for line in project["optional-dependencies"][extra]]
     pins = [line.replace(">=", "==") for line in project["dependencies"] + extras]
     venv.create(LOWEST, clear=True, with_pip=True)
-    programs, tools = LOWEST / PROGRAMS.name, ["hypothesis", "pytest", "pytest-asyncio", "pytest-timeout"]
+    programs, tools = LOWEST / PROGRAMS.name, ["hypothesis", "openpyxl", "pytest", "pytest-asyncio", "pytest-timeout"]
     run(
         "python", "-m", "pip", "install", "--quiet", "--no-compile", "--editable", ".", *pins, *tools, programs=programs
     )

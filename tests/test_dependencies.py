@@ -7,14 +7,20 @@ import io
 from pathlib import Path
 
 import dask.array as da
+import h5py
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import rasterio
 from distributed import Client
+from PIL import Image
 
 import kmrt
 from kmrt.cli.app import app, run
+from kmrt.data.inputs import open_inputs
+from kmrt.data.source import ReadOptions
 from kmrt.tui.app import Dashboard
 from tests.tui.screen import until
 from tests.tui.stories import story
@@ -65,6 +71,30 @@ def test_json_lines_and_arrow():
     for name in ("rows.jsonl", "rows.arrow"):
         assert run(["fit", name, *FIT, "--overwrite"]) == 0
         assert np.load("result/centroids.npy").tolist() == CENTROIDS
+
+
+def test_a_workbook_hdf5_and_a_raster():
+    book = openpyxl.Workbook()
+    for row in [list("abc"), *ROWS.tolist()]:
+        book.active.append(row)
+    book.save("rows.xlsx")
+    with h5py.File("rows.h5", "w") as file:
+        file.create_dataset("rows", data=ROWS, compression="gzip")
+    located = {"crs": "EPSG:32633", "transform": rasterio.Affine.scale(10, -10)}
+    with rasterio.open("rows.tif", "w", "GTiff", 2, 2, 3, dtype=ROWS.dtype, **located) as file:
+        file.write(ROWS.T.reshape(3, 2, 2))
+    for name in "rows.xlsx", "rows.h5", Path("rows.tif").absolute().as_uri():
+        assert run(["fit", name, *FIT, "--overwrite"]) == 0
+        assert np.load("result/centroids.npy").tolist() == CENTROIDS
+    with rasterio.open("result/labels.tif") as file:
+        assert (file.read(1).tolist(), file.crs) == ([[0, 1], [0, 1]], located["crs"])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.ppm", "a.tif", "a.avif"])
+def test_a_photograph(name):
+    Image.fromarray(ROWS.astype(np.uint8).reshape(2, 2, 3)).save(name)
+    with Image.open(name) as image:
+        assert np.array_equal(open_inputs([name], ReadOptions()).read(0, 4).values, np.reshape(image, (4, 3)))
 
 
 def test_the_estimator_on_lists_and_on_dask():

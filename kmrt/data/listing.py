@@ -106,6 +106,9 @@ class Listing:
         if other and other.size > SMALL_BYTES + 4 * sum(map(_size, data)):
             problem = f"{other.name} is far larger than the tables beside it, such as {data[0].name}"
             raise InputError(f"{problem}; name the files to read, or give a pattern")
+        pictures = [file for file in rest if file not in chosen and file.suffix in PICTURES]
+        if len(pictures) > len(data) and data[0].suffix in (".tif", ".tiff"):  # too many to be previews of rasters
+            raise InputError(f"{pictures[0].name} and more lie beside {data[0].name}; give a pattern for those to read")
         self.passed_over |= dict.fromkeys(sorted(file.name for file in files if file not in chosen))
         return data
 

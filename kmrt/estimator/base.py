@@ -38,6 +38,7 @@ from kmrt.estimator.parameters import Chance, Init, as_seed, as_start, whole_num
 from kmrt.estimator.placement import PlacementMixin
 from kmrt.estimator.searching import TopCollector, search_few
 from kmrt.events import Event, Iteration, Seeding
+from kmrt.files import FileRows
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.rows import Array
@@ -88,6 +89,8 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         self.cluster_centers_ = np.array(model.centroids)
         self._info, self._centroid_hashes = describe_fit(program, model), centroid_hashes(model.centroids)
         self._info = replace(self._info, sparse=is_sparse(table))
+        if isinstance(table, FileRows) and table.table.pictures:  # the names of channels say what depth they have
+            self._info = self._info.with_layout(table.table.columns)
         self._weights = None if labels is None else total_weights(labels, sample_weight, self._info.k)
         self.labels_ = self._lazily("predict", table) if labels is None else labels
         self.inertia_ = float(model.labelling.inertia)
@@ -165,7 +168,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
             info, arrays=self._arrays(), options=options | ({"skip_invalid": True} if self.skip_invalid else {})
         )
         names = None if (known := self._names()) is None else list(known)
-        names = info.columns if self._is_prepared() else names
+        names = info.columns if self._is_prepared() or names is None else names
         save_model(path, self.cluster_centers_, replace(info, columns=names, metric=self.metric), labels, overwrite)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
