@@ -9,6 +9,7 @@ from scripts.benchmarks.workloads import provide
 from tests import oracle
 
 
+@pytest.mark.long
 def test_a_quick_race_gives_both_contenders_the_same_job(script, tmp_path):
     lines = tmp_path / "outcomes.jsonl"
     race = ["--quick", "--workloads", "shapes3", "--contenders", "kmrt", "scikit-learn", "--warm-up"]
@@ -31,6 +32,7 @@ def test_the_report_counts_a_stopped_peer_at_its_limit_and_tells_of_too_much_mem
     assert "356: MISSED" in report([outcome("kmrt", 2, 357), *peers])
 
 
+@pytest.mark.long
 def test_a_race_of_defaults_imports_the_baseline_and_stops_a_peer_at_the_limit_from_the_file(script, tmp_path):
     (tmp_path / "kmrt").mkdir()
     (tmp_path / "kmrt/__init__.py").write_text(

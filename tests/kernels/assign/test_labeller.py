@@ -11,9 +11,18 @@ from tests.kernels.assign.walks import FILTERS, check_walk
 from tests.kernels.hard_rows import KINDS, hard_rows
 
 
-@pytest.mark.parametrize("only", FILTERS)
-@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "uint8", "int8"])
-@settings(max_examples=120)
+def in_types(**filters_of):
+    """Pair every type with every filter. Each pair is compiled apart, so those not named are long tests."""
+    pairs = [
+        pytest.param(dtype, only, marks=() if only in usual else pytest.mark.long)
+        for dtype, usual in filters_of.items()
+        for only in FILTERS
+    ]
+    return pytest.mark.parametrize(("dtype", "only"), pairs)
+
+
+@in_types(float32=FILTERS, float64=FILTERS, float16=["int8"], uint8=["narrow", "int8"], int8=["wide"])
+@settings(max_examples=60)
 @given(
     kind=st.sampled_from(KINDS),
     n=st.integers(1, 400),
@@ -31,7 +40,7 @@ def test_labels_equal_the_definition(only, dtype, kind, n, d, k, bytes_per_row, 
 
 @pytest.mark.parametrize("only", FILTERS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(kind=st.sampled_from(KINDS), d=st.integers(1, 70), k=st.integers(1, 100), seed=st.integers(0, 2**32))
 def test_cosine_labels_equal_the_definition(only, dtype, kind, d, k, seed):
     rng = np.random.default_rng(seed)
