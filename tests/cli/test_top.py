@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 
 from kmrt import BisectingKMeans, KMeans
@@ -20,3 +22,16 @@ def test_top_writes_what_search_returns_and_a_tree_still_decides_the_label(kmrt)
                     (np.load("out/top_distances.npy"), np.load("out/top_labels.npy")), model.search(rows, 3)
                 )
     assert "model's 20 clusters, not 21" in kmrt("predict model rows.npy --top 21 --out other", status=2).err
+
+
+def test_the_nearest_are_written_as_they_are_found(kmrt):
+    KMeans(100).fit(ROWS).save("model")
+    np.save("few.npy", ROWS)
+    kmrt("predict model few.npy --top 2 --no-tables --out few")  # it loads the kernels
+    np.save("rows.npy", np.tile(ROWS, (12, 1)))  # 43 MB of results
+    tracemalloc.start()
+    try:
+        kmrt("predict model rows.npy --top 100 --threads 1 --no-tables --out out")
+        assert tracemalloc.get_traced_memory()[1] < 25e6
+    finally:
+        tracemalloc.stop()

@@ -7,7 +7,7 @@ import numpy as np
 from kmrt.algorithms.bisecting.tree import EmitByTree, Tree
 from kmrt.algorithms.kmeans.labels import Measures
 from kmrt.algorithms.kmeans.programs import Labelling, Predict, labelling_of
-from kmrt.algorithms.program import BLOCK_BYTES, Block, Report, Shape, State, Steps, Workspace
+from kmrt.algorithms.program import Block, Report, Shape, State, Steps, Workspace
 from kmrt.algorithms.views import Selection, view_of
 from kmrt.errors import InputError
 from kmrt.events import Phase
@@ -15,6 +15,7 @@ from kmrt.kernels.assign import MAX_TOP, TopSearcher, searching_bytes
 from kmrt.kernels.sparse.distances import SparseDistances
 
 _RESULT_BYTES = 12  # a label and a distance
+_BLOCK_RESULT_BYTES = 64 * MAX_TOP * _RESULT_BYTES  # 3 MiB, which the smallest block may need
 _MEASURING_COST = 40  # the definition takes about as long for a centroid as int8 scores take for so many
 
 
@@ -34,6 +35,9 @@ class EmitTop(EmitByTree, frozen=True):
         nearest = view, np.ascontiguousarray(labels[:, 0]), squares[:, 0].copy()
         labelled = nearest if self.tree is None and self.pricing is None else self.label(block, workspace)
         return self.report(block, *labelled, top_labels=labels, top_distances=np.sqrt(squares, out=squares))
+
+    def emitted_row_bytes(self) -> int:
+        return _RESULT_BYTES * (self.n + 1)
 
     def _searcher(self, workspace: Workspace) -> TopSearcher | SparseDistances:
         """Return the searcher of the job's one set of centroids."""
@@ -65,10 +69,11 @@ class PredictTop(Predict, frozen=True, kw_only=True):
         return super().operations_per_row(shape) + _MEASURING_COST * (self.n + 16) * (shape.row_width + 32) // 2
 
     def block_rows(self, shape: Shape) -> int:
-        return min(super().block_rows(shape), BLOCK_BYTES // (_RESULT_BYTES * self.n) // 64 * 64)
+        return min(super().block_rows(shape), _BLOCK_RESULT_BYTES // (_RESULT_BYTES * self.n) // 64 * 64)
 
     def working_bytes(self, shape: Shape, threads: int) -> int:
-        results = 3 * threads * self.block_rows(shape) * self.n * _RESULT_BYTES  # being found, sent and written
+        # A task of two blocks for each thread is being found, while another is sent and a third is written.
+        results = 3 * 2 * threads * self.block_rows(shape) * self.n * _RESULT_BYTES
         centroids = super().working_bytes(shape, threads) * (3 if self.tree or shape.sparse else 1)
         return centroids + results + searching_bytes(len(self.centroids), shape.row_width, threads)
 

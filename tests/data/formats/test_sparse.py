@@ -54,6 +54,13 @@ def test_half_a_matrix_is_mirrored(tmp_path, symmetry, form):
     assert dense(opened(tmp_path / "m.mtx")) == whole.tolist()
 
 
+@pytest.mark.parametrize("field", ["integer", "unsigned-integer", "pattern"])
+def test_counts_and_patterns_are_read(tmp_path, field):
+    counts = np.ceil(MATRIX.toarray() * (1 if field == "pattern" else 9))
+    scipy.io.mmwrite(tmp_path / "m.mtx", sparse.coo_array(counts.astype(np.uint64)), field=field)
+    assert dense(opened(tmp_path / "m.mtx")) == counts.tolist()
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -78,7 +85,9 @@ def test_text_as_people_save_it(tmp_path, text, encoding):
         ("m.svm", "1 1:1\n1 2:3:4\n", "line 2: '3' is not part of a pair"),
         ("m.svm", "1 1:1\n1 : 2:3\n", "line 2: a colon"),
         ("m.svm", "1 1:1\n1 -2:3\n", "line 2: '-2' is not a column's index"),
+        ("m.svm", "1 qid:1 1:1\n1 qty:3\n", "line 2: 'qty' is not a number"),
         ("m.svm", "1\n2\n", "no pair"),
+        ("m.mtx", BANNER.replace("general", "symmetric") + "2 2 3\n1 1 1\n2 1 5\n1 2 5\n", "line 5: .* say general"),
         ("m.mtx", f"{BANNER}2 2 2\n1 1 1\n3 1 1\n", "line 4: '3' is not a row from 1 to 2"),
         ("m.mtx", f"{BANNER}2 2 2\n1 1 1\n1 0 1\n", "line 4: '0' is not a column from 1 to 2"),
         ("m.mtx", f"{BANNER}2 2 2\n1 1 1\n", "truncated"),

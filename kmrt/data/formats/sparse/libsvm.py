@@ -62,7 +62,9 @@ class LibsvmTable(SparseTable):
         n_rows, gaps = 0, self._gaps.setdefault(file, [])
         for words in self._chunks(file):
             keys = _roles(file, words)[1]
-            queries = keys & (words.bytes[words.starts] == ord("q")) & (words.ends - words.starts == len("qid"))
+            queries = keys & (words.ends - words.starts == len(b"qid"))
+            for offset, letter in enumerate(b"qid"):
+                queries[queries] = words.bytes[words.starts[queries] + offset] == letter
             keys, self._has_queries = keys & ~queries, self._has_queries or bool(queries.any())
             numbers, pairs = words.numbers(keys | np.roll(keys, 1)), np.flatnonzero(keys)
             indexes = words.indexes(numbers, pairs, 0, MOST_COLUMNS - 1, "column's index")

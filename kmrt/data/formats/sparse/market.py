@@ -13,7 +13,7 @@ from kmrt.data.formats.sparse.words import LONGEST_LINE, Words, chunks, open_tex
 from kmrt.errors import InputError
 from kmrt.rows import Csr
 
-_BANNER = re.compile(r"%%?matrixmarket\s+matrix\s+(coordinate|array)\s+(\w+)\s+([\w-]+)")
+_BANNER = re.compile(r"%%?matrixmarket\s+matrix\s+(coordinate|array)\s+([\w-]+)\s+([\w-]+)")
 _MIRRORS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}  # the factor across the diagonal
 
 
@@ -39,7 +39,7 @@ class MarketTable(SparseTable):
         if not (banner := _BANNER.fullmatch(next(filled, (0, ""))[1].lower())) or banner[3] not in _MIRRORS:
             raise InputError(f"{file.name} does not begin like '%%MatrixMarket matrix coordinate real general'")
         is_array, kind, mirror = banner[1] == "array", banner[2], _MIRRORS[banner[3]]
-        if kind not in ("real", "double", "integer", "pattern"):
+        if kind not in ("real", "double", "integer", "unsigned-integer", "pattern"):
             raise InputError(f"{file.name} holds values of type {kind[:40]}, and only real numbers can be clustered")
         number, line = next((pair for pair in filled if not pair[1].startswith("%")), (0, ""))
         if not re.fullmatch(r"\d{1,18}" + r"\s+\d{1,18}" * (2 - is_array), line):
@@ -55,7 +55,7 @@ class MarketTable(SparseTable):
         return _Header((n_rows, n_columns), declared[0] if declared else in_full, words, mirror, number)
 
     def _entries(self, file: InputFile, text: io.TextIOWrapper, header: _Header) -> Iterator[Entries]:
-        count = 0
+        count = side = 0  # the side of the diagonal that half a matrix lists
         for line, content in chunks(file, text, header.n_lines + 1):
             words = Words(file, line, content, b"%")
             if (wrong := (words.counts != header.words) & (words.counts > 0)).any():
@@ -74,7 +74,12 @@ class MarketTable(SparseTable):
             values = np.ones(len(firsts)) if header.words == 2 else numbers[header.words - 1 :: header.words]
             yield rows, columns, values
             if header.mirror:
-                across = rows != columns
+                sides = np.sign(rows - columns)
+                across = sides != 0
+                side = side or sides[across][:1].sum()
+                if (wrong := sides * side < 0).any():  # mirroring both halves would double them
+                    problem = "begins an entry across the diagonal from the others, so the banner must say general"
+                    raise words.error(firsts[wrong.argmax()], problem)
                 yield columns[across], rows[across], header.mirror * values[across]
             count += len(firsts)
             self.lines += {"entry" if kind == "row" else kind: n for kind, n in words.lines.items()}
