@@ -138,6 +138,10 @@ class Pass(Record, Generic[Answer], frozen=True):
         """Override this instead of `map` to share work between the blocks of a task."""
         return _MapAndCombine(self, workspace)
 
+    def emitted_row_bytes(self) -> int:
+        """Return about how much it emits for a row, since a task holds all its output until it ends."""
+        return 12  # a label and a distance
+
 
 class _MapAndCombine(Generic[Answer]):
     def __init__(self, work: Pass[Answer], workspace: Workspace) -> None:

@@ -13,6 +13,7 @@ import msgspec
 from distributed import Client, Event, Future, KilledWorker, get_client, get_worker, secede, wait
 from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
+from scipy.sparse import issparse
 
 from kmrt.actors.host import Host
 from kmrt.actors.system import Actor, Guardian, Ref
@@ -49,6 +50,8 @@ def open_chunks(
     table: da.Array, sample_weight: object = None, names: Sequence[str] | None = None
 ) -> Iterator[tuple[Source, "DaskWorkers | None"]]:
     """Yield the rows and the active client's workers, which hold them. With no client, they are computed here."""
+    if issparse(table._meta):
+        raise InputError("the Dask array has sparse chunks, and only dense ones can stay in Dask; pass X.compute()")
     weights = None if sample_weight is None else as_weights(sample_weight, table)
     try:
         client = get_client()

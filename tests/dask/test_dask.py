@@ -163,7 +163,7 @@ def test_bad_input_is_named(client):
         KMeans(3).fit(table[table[:, 0] > 1])
     with pytest.raises(ValueError, match="neither workers nor a master"):
         KMeans(3, workers=2).fit(table)
-    with pytest.raises(TypeError, match="dense"):
+    with pytest.raises(ValueError, match="sparse chunks"):
         KMeans(3).fit(table.map_blocks(sparse.csr_matrix))
 
 
