@@ -90,7 +90,8 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
 
     def with_layout(self, layout: Columns) -> "ModelInfo":
         indicators = self.preparation.indicator_names if self.preparation else []
-        return msgspec.structs.replace(self, layout=layout, columns=layout.names and layout.names + indicators)
+        columns = None if layout.names is None else layout.names + indicators
+        return msgspec.structs.replace(self, layout=layout, columns=columns)
 
 
 class _StoredArray(msgspec.Struct):

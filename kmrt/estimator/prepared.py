@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
 
 from kmrt.data.arrays import LazyArray, unmasked
 from kmrt.data.cells import number, split_unit, unreadable
@@ -16,7 +15,7 @@ from kmrt.data.fields import Field
 from kmrt.data.inputs import open_inputs
 from kmrt.data.model import ModelInfo
 from kmrt.data.prepare.categories import Encoder
-from kmrt.data.prepare.source import PreparedSource
+from kmrt.data.prepare.source import PreparedSource, options_to_replay
 from kmrt.data.source import ReadOptions
 from kmrt.errors import BadRowError, InputError, cell_place
 from kmrt.rows import Array
@@ -26,7 +25,7 @@ from kmrt.sources import is_dask
 def input_names(info: ModelInfo) -> list[str] | None:
     """Return the names of the columns that the model reads: those of numbers, then those of categories."""
     categories = info.preparation.categories if info.preparation else []
-    return info.layout.names and [*info.layout.names, *(str(column.key) for column in categories)]
+    return None if info.layout.names is None else [*info.layout.names, *(str(column.key) for column in categories)]
 
 
 def _input_columns(X: Any, info: ModelInfo) -> list[Any]:
@@ -38,7 +37,7 @@ def _input_columns(X: Any, info: ModelInfo) -> list[Any]:
     if wanted and any(isinstance(name, str) for name in names):
         return [X[names[at]] for at in find_columns([Field(str(name)) for name in names], wanted, "X")]
     array, width = np.asarray(unmasked(X), object if isinstance(X, list) else None), layout.count + len(categories)
-    if array.ndim != 2 or array.shape[1] not in (width, layout.input_width if layout.positions else width):
+    if array.ndim != 2 or array.shape[1] not in (width, layout.input_width if layout.positions is not None else width):
         raise InputError(f"X has shape {array.shape}, but the model takes rows of {width:,} columns")
     places = [*(layout.positions or range(layout.count)), *(column.position for column in categories)]
     return [array[:, at] for at in (range(width) if array.shape[1] == width else places)]
@@ -68,7 +67,7 @@ def _prepare(X: Any, info: ModelInfo, dtype: np.dtype, skip_invalid: bool) -> Ar
     assert info.preparation is not None
     preparation, columns, codes = info.preparation, _input_columns(X, info), []
     n_numbers = len(columns) - len(preparation.categories)
-    values = np.column_stack(list(map(_numbers, columns[:n_numbers])))
+    values = np.column_stack([np.empty((len(columns[0]), 0)), *map(_numbers, columns[:n_numbers])])
     if values.shape[1] != info.layout.count:
         raise InputError(f"X has {values.shape[1]:,} numbers in a row, but the model takes {info.layout.count:,}")
     for categories, column in zip(preparation.categories, columns[n_numbers:], strict=True):
@@ -89,7 +88,7 @@ def prepared_rows(X: Any, info: ModelInfo, dtype: np.dtype, skip_invalid: bool) 
     """Return a frame, an array, a Dask collection or the table at a path as rows in the space of the centroids."""
     assert info.preparation is not None
     if isinstance(X, str | os.PathLike):
-        options = replace(ReadOptions(), fills_gaps=bool(info.preparation.fills))
+        options = options_to_replay(ReadOptions(), info.preparation)
         source = PreparedSource(open_inputs([os.fspath(X)], options, like=info.layout), info.preparation)
         shape = source.n_rows, source.n_columns
         return LazyArray(shape, source.dtype, lambda rows: source.read(*rows.indices(shape[0])[:2]).values)

@@ -31,6 +31,7 @@ class Plane(NamedTuple):
     labels: Array
     names: Sequence[str]
     is_log: Sequence[bool] = (False, False)  # the points are log(1 + x) along that axis
+    are_centres: bool = False
 
 
 def _along_columns(clusters: Clusters, rows: Array, labels: Array, columns: list[int]) -> Plane:
@@ -45,39 +46,54 @@ def _along_columns(clusters: Clusters, rows: Array, labels: Array, columns: list
     return Plane(points, labels, names, is_log)
 
 
+def _axis_name(clusters: Clusters, number: int, loadings: Array, share: str = "") -> str:
+    heaviest = np.argsort(-np.abs(loadings))[:2].tolist()
+    parts = (
+        f"{'high' if loadings[at] > 0 else 'low'} {words.elide(words.plain(clusters.name(at)), 22)}" for at in heaviest
+    )
+    is_named = bool(clusters.info.columns and loadings.any())
+    return f"Principal component {number}{share}" + f"\nmost of all {' and '.join(parts)}" * is_named
+
+
 def _along_principal_axes(clusters: Clusters, rows: Array, labels: Array) -> Plane:
     rows = rows - rows.mean(axis=0, dtype=float)
     variances, axes = np.linalg.eigh(rows.T @ rows)
     axes, names = axes[:, :-3:-1].T, []
     for number, (axis, variance) in enumerate(zip(axes, variances[::-1], strict=False), 1):
-        heaviest = np.argsort(-np.abs(axis))[:2].tolist()
-        axis *= np.sign(axis[heaviest[0]])
-        parts = (
-            f"{'high' if axis[at] > 0 else 'low'} {words.elide(words.plain(clusters.name(at)), 22)}" for at in heaviest
-        )
-        share = f"Principal component {number} ({variance / (variances.sum() or 1):.0%} of the variance)"
-        names.append(share + f"\nmost of all {' and '.join(parts)}" * bool(clusters.info.columns))
+        axis *= np.sign(axis[np.abs(axis).argmax()])
+        names.append(_axis_name(clusters, number, axis, f" ({variance / (variances.sum() or 1):.0%} of the variance)"))
     return Plane(rows @ axes.T, labels, names)
 
 
+def _as_on_dashboard(clusters: Clusters, points: Array, labels: Array) -> Plane:
+    """Each axis is named by the columns in which the centroids change most along it."""
+    sums = (np.bincount(labels, along - along.mean(), clusters.info.k) for along in points.T)
+    names = [_axis_name(clusters, number, along @ clusters.centroids) for number, along in enumerate(sums, 1)]
+    return Plane(points, labels, names)
+
+
 def find_plane(model: SavedModel, clusters: Clusters, history: DashboardState, chosen: Sequence[str]) -> Plane | None:
-    """Rows too wide to be saved, and those of an earlier release, are on the plane that the dashboard showed."""
+    """A folder that does not hold the rows has only their places on the plane that the dashboard showed."""
     info, description = model.info, clusters.description
-    if description and description.rows is not None and len(description.rows):
-        columns = list(range(info.n_features))
-        if chosen:
-            columns = find_columns([Field(clusters.name(at)) for at in columns], chosen, "the result")
-            if len(columns) > 2:
-                raise InputError(f"--columns takes the two axes of the plot, or one, but not {len(columns)}")
-        if len(columns) <= 2:
-            return _along_columns(clusters, description.rows, np.array(description.labels), columns)
-        return _along_principal_axes(clusters, description.rows, np.array(description.labels))
+    columns = list(range(info.n_features))
     if chosen:
-        raise InputError("--columns needs the sample that a fit saves with its tables, of rows of up to 200 columns")
-    picture, labels = history.job and history.job.picture, model.labels()
-    if not (picture and picture.points) or labels is None:
+        columns = find_columns([Field(clusters.name(at)) for at in columns], chosen, "the result")
+        if len(columns) > 2:
+            raise InputError(f"--columns takes the two axes of the plot, or one, but not {len(columns)}")
+    picture, all_labels = history.job and history.job.picture, model.labels()
+    if description and description.rows is not None and len(description.rows):
+        rows, labels = description.rows, np.array(description.labels)
+    elif picture and picture.points and all_labels is not None and (info.n_features <= 2 or not chosen):
+        rows, labels = np.array(picture.points), all_labels[picture.rows]
+        if info.n_features > 2 or info.sparse:
+            return _as_on_dashboard(clusters, rows, labels)
+    elif chosen:
+        return _along_columns(clusters, clusters.centroids, np.arange(info.k), columns)._replace(are_centres=True)
+    else:
         return None
-    return Plane(np.array(picture.points), labels[picture.rows], ["Principal component 1", "Principal component 2"])
+    if len(columns) <= 2:
+        return _along_columns(clusters, rows, labels, columns)
+    return _along_principal_axes(clusters, rows, labels)
 
 
 def choose_colours(plane: Plane | None, k: int) -> Array:
@@ -138,6 +154,7 @@ def draw_scatter(axes: Axes, plane: Plane | None, info: ModelInfo, colours: Arra
         axes.set(**{f"{axis}label": name, f"{axis}lim": limits})
     is_all = len(labels) == sum(info.sizes)
     title = f"{'All' if is_all else 'A sample of'} {words.count(len(labels), 'row')}, by cluster"
+    title = "The centres (a fit with --keep all has rows to draw too)" if plane.are_centres else title
     note = _left_out(info, labels, is_inside)
     axes.set_title(title, pad=8 + 11 * len(note.splitlines()))
     if note:

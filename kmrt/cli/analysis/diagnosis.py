@@ -25,11 +25,10 @@ def _name(clusters: Clusters, column: int) -> str:
 
 def _log_option(clusters: Clusters, column: int) -> str:
     """Return the option that takes the column's logarithm, if it has none yet and the sample has nothing negative."""
-    info, rows = clusters.info, clusters.description.rows if clusters.description else None
-    if rows is None or not len(rows) or column >= len(positions := info.layout.positions or []):
+    info, description = clusters.info, clusters.description
+    if not (description and description.within) or column >= len(positions := info.layout.positions or []):
         return ""
-    values = clusters.restored(rows)[:, column]
-    if (info.preparation and column in info.preparation.logged) or values.min() < -1e-6 * values.max():
+    if (info.preparation and column in info.preparation.logged) or column in description.signed:
         return ""
     return f"--log {shlex.quote(info.columns[column] if info.columns else str(positions[column] + 1))}"
 

@@ -13,7 +13,7 @@ from kmrt.data.columns import find_columns
 from kmrt.data.inputs import open_inputs, read_start
 from kmrt.data.model import CENTROIDS, ModelInfo, SavedModel, load_model, read_info
 from kmrt.data.prepare.preparation import Preparation
-from kmrt.data.prepare.source import CategoryCodes, PreparedSource
+from kmrt.data.prepare.source import CategoryCodes, PreparedSource, options_to_replay
 from kmrt.data.raw import TableColumns
 from kmrt.data.results.folder import MODEL
 from kmrt.data.source import Columns, ReadOptions, Source
@@ -49,13 +49,8 @@ def inherited(preparing: Preparing, earlier: ModelInfo | None) -> Preparing:
 
 def options_to_learn(options: ReadOptions, preparing: Preparing) -> ReadOptions:
     """The reader leaves the columns of categories alone, since they are read as they were written."""
-    if options.columns and set(options.columns) <= set(words(preparing.categorical)):
-        raise InputError("--columns has only categories, and at least one column of numbers is needed beside them")
-    return replace(options, exclude=options.exclude + words(preparing.categorical), fills_gaps=bool(preparing.impute))
-
-
-def options_to_replay(options: ReadOptions, preparation: Preparation | None) -> ReadOptions:
-    return replace(options, fills_gaps=bool(preparation and preparation.fills))
+    names = words(preparing.categorical)
+    return replace(options, exclude=options.exclude + names, categorical=names, fills_gaps=bool(preparing.impute))
 
 
 def _logged(table: Table, names: tuple[str, ...]) -> list[int]:
@@ -105,12 +100,12 @@ def learn(table: Table, preparing: Preparing, cosine: bool, placement: Placement
         reader.shutdown(wait=False)
     found = Preparation(impute=preparing.impute, logged=logged, scale=preparing.scale or "none")
     n_gaps = np.zeros(0, int)
-    if found.impute:
+    if found.impute and table.n_columns:
         fills = measure(table, found.impute, Counted(nonnegative=tuple(logged)))
         for column in np.flatnonzero(fills.counts == 0).tolist():
             raise InputError(f"{table.locate(0, column)}: no row has a usable number in this column; --exclude it")
         found, n_gaps = replace(found, fills=fills.centres.tolist()), table.n_rows - fills.counts
-    if found.scale != "none":
+    if found.scale != "none" and table.n_columns:
         spread = measure(PreparedSource(table, found), found.scale, Counted(whole_rows=True))
         scales = np.where(spread.spreads > 0, spread.spreads, 1)  # with no valid row, the fit names the first bad one
         found = replace(found, centres=np.nan_to_num(spread.centres).tolist(), scales=scales.tolist())

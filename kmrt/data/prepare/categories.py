@@ -1,6 +1,8 @@
 """Numbering the values of a column of categories, in the same way however the table was stored or loaded."""
 
 import re
+from collections import Counter
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,13 @@ LONGEST_CATEGORY = 1000  # characters
 # pandas reads these as gaps, and a frame must get the labels that its file gets.
 GAP_WORDS = frozenset(["NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-nan", "null", "NULL", "None"])
 NUMERAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
+ANY_NUMERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?")
 
 
 def category_of(value: object) -> str:
     """Return a cell's category. Spaces around it make no difference, nor does 2.0 for 2, or TRUE for true."""
-    text = "" if value is None else str(value).strip()
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value
+    text = "" if value is None else str(value).strip().removesuffix(" 00:00:00")  # a frame's dates have a time
     if "." in text and NUMERAL.fullmatch(text):
         return text.rstrip("0").removesuffix(".")
     return GAP if text in GAP_WORDS else text.lower() if text.lower() in ("true", "false") else text
@@ -37,6 +41,10 @@ class Encoder:
         self._place, self._learns = place, known is None
         self._codes = {value: code for code, value in enumerate(known or [])}
         self._n_unseen, self._first_unseen = 0, ""
+        # Another format or library may have spelt a known number otherwise, as 7 for 007, or 1e-05 for 0.00001.
+        numbers = {code: Decimal(value) for value, code in self._codes.items() if ANY_NUMERAL.fullmatch(value)}
+        counts = Counter(numbers.values())
+        self._number_codes = {number: code for code, number in numbers.items() if counts[number] == 1}
 
     def encode(self, column: Any) -> Array:
         """Return the code of each cell of a pyarrow array."""
@@ -44,7 +52,9 @@ class Encoder:
             raise InputError(f"{self._place}: a category is one value, not a list or a record")
         if not pa.types.is_dictionary(column.type):
             column = column.dictionary_encode()
-        values = [*map(category_of, column.dictionary.to_pylist()), GAP]
+        found = column.dictionary
+        found = found.cast(pa.string()) if pa.types.is_float32(found.type) else found  # or 0.1 would gain digits
+        values = [*map(category_of, found.to_pylist()), GAP]
         places = np.nan_to_num(to_vector(column.indices), nan=len(values) - 1).astype(np.intp)
         counts, codes = np.bincount(places), np.full(len(values), UNSEEN, np.int16)
         for at in np.flatnonzero(counts).tolist():
@@ -55,6 +65,8 @@ class Encoder:
         if value in self._codes:
             return self._codes[value]
         if not self._learns:
+            if ANY_NUMERAL.fullmatch(value) and Decimal(value) in self._number_codes:
+                return self._number_codes[Decimal(value)]
             self._first_unseen = self._first_unseen if self._n_unseen else value
             self._n_unseen += count
             return UNSEEN

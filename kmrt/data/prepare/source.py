@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kmrt.data.account import Account
 from kmrt.data.prepare.preparation import Categories, Preparation
 from kmrt.data.raw import TableColumns
-from kmrt.data.source import Recipe
+from kmrt.data.source import ReadOptions, Recipe
 from kmrt.data.store import ParsedMatrix
 from kmrt.data.table import Table
 from kmrt.rows import Array, Rows
@@ -43,6 +43,13 @@ class CategoryCodes:
 
     def read(self, start: int, stop: int) -> list[Array]:
         return list(map(np.take, self._places, self._codes.get(start, stop).T))
+
+
+def options_to_replay(options: ReadOptions, preparation: Preparation | None) -> ReadOptions:
+    if preparation is None:
+        return options
+    names = tuple(str(column.key) for column in preparation.categories)
+    return replace(options, categorical=names, fills_gaps=bool(preparation.fills))
 
 
 def category_columns(table: Table, categories: Sequence[Categories]) -> TableColumns:

@@ -42,7 +42,8 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     farthest_column: int | None = None  # in which that row is farthest from its centroid
     mean_weights: list[float] = []  # for each cluster, if the rows have weights
     within: list[float] = []  # for each column, the mean squared difference between a row and its centroid
-    rows: Array | None = None  # float32, for plots
+    signed: list[int] = []  # the input's columns that have a negative number
+    rows: Array | None = None  # float32, for plots; only in a folder that holds the rows in any case
     labels: list[int] = []  # of those
 
 
@@ -118,6 +119,7 @@ class _Sampler:
 
     def __init__(self, labelled: "Labelled", prepare: Callable[[int, Rows], Rows] | None, cosine: bool) -> None:
         self._labelled, self._prepare, self._cosine = labelled, prepare, cosine
+        self.is_signed = np.zeros(labelled.table.n_columns, bool)
 
     def read(self, starts: list[int], length: int) -> tuple[Array, Array, Array]:
         """Return the points, their labels and their weights."""
@@ -127,6 +129,7 @@ class _Sampler:
                 self._labelled.table.peek(start, start + length),
                 self._labelled.labels(start, start + length),
             )
+            self.is_signed |= (rows.values < 0).any(axis=0)
             values, weights = self._prepare(start, rows) if self._prepare else rows
             parts.append((values, labels, np.ones(length) if weights is None else weights))
         values, labels, weights = map(np.concatenate, zip(*parts, strict=True))
@@ -143,9 +146,12 @@ class _Sampler:
         return self.read([run * table.n_rows // n_runs for run in range(n_runs)], count // n_runs)
 
 
-def _from_sample(sampler: _Sampler, centroids: Array, seen: _Distances, weighted: bool) -> dict[str, object]:
+def _from_sample(
+    sampler: _Sampler, centroids: Array, seen: _Distances, weighted: bool, with_rows: bool
+) -> dict[str, object]:
     (k, n_columns), found = centroids.shape, dict[str, object]()
     points, labels, weights = sampler.spread_out(n_columns)
+    found["signed"] = np.flatnonzero(sampler.is_signed).tolist()
     if weighted:
         found["mean_weights"] = (
             (np.bincount(labels, weights, k) + 1e-9) / (np.bincount(labels, None, k) + 1e-9)
@@ -156,7 +162,7 @@ def _from_sample(sampler: _Sampler, centroids: Array, seen: _Distances, weighted
     if seen.farthest >= 0:
         farthest, (label,), _ = sampler.read([seen.farthest], 1)
         found["farthest_column"] = int(np.abs(farthest[0] - centroids[label]).argmax())
-    if n_columns <= MOST_PLOT_COLUMNS:
+    if with_rows and n_columns <= MOST_PLOT_COLUMNS:
         # Steps of the golden ratio spread evenly, and fall in with no period that the rows may have.
         order = np.argsort(np.arange(len(points)) * 0.6180339887498949 % 1, kind="stable")
         drawn = np.sort(order[: min(PLOT_ROWS, PLOT_CELLS // n_columns)])
@@ -170,7 +176,11 @@ def _from_sample(sampler: _Sampler, centroids: Array, seen: _Distances, weighted
 
 
 def describe_rows(
-    labelled: "Labelled", centroids: Array, info: ModelInfo, prepare: Callable[[int, Rows], Rows] | None
+    labelled: "Labelled",
+    centroids: Array,
+    info: ModelInfo,
+    prepare: Callable[[int, Rows], Rows] | None,
+    with_rows: bool,
 ) -> Description:
     """Read every label and distance, and a sample of the rows."""
     table, start = labelled.table, 0
@@ -188,7 +198,7 @@ def describe_rows(
     if centroids.shape[1] <= MOST_SAMPLED_COLUMNS and not info.sparse:
         with suppress(KmrtError), without_waiting():  # an input that has gone since the job is no reason to lose it
             sampled = _from_sample(
-                _Sampler(labelled, prepare, info.metric == "cosine"), centroids, seen, table.weighted
+                _Sampler(labelled, prepare, info.metric == "cosine"), centroids, seen, table.weighted, with_rows
             )
     return Description(
         spreads=np.sqrt(seen.squares[1:] / np.maximum(info.sizes, 1)).tolist(),

@@ -84,7 +84,7 @@ def save_model(
     overwrite: bool = False,
 ) -> None:
     """Save a model that is at hand in memory."""
-    layout = info.layout if info.layout.count else Columns(centroids.shape[1])
+    layout = info.layout if info.n_features else Columns(centroids.shape[1])
     info = replace(info, layout=layout, job=None, files=[CENTROIDS] if labels is None else [CENTROIDS, LABELS])
     with closing(ResultFolder(Path(path))) as folder, folder.writing():
         _claim(folder, info.files, None, overwrite)
@@ -97,7 +97,7 @@ def _job_hash(table: Table, job: Any) -> str:
     stamps = [(shown(file.location), file.size, file.modified_ns) for file in _input_files(table)]
     options = msgspec.structs.asdict(table.options)
     options = {name: value for name, value in options.items() if value is not None or name not in PART_OPTIONS}
-    for name in "exclude", "fills_gaps", "column_names", "first_index":
+    for name in "exclude", "fills_gaps", "categorical", "column_names", "first_index":
         del options[name]  # the rest shows them, and earlier results were hashed without them
     described = msgspec.msgpack.encode((stamps, options, table.columns, job), enc_hook=lambda array: array.tobytes())
     return xxhash.xxh3_128_hexdigest(described)
@@ -207,7 +207,7 @@ class ResultWriter:
             table.settle_id(self._memory_bytes)
         # A model keeps its own names when it labels an input that has none, or other ones.
         layout = table.columns
-        if info.layout.count and layout.names is None and layout.vector is None:
+        if info.n_features and layout.names is None and layout.vector is None:
             layout = info.layout
         files = self._names + [HISTORY] * (staging / HISTORY).exists()
         preparation, account = self._prepared and self._prepared.preparation, (self._prepared or table).account()
@@ -244,12 +244,15 @@ class ResultWriter:
             return info
         labelled = export.Labelled(table, self._labels.read, self._distances.read, progress, self._kept, self._threads)
         export.write_labels(self.staging / self._tables[1], labelled)
+        categories = prepared.codes.positions if prepared and prepared.codes else []
         if CLUSTERS in self._names:
             from kmrt.data.results.partition import write_clusters
 
-            categories = prepared.codes.positions if prepared and prepared.codes else []
             write_clusters(self.staging / CLUSTERS, labelled.keeping(categories), len(centroids), self._memory_bytes)
-        description = describe_rows(labelled, centroids, info, prepared.prepare if prepared else None)
+        # A folder gets shared, so a sample of the rows goes only in one that the user asked to hold them.
+        kept = set(self._kept.positions if self._kept else ())
+        holds_rows = CLUSTERS in self._names or kept.issuperset([*table.shards[0].choice.used, *categories])
+        description = describe_rows(labelled, centroids, info, prepared.prepare if prepared else None, holds_rows)
         write_description(self.staging, description)
         squares = math.fsum(
             size * spread * spread for size, spread in zip(info.sizes, description.spreads, strict=True)

@@ -156,3 +156,28 @@ def test_bad_input_is_refused_with_its_cause(kmrt, customers, options, cell, cau
     customers.assign(visits=customers.visits.astype(str).mask(customers.index == 5, cell)).to_csv("a.csv", index=False)
     assert cause in kmrt(f"fit a.csv {options} --out r", status=2).err
     assert not Path("r/model.json").exists()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl"])
+def test_a_table_may_hold_only_categories(kmrt, name):
+    frame = pd.DataFrame({"size": ["average", "big"] * 10, "doors": ["5more", "2"] * 10, "note": "a, b"})
+    frame.to_csv("a.csv", index=False), frame.to_parquet("a.parquet")
+    frame.to_json("a.jsonl", orient="records", lines=True)
+    info = fields(kmrt, f"fit {name} -k 2 --init first --categorical size,doors --scale range --by-cluster --out r")
+    assert info["columns"] == ["size=average", "size=big", "doors=2", "doors=5more"]
+    frame.assign(age=range(5, 45, 2)).iloc[:, ::-1].to_csv("b.csv", index=False)
+    kmrt("predict r b.csv --out p")
+    for labels in np.load("r/labels.npy"), np.load("p/labels.npy"), load("r").predict(frame), load("r").predict(name):
+        assert labels.tolist() == [0, 1] * 10
+
+
+def test_a_category_is_known_however_a_format_spells_it(kmrt):
+    lines = ["x,zip,rate,day", *["1,007,0.1,2024-01-01", "1.5,8,0.00001,2024-01-02"] * 3]
+    Path("a.csv").write_text("\n".join(lines))
+    kmrt("fit a.csv -k 2 --categorical zip,rate,day --out r")
+    frame = pd.read_csv("a.csv", dtype={"zip": float, "rate": "f4"}, parse_dates=["day"]).iloc[:, ::-1]
+    frame.to_parquet("b.parquet"), frame.to_csv("b.csv", index=False)
+    for name in "b.parquet", "b.csv":
+        info = fields(kmrt, f"predict r {name} --out p --overwrite")
+        assert (info["inertia"], info["warnings"]) == (0, [])
+    assert load("r").score(frame) == 0
