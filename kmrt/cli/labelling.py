@@ -34,7 +34,7 @@ from kmrt.clustering import (
 )
 from kmrt.data.inputs import open_inputs
 from kmrt.data.model import ModelInfo, info_fields, load_model
-from kmrt.data.prepare.source import PreparedSource
+from kmrt.data.prepare.source import PreparedSource, options_to_replay
 from kmrt.data.raw import kept_columns
 from kmrt.data.results.folder import HISTORY_SO_FAR
 from kmrt.data.results.traits import Clusters
@@ -140,9 +140,7 @@ class LabellingRun:
             info = msgspec.structs.replace(model.info, **describe_labelling(labelling), fit_distances=fit_distances)
             return Outcome(model.centroids, info, [])
 
-        self._run(
-            plan, conclude, prepare.options_to_replay(self.reading.read_options(), preparation), model.info.layout
-        )
+        self._run(plan, conclude, options_to_replay(self.reading.read_options(), preparation), model.info.layout)
 
     @contextlib.contextmanager
     def _advising_on_bad_rows(self, table: Table, prepared: PreparedSource | None) -> Iterator[None]:

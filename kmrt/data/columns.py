@@ -32,6 +32,11 @@ class Choice:
         """Return every field that is read as numbers."""
         return self.used if self.weights is None else [*self.used, self.weights]
 
+    @property
+    def first(self) -> Field:
+        """Return the first field of numbers that is clustered. A table of categories has none."""
+        return self.fields[self.used[0]] if self.used else Field(self.fields[0].name)
+
     def key(self, position: int) -> str | int:
         """Return a field's name, or else its position from 1."""
         return self.fields[position].name or position + 1
@@ -40,7 +45,7 @@ class Choice:
         return repr(self.key(position))
 
     def columns(self, count: int) -> Columns:
-        first = self.fields[self.used[0]]
+        first = self.first
         named = first.name is not None and not first.is_vector
         return Columns(
             count,
@@ -141,7 +146,7 @@ def _same_as(like: Columns, find: _Finder) -> tuple[list[int], int | None]:
     return used, carried
 
 
-def _by_default(find: _Finder, free: list[int], where: str) -> tuple[list[int], dict[int, str]]:
+def _by_default(find: _Finder, free: list[int], where: str, may_be_none: bool) -> tuple[list[int], dict[int, str]]:
     """Return the measurements or the one column of vectors, and the reasons for leaving out the rest."""
     fields = find.fields
     vectors = [at for at in free if fields[at].is_vector and not fields[at].doubt]
@@ -156,7 +161,7 @@ def _by_default(find: _Finder, free: list[int], where: str) -> tuple[list[int], 
             raise InputError(f"{place}: {doubt}, or leave it out with --exclude")
     if [(field.name or "").rstrip("_") for field in fields[:3]] == RESULT_COLUMNS:
         reasons |= dict.fromkeys({1, 2}.intersection(free), "it is from an earlier kmrt result")
-    if not (used := [at for at in free if at not in reasons]):
+    if not (used := [at for at in free if at not in reasons]) and not may_be_none:
         why = "; ".join(f"{find.listed([at])}: {reason}" for at, reason in list(reasons.items())[:NAMES_SHOWN])
         advice = "; --columns overrules that" * any(not fields[at].unusable for at in reasons)
         place = find.file_name + (where and f"{where},")
@@ -176,17 +181,19 @@ def choose(
     excluded = {at for word in in_file for at in find.many(word)}
     reasons: dict[int, str] = {}
     otherwise = "not in --columns"
+    may_be_none = bool(options.categorical) if like is None else not like.count
     if like is not None and not used:
         used, same_id = _same_as(like, find)
         carried = same_id if carried is None and same_id not in excluded else carried
         otherwise = "not among the columns of the model"
-    is_default, taken = not used, {*used, weights, *excluded}
+    is_default, taken = not used and (like is None or like.count > 0), {*used, weights, *excluded}
     if carried is None:
         ranks = ((field.id_rank, at) for at, field in enumerate(fields) if field.id_rank is not None)
         carried = min((rank for rank in ranks if rank[1] not in taken), default=(0, None))[1]
     if is_default:
-        used, reasons = _by_default(find, [at for at in range(len(fields)) if at != carried and at not in taken], where)
-    if not (used := [at for at in used if at not in excluded]):
+        free = [at for at in range(len(fields)) if at != carried and at not in taken]
+        used, reasons = _by_default(find, free, where, may_be_none)
+    if not (used := [at for at in used if at not in excluded]) and not may_be_none:
         raise InputError("--exclude leaves no column to cluster")
     if len(set(used)) < len(used):
         raise InputError("--columns names a column twice")

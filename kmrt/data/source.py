@@ -27,6 +27,7 @@ class ReadOptions(msgspec.Struct, frozen=True):
     column_names: str | None = None  # for sparse rows: a text file with a name on each line
     first_index: int | None = None  # for libsvm: 0 or 1, found out when None
     fills_gaps: bool = False  # NaN will be filled in, so text that is no gap, and a ragged line, must be infinite
+    categorical: tuple[str, ...] = ()  # these columns will be read as categories, so there need be none of numbers
 
 
 PART_OPTIONS = ("dataset", "sheet")

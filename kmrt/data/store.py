@@ -1,5 +1,6 @@
 """What has been parsed is kept in memory while it fits, and otherwise in a spool on disk."""
 
+import math
 import os
 import tempfile
 import threading
@@ -62,7 +63,7 @@ class ParsedMatrix:
     def __init__(self, width: int, dtype: DTypeLike, memory_bytes: float, n_rows: int = 0) -> None:
         self._width, self._dtype = width, np.dtype(dtype)
         self._row_bytes = width * self._dtype.itemsize
-        self._most_rows = memory_bytes // self._row_bytes
+        self._most_rows = memory_bytes // self._row_bytes if width else math.inf
         self._lock = threading.Lock()
         self._spool: Spool | None = None
         self.resident = n_rows <= self._most_rows

@@ -86,7 +86,7 @@ class Table(ABC):
 
     @property
     def _scan_rows(self) -> int:
-        return max(1, SCAN_BYTES // (8 * self.n_columns))
+        return max(1, SCAN_BYTES // (8 * self.n_columns or 8))
 
     @property
     @abstractmethod

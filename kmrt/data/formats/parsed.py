@@ -22,7 +22,7 @@ class ParsedTable(Table):
     def _make_room(self, width: int, n_rows: float, is_guess: bool = False) -> None:
         """Share the memory between rows and weights. Guess high: unfilled room costs nothing, and growing does."""
         row_bytes, weight_bytes = width * self.dtype.itemsize, 8 * (self.options.weights is not None)
-        most_rows = self._request.memory_bytes // (row_bytes + weight_bytes)
+        most_rows = self._request.memory_bytes // max(1, row_bytes + weight_bytes)
         n_rows = int(min(n_rows, most_rows) if is_guess else n_rows)
         self._values = ParsedMatrix(width, self.dtype, most_rows * row_bytes, n_rows)
         self._weights = ParsedMatrix(1, np.float64, most_rows * weight_bytes, n_rows) if weight_bytes else None

@@ -24,7 +24,7 @@ STOPS_COUNTING = f"stops counting the rows; {ADVICE}"
 def must_lack_numbers(choice: Choice) -> list[int]:
     """Return the columns that were left out only because their first cells hold no numbers."""
     fields = choice.fields
-    if not choice.is_default or fields[choice.used[0]].is_vector:
+    if not choice.is_default or choice.first.is_vector:
         return []
     unused = (at for at, why in choice.left_out.items() if why != EXCLUDED)
     return [at for at in unused if fields[at].unusable not in (None, DATES) and not fields[at].no_feature]

@@ -151,6 +151,6 @@ def place_of(choice: Choice, row: int, column: int | None) -> str:
     place = f"row {row} (counting from 0)"
     if column is None:
         return place
-    if choice.fields[choice.used[0]].is_vector:
+    if choice.first.is_vector:
         return f"{place}, column {choice.label(choice.used[0])}, element {column}"
     return f"{place}, column {choice.label(choice.used[column])}"

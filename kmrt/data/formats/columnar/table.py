@@ -71,7 +71,7 @@ class BatchTable(ParsedTable):
         choice = self._choose(file, schema.read_fields(sample.schema, sample.column))
         schema.require_numbers(choice, file.name)
         names, start = schema.names_of(choice, choice.used), self._n_kept
-        length = self._vector_length(file, choice, sample[names[0]])
+        length = self._vector_length(file, choice, sample[names[0]]) if names else 0
         if self.shards and (length or len(names)) != self.n_columns:
             raise self._unlike(file, f"{length or len(names):,} numbers in a row", f"{self.n_columns:,}")
         texts = {name: schema.first_cells(sample[name]) for name in schema.names_of(choice, must_lack_numbers(choice))}
@@ -86,7 +86,7 @@ class BatchTable(ParsedTable):
         self._add(Shard(file, choice, self._n_kept - start), length or len(names))
 
     def _vector_length(self, file: InputFile, choice: Choice, column: Any) -> int:
-        if not (field := choice.fields[choice.used[0]]).is_vector or field.length:
+        if not (field := choice.first).is_vector or field.length:
             return field.length
         lengths = np.concatenate([lengths_of(chunk) for chunk in column.chunks])
         if not lengths.any() and not self.shards:
@@ -108,6 +108,7 @@ class BatchTable(ParsedTable):
         """Widen the types to hold a batch's columns. If rows were kept in narrower ones, they must be read again."""
         earlier = (self.dtype, self._id_type) if self._n_kept else None
         self._types |= {np.dtype(schema.number_type(schema.element(kind))) for kind in set(used.schema.types)}
+        self._types = self._types or {np.dtype(np.float64)}
         if np.result_type(*self._types).kind != "f" and any(map(_has_gaps, used.columns)):
             self._types.add(np.dtype(np.float64))  # to hold NaN
         self.dtype = row_type(np.result_type(*self._types))
@@ -124,12 +125,12 @@ class BatchTable(ParsedTable):
         )
         self._settle_types(used, ids and ids[0], f"{file.name}, column {choice.label(choice.id or 0)}")
         width, layout = length or used.num_columns, Layout(self.dtype, length, self.options.fills_gaps)
-        row_bytes = width * self.dtype.itemsize
+        row_bytes = max(1, width) * self.dtype.itemsize
         if not self._n_kept:
             self._make_room(width, len(batch) + 2 * sum(file.size for file in self.files) / row_bytes, is_guess=True)
         for at in range(0, len(batch), step := max(TILE_BYTES // row_bytes, 256) | 16):
             tile = slice(at, at + step)
-            values = to_rows(used[tile], layout, file.name, row + at)
+            values = to_rows(used[tile], layout, file.name, row + at) if width else np.empty((len(batch[tile]), 0))
             weighing = weights and to_rows(weights[tile], Layout(np.dtype(np.float64)), file.name, row + at)
             self._keep(self._n_kept + at, values, weighing, ids and cast(ids[0][tile], self._id_type))
         self._n_kept += len(batch)

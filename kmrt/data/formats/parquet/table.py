@@ -164,13 +164,13 @@ class ParquetTable(ParsedTable):
         if choice.id is not None:  # one type for all shards is found now, not when the job is done
             place = f"{file.name}, column {choice.label(choice.id)}"
             self._id_type = wider_id_type(self._id_type, schema.field(choice.id).type, place)
-        names, first = names_of(choice, choice.used), choice.fields[choice.used[0]]
+        names, first = names_of(choice, choice.used), choice.first
         width = (first.length or footer.vector_length(parquet, names[0])) if first.is_vector else len(names)
-        if not width and not self.shards:
+        if names and not width and not self.shards:
             raise InputError(f"{file.name}, column {names[0]!r}: every list is empty")
-        self._add(Shard(file, choice, parquet.metadata.num_rows), width or self.n_columns)
+        self._add(Shard(file, choice, parquet.metadata.num_rows), width or (self.n_columns if names else 0))
         self._texts.append(tuple(schema.names[at] for at in must_lack_numbers(choice) if is_string(schema.types[at])))
-        types = {np.dtype(number_type(element(schema.field(at).type))) for at in choice.used}
+        types = {np.dtype(number_type(element(schema.field(at).type))) for at in choice.used} or {np.dtype(float)}
         if np.result_type(*types).itemsize == 1 and footer.may_have_nulls(parquet.metadata, set(names)):
             types.add(np.dtype(np.float64))  # to hold NaN
         return types
@@ -205,13 +205,13 @@ class ParquetTable(ParsedTable):
         start, stop = self._group_starts[at : at + 2]
         group = self._groups[at]
         file, choice = self.shards[group.shard].file, self.shards[group.shard].choice
-        names, row_bytes = tuple(names_of(choice, choice.used)), self.n_columns * self.dtype.itemsize
+        names, row_bytes = tuple(names_of(choice, choice.used)), max(1, self.n_columns) * self.dtype.itemsize
         tiles = range(start, stop, TILE_BYTES // row_bytes | 16)  # columns a power of two apart would share cache lines
         # Other readers decode other groups meanwhile, so a group takes only its share of the processors.
         n_threads = max(1, round(min(self._threads, MOST_PARSING_THREADS) * (stop - start) / self.n_rows))
         if len(names) > FEW_COLUMNS and (len(tiles) > 1 or len(names) > MOST_PANEL_COLUMNS):
             self._decode_by_columns(group, tiles, names, n_threads)
-        else:
+        elif names:
             # pyarrow's own pool takes a thread for each column, whatever the limit here.
             use_threads = n_threads > 1 and min(len(names), pa.cpu_count()) <= self._threads
             pieces = file.read(_tiles, group, tiles.step, (names,), self._layout, use_threads)

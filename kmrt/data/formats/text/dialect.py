@@ -12,6 +12,7 @@ from kmrt.data.fields import MOST_COLUMNS, SAMPLE_ROWS, VECTOR, are_plain, holds
 from kmrt.data.formats.text.chunks import NOT_TEXT_ADVICE
 from kmrt.data.formats.text.header import Top, find_top
 from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, first_lines, split_lines
+from kmrt.data.formats.text.words import find_words
 from kmrt.data.source import ReadOptions
 from kmrt.errors import InputError
 
@@ -153,6 +154,10 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
     if options.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {options.decimal!r}")
     _, delimiter, lines, body = split_table(text, options)
+    delimiters = [delimiter] if options.delimiter else [*(each for each in "\t;|," if each in text), NO_DELIMITER]
+    if options.categorical and (words := find_words(text, delimiters, options)):
+        delimiter, top, rows = words
+        return Dialect(delimiter, options.decimal, top, [line.cells for line in rows], first_lines(text, top.n_lines))
     if not body:
         lines = [line for line in lines if not line.is_marked]
         advice = f"; {NOT_TEXT_ADVICE}" * (not re.sub(r"[\s\x01]", "", text[:999]).isprintable())

@@ -52,7 +52,7 @@ class Parser:
         self.dialect, self._choice, fields = dialect, choice, choice.fields
         self._numbers, self._width, self._sample = choice.numbers, len(fields), sample
         self._units = [fields[at].unit for at in self._numbers]
-        self._length = fields[choice.used[0]].length
+        self._length = choice.first.length
         self._watched = dict.fromkeys(must_lack_numbers(choice), HAS_NUMBERS)
         for at in (*choice.left_out, choice.id or 0) if choice.is_default and not self._length else ():
             if fields[at].no_feature == COUNTS_ROWS and choice.left_out.get(at) != EXCLUDED:
@@ -60,7 +60,7 @@ class Parser:
         types = {at: WORDS if len(set(sample[at])) < FEW_WORDS else pa.string() for at in self._watched}
         types |= {at: WORDS if fields[at].unit else pa.float64() for at in self._numbers}
         types |= {choice.used[0]: pa.string()} if self._length else {}
-        self._is_simple = choice.id not in self._numbers and self._width <= MOST_ARROW_COLUMNS
+        self._is_simple = bool(choice.used) and choice.id not in self._numbers and self._width <= MOST_ARROW_COLUMNS
         self._types = types | ({} if choice.id is None else {choice.id: pa.string()})
         self._conversion = csv.ConvertOptions(
             check_utf8=False,
@@ -158,6 +158,8 @@ class Parser:
         if_ragged = [self._ragged] * len(plain)
         for line in lines:
             is_ragged = len(cells := line.cells) != self._width and self.is_ragged(line)
+            if is_ragged and not self._choice.used:  # there is no number to mark it invalid
+                raise BadLineError(line.number, f"it has {len(cells)} fields, not {self._width}; correct it")
             cells += [""] * (self._width - len(cells))
             whole += [line] * (not is_ragged)
             values.append(if_ragged if is_ragged else [self._value(cells[at], unit, line.number) for at, unit in plain])

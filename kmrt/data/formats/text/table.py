@@ -125,7 +125,7 @@ class TextTable(ParsedTable):
         else:
             fields = self._describe(file.file, dialect.top, sample)
             choice = self._choose(file.file, fields, f", from line {dialect.top.n_lines + 1}")
-        width, start = choice.fields[choice.used[0]].length or len(choice.used), self.n_rows
+        width, start = choice.first.length or len(choice.used), self.n_rows
         if not self.shards:
             row_bytes = sum(len(" ".join(row)) + 1 for row in dialect.sample) / len(dialect.sample)
             self._make_room(width, 1.2 * sum(each.size for each in self.files) / row_bytes, is_guess=True)
@@ -134,7 +134,7 @@ class TextTable(ParsedTable):
         totals = Totals(self._values, start, width)
         self.lines += dialect.top.kinds
         for chunk, (numbers, ids, lines) in text.parsed(self._threads):
-            if sums := totals.find(chunk, numbers[:, :width], stop, text.parser.rows) if len(numbers) else []:
+            if sums := totals.find(chunk, numbers[:, :width], stop, text.parser.rows) if len(numbers) and width else []:
                 kept = np.delete(np.arange(len(numbers)), sums)
                 numbers, ids = numbers[kept], ids and ids.take(to_arrow(kept))
             text.chunks.append((len(numbers), lines.total(), sums))
@@ -162,7 +162,7 @@ class TextTable(ParsedTable):
         may_count = top.names is None and self.options.header is None and stop - start > 9
         if may_count and first == [str(stop - start - 1), "2"]:
             raise BadLineError(top.n_lines + 1, QUESTION)
-        if stop - start > 9 and any(map(LABEL.fullmatch, first)):
+        if stop - start > 9 and self.n_columns and any(map(LABEL.fullmatch, first)):
             with np.errstate(all="ignore"):
                 sums = np.sum([np.nansum(values, axis=0) for _, values in self.scan(start + 1, stop)], axis=0)
             if np.allclose(self._values.get(start, start + 1)[0], sums, rtol=2e-3, atol=0):
