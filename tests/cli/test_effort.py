@@ -17,7 +17,7 @@ def test_a_fit_with_no_iterations_is_told_drawn_loaded_and_saved(kmrt, blobs):
     assert (job.curve, len(job.picture.points)) == ((), 2000)
     kmrt("plot result --out plot.svg")
     drawn = Path("plot.svg").read_text()
-    assert "found with quick effort" in drawn and "sample rows" in drawn and "was saved" not in drawn
+    assert "found with quick effort" in drawn and "A sample of 2,000 rows" in drawn and "was saved" not in drawn
 
     model = load("result")
     assert (model.n_iter_, model.effort) == (0, "quick")

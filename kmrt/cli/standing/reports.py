@@ -35,7 +35,8 @@ def describe_cluster(status: Status) -> str:
     ]
     lines = [f"Master {plain(status.master)}: {count(len(jobs), 'job')}, {count(len(workers), 'worker')}."]
     lines += [f"Warning: {plain(shortfall)}." for shortfall in shortfalls(status)]
-    if len(versions := {one.version for one in (*status.masters, *status.workers) if one.version}) > 1:
+    versions = {one.version for one in status.masters} | {one.version for one in status.workers}
+    if len(versions := versions - {""}) > 1:
         lines.append(f"Warning: the nodes have different versions, {plain(' and '.join(sorted(versions)))}.")
     lines += ["", *aligned([("MASTER", "STATE", "VERSION"), *masters])]
     if workers:

@@ -2,6 +2,8 @@
 
 import datetime
 import gzip
+import re
+from zipfile import ZipFile
 
 import numpy as np
 import openpyxl
@@ -79,6 +81,20 @@ def test_a_column_of_formulas_without_values_is_not_taken_for_an_empty_one(tmp_p
     with pytest.raises(InputError, match="column 'twice': its formulas were saved without their values"):
         opened(path := workbook(tmp_path / "a.xlsx", Data=rows))
     assert opened(path, exclude=("twice",)).columns.names == ["x"]
+
+
+@pytest.mark.parametrize("is_worked_out", [False, True])
+def test_formulas_that_hold_0_are_refused_unless_they_were_worked_out(tmp_path, is_worked_out):
+    rows = [[None, "x", "twice"], *([None, x, f"=2*B{at}"] for at, (x, _) in enumerate(ROWS, 2))]
+    with ZipFile(workbook(tmp_path / "a.xlsx", Data=rows)) as source, ZipFile(path := tmp_path / "b.xlsx", "w") as copy:
+        for name in source.namelist():
+            content = re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", source.read(name))  # as XlsxWriter saves them
+            copy.writestr(name, content.replace(b'fullCalcOnLoad="1"', b"") if is_worked_out else content)
+    if is_worked_out:
+        assert values(opened(path))[:, 1].tolist() == [0, 0, 0]
+    else:
+        with pytest.raises(InputError, match="column 'twice': its formulas were saved without their values"):
+            opened(path)
 
 
 ARFF = """% A lab, a street

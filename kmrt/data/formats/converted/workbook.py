@@ -28,7 +28,8 @@ MOST_EMPTY_CELLS = 20_000_000  # calamine takes 32 bytes for each, up to a sheet
 LEAST_CELL_BYTES = 10  # of XML
 DIMENSION = re.compile(rb'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,9})"')
 FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>]*+(?<!/)>')
-UNSAVED_FORMULA = re.compile(rb'<c r="([A-Z]{1,3})\d+"(?: s="\d+")?><f>[^<]*+</f>(?:<v ?/>|<v></v>)?</c>')
+UNSAVED_FORMULA = re.compile(rb'<c r="([A-Z]{1,3})\d+"(?: s="\d+")?><f>[^<]*+</f>(?:<v ?/>|<v>0?</v>)?</c>')
+UNCALCULATED = b'fullCalcOnLoad="1"'  # a spreadsheet program takes it out when it saves
 ESCAPE = re.compile(rb"\\(u....|.)")
 UNESCAPED = {b'"': b'""', b"\\": b"\\"}  # a line break or another control character becomes a space
 
@@ -61,13 +62,14 @@ def _check_size(file: InputFile, archive: zipfile.ZipFile) -> None:
 
 
 def _unsaved_columns(file: InputFile) -> set[int]:
-    """Return the columns, from 0, with formulas that have no value, as openpyxl and pandas save them."""
+    """Return the columns, from 0, with formulas that were never worked out. Libraries save nothing, or 0."""
     with file.stream() as stream:
         content = stream.read()
     letters = set[bytes]()
     if content.startswith(b"PK"):
         with opened_zip(file, io.BytesIO(content)) as archive:
-            for entry in _worksheets(archive):
+            settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in archive.namelist() else b""
+            for entry in _worksheets(archive) if UNCALCULATED in settings else ():
                 with archive.open(entry) as sheet:
                     letters.update(*map(UNSAVED_FORMULA.findall, blocks_of(sheet)))
     return {_column_number(each) - 1 for each in letters}
@@ -75,6 +77,12 @@ def _unsaved_columns(file: InputFile) -> set[int]:
 
 def _has_numbers(sheet: Any) -> bool:
     return any(is_number(str(cell)) for row in sheet.to_python(nrows=SAMPLE_ROWS) for cell in row)
+
+
+def _has_values(sheet: Any) -> list[bool]:
+    """Tell for each column whether its first rows hold a number other than 0."""
+    columns = zip(*sheet.to_python(nrows=SAMPLE_ROWS), strict=True)
+    return [any(cell and isinstance(cell, int | float) for cell in column) for column in columns]
 
 
 def _chosen_sheet(file: InputFile, calamine: Any, book: Any, given: str | None) -> Any:
@@ -116,6 +124,7 @@ class WorkbookTable(TextTable):
         calamine = import_extra("python_calamine", "excel", f"reading {request.files[0].name}")
         spooler, options, files, names = Spooler(converts=True), request.options, list[InputFile](), list[str]()
         origins: dict[InputFile, tuple[InputFile, int]] = {}  # the workbook, and the first column of its sheet
+        has_values: dict[InputFile, list[bool]] = {}
         for file in request.files:
             with file.stream() as stream:
                 content = io.BytesIO(stream.read())
@@ -131,12 +140,14 @@ class WorkbookTable(TextTable):
             files.append(spooler.add(file, f"{file.name}, sheet {sheet.name!r}", _blocks(sheet, options.decimal)))
             names.append(repr(sheet.name))
             origins[files[-1]] = file, sheet.start[1] if sheet.start else 0
+            has_values[files[-1]] = _has_values(sheet)
         options = msgspec.structs.replace(options, delimiter=DELIMITER, encoding="utf-8")
         super().__init__(request._replace(files=files, options=options))
         for shard in self.shards:
             (file, first), choice = origins[shard.file], shard.choice
             empty = {first + at for at, why in choice.left_out.items() if why == EMPTY}
-            if empty and (unsaved := empty & _unsaved_columns(file)):
+            suspects = empty | {first + at for at in choice.numbers if not has_values[shard.file][at]}
+            if suspects and (unsaved := suspects & _unsaved_columns(file)):
                 place = f"{shard.file.name}, column {choice.label(min(unsaved) - first)}"
                 advice = "open the workbook in a spreadsheet program and save it, or leave it out with --exclude"
                 raise InputError(f"{place}: its formulas were saved without their values; {advice}")
