@@ -66,7 +66,7 @@ class Limited:
     low: int
     high: int
     total: int
-    dust: int  # how far the rounding of weights to units may move a cluster's load
+    dust: int  # a miss of no more than this is rounding: of decimal weights and limits, or of weights to units
 
     @staticmethod
     def of(limits: SizeLimits, k: int, everything: Selection, profile: Profile, shape: Shape) -> Steps["Limited"]:
@@ -75,7 +75,7 @@ class Limited:
         if shape.weighted:
             weighed: Loads = yield Weigh(everything, scale)
             total = int(weighed.loads[0])
-            dust = min(profile.n_valid, total // k >> 40)
+            dust = total // k >> 40
             limits.check_weight(k, total / scale, heaviest, k * dust / scale)
         else:
             limits.check_rows(k, total, total, "valid " * (total < shape.n_rows))

@@ -28,7 +28,7 @@ def whole_rows(border: Border, dust: int) -> Steps[tuple[Pricing, Array]]:
         misses = np.maximum(np.maximum(low - totals(labels), totals(labels) - high) - dust, 0)
         return int(misses.max()), int(misses.sum())
 
-    best = last = _round(border, placed.labels, low, high)
+    best = last = _round(border, placed.labels, low - dust, high + dust)
     total = int(totals(best).sum())
     for quantile, everywhere in _REPAIRS:
         if not miss(best)[0]:
@@ -45,7 +45,7 @@ def whole_rows(border: Border, dust: int) -> Steps[tuple[Pricing, Array]]:
         border.prices = optimal.prices.copy()
         border.arcs.flows[:] = 0
         yield from border.solve(most_strays=0)
-        last = _round(border, np.where(border.loads > 0, border.placed().labels, best), low, high)
+        last = _round(border, np.where(border.loads > 0, border.placed().labels, best), low - dust, high + dust)
         best = min(best, last, key=miss)
     border.prices = optimal.prices
     return border.pricing(best, placed.tied | (best != placed.labels)), totals(best)

@@ -17,6 +17,7 @@ from kmrt.rows import Array
 _SOURCE, _TARGET, _HEAP, _NEXT = range(4)  # of an edge
 _N_MOVES, _N_EDGES = range(2)
 _QUOTA = as_int(-1)  # in place of a move, on a step to or from the sink
+_ROUNDING, _LEAST_COST = 2.0**-52, 2.0**-900
 
 
 class Arcs(NamedTuple):
@@ -55,6 +56,7 @@ class _Search(NamedTuple):
     steps: Array  # the move from the parent
     excesses: Array
     quotas: Array
+    least_cost: float  # of a step
 
 
 @inlined
@@ -96,7 +98,7 @@ def _add_moves(graph: _Graph, arcs: Arcs, row: int, held: int) -> bool:
 @inlined
 def _relax(search: _Search, frontier: int, used: int, node: int, other: int, cost: float, step: int) -> tuple[int, int]:
     """Return the frontier, and how many of its entries are used. Only rounding can make a cost negative."""
-    distance, at = search.distances[np.uint64(node)] + max(cost, 0.0), np.uint64(other)
+    distance, at = search.distances[np.uint64(node)] + max(cost, search.least_cost), np.uint64(other)
     if not distance < search.distances[at]:
         return frontier, used
     search.distances[at], search.parents[at], search.steps[at], search.nodes[used] = distance, node, step, other
@@ -180,7 +182,7 @@ def _augment(graph: _Graph, arcs: Arcs, limits: Limits, search: _Search, target:
 
 @kernel
 def _solve(graph: _Graph, arcs: Arcs, loads: Array, limits: Limits, prices: Array, search: _Search) -> bool:
-    """Return whether the graph had room for all the moves."""
+    """Return whether the graph had room for all the moves, and that many searches were enough."""
     sink, excesses, has_room = len(prices), search.excesses, True
     for row in range(len(loads)):
         best, least, unplaced = arcs.firsts[row], np.inf, loads[row]
@@ -200,6 +202,7 @@ def _solve(graph: _Graph, arcs: Arcs, loads: Array, limits: Limits, prices: Arra
         excesses[cluster] -= search.quotas[cluster]
         excesses[sink] -= excesses[cluster]
 
+    searches = 0
     while True:
         farthest = _shortest_paths(graph, arcs, limits, prices, search)
         if farthest < 0:
@@ -209,6 +212,8 @@ def _solve(graph: _Graph, arcs: Arcs, loads: Array, limits: Limits, prices: Arra
         for node in range(sink + 1):
             if excesses[node] < 0 and search.reached[node]:
                 has_room &= _augment(graph, arcs, limits, search, node)
+        searches += 1
+        has_room &= searches < len(graph.moves)
         if not has_room:
             break
     for cluster in range(sink):  # rounding must not leave a price that would set another quota
@@ -219,7 +224,7 @@ def _solve(graph: _Graph, arcs: Arcs, loads: Array, limits: Limits, prices: Arra
     return has_room
 
 
-def _room(n_moves: int, k: int) -> tuple[_Graph, _Search]:
+def _room(n_moves: int, k: int, least_cost: float) -> tuple[_Graph, _Search]:
     n_edges = min(n_moves, k * k)
     graph = _Graph(
         new_pool(n_moves),
@@ -231,7 +236,9 @@ def _room(n_moves: int, k: int) -> tuple[_Graph, _Search]:
     )
     n_entries = n_edges + 3 * k + 1
     reached, integers = np.empty(k + 1, np.bool_), np.zeros((4, k + 1), np.int64)
-    return graph, _Search(new_pool(n_entries), np.empty(n_entries, np.int64), np.empty(k + 1), reached, *integers)
+    nodes, (parents, steps, excesses, quotas) = np.empty(n_entries, np.int64), integers
+    search = _Search(new_pool(n_entries), nodes, np.empty(k + 1), reached, parents, steps, excesses, quotas, least_cost)
+    return graph, search
 
 
 def solve(arcs: Arcs, loads: Array, limits: Limits, prices: Array) -> Array | None:
@@ -240,12 +247,14 @@ def solve(arcs: Arcs, loads: Array, limits: Limits, prices: Array) -> Array | No
     What flows there are must be on each row's cheapest arcs; the rest of its load is put there. If the limits cannot be
     met with these arcs, return a mask of the clusters from which no arc leads out, though they hold too much.
     """
-    n_moves = 2 * len(arcs.costs) + 1
+    n_moves, least_cost = 2 * len(arcs.costs) + 1, 0.0
     while True:
-        graph, search = _room(n_moves, len(prices))
+        graph, search = _room(n_moves, len(prices), least_cost)
         if _solve(graph, arcs, loads, limits, prices, search):
             return search.reached[:-1] if search.excesses.any() else None
-        n_moves *= 2
+        # Paths that tie may pass a sliver of a heavy row to and fro for ever. A cost for each step favours the path of
+        # fewest steps, which must end (Edmonds and Karp).
+        n_moves, least_cost = 2 * n_moves, max(4 * least_cost, float(np.abs(prices).max()) * _ROUNDING, _LEAST_COST)
 
 
 class Placed(NamedTuple):

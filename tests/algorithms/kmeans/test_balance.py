@@ -44,6 +44,14 @@ def test_weights_are_what_is_evened_out():
     assert imbalance(labels, 10, weights) <= 1.2 < imbalance(labels, 10)
 
 
+def test_the_normal_effort_frees_centroids_that_few_wide_rows_would_hold():
+    rows = np.random.default_rng(0).normal(size=(600, 40))
+    with small_growth():
+        quick, normal = (run(Fit(k=40, balance=True, effort=effort), rows).result for effort in ("quick", "normal"))
+    assert normal.imbalance <= 1.2
+    assert normal.labelling.inertia < 0.98 * quick.labelling.inertia
+
+
 def test_equal_rows_stay_together_and_the_user_is_told():
     program = Fit(k=8, balance=True)
     model = run(program, TABLES["mostly equal"](600, 1)).result

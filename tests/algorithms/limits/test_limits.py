@@ -10,6 +10,7 @@ from kmrt.actors.wire import plain
 from kmrt.algorithms.kmeans.programs import Fit, Predict
 from kmrt.algorithms.limits import border, fit
 from kmrt.errors import InputError
+from kmrt.kernels.limits import flow
 from tests.algorithms.running import run
 
 
@@ -140,6 +141,42 @@ def test_light_rows_even_out_loads_that_must_be_equal():
     weights = np.tile([1.0, 2, 3, 5, 9], 60)
     fitted = run(Fit(k=6, size_min=200, size_max=200), blobs(300, 4), weights)
     assert np.bincount(fitted.labels, weights).tolist() == [200] * 6
+
+
+@pytest.mark.parametrize(("k", "n", "low", "high"), [(2, 6, 0.3, 0.3), (5, 13, 0, 0.3), (6, 50, 0.7, 0.9)])
+def test_decimal_weights_meet_the_limits_that_they_add_up_to(k, n, low, high):
+    model = run(Fit(k=k, size_min=low, size_max=high), blobs(n, 1), np.full(n, 0.1)).result
+    assert model.limited.met
+    assert round(10 * low) <= model.labelling.sizes.min() <= model.labelling.sizes.max() <= round(10 * high)
+
+
+def test_slivers_of_weight_do_not_go_to_and_fro_between_equal_centroids(monkeypatch):
+    def room(n_moves, *others, real=flow._room):
+        assert n_moves < 1_000_000
+        return real(n_moves, *others)
+
+    monkeypatch.setattr(flow, "_room", room)
+    rows, weights = blobs(400, 1), np.full(400, 0.1)
+    program = Fit(k=18, start=np.resize(rows[:3], (18, 2)), size_min=2, size_max=3, max_iter=2, tol=0)
+    model = run(program, rows, weights).result
+    assert model.limited.met
+    assert model.labelling.inertia == pytest.approx(least_cost(squares(rows, model.centroids), 2, 3, weights), rel=1e-9)
+
+
+def test_a_sample_of_weightless_rows_is_refused():
+    with pytest.raises(InputError, match="the sample holds no valid row with a weight above zero"):
+        run(Fit(k=2, size_max=1, sample=2), blobs(100, 1), [0] * 98 + [1, 1])
+
+
+def test_a_run_that_meets_the_limits_beats_a_cheaper_one_that_misses():
+    rows, weights = blobs(30, 6), np.random.default_rng(6).integers(1, 9, 30) * 1.0
+    starts, mean = rows[:8].reshape(2, 4, 2), weights.sum() / 4
+    meets, misses, best = (
+        run(Fit(k=4, start=start, size_min=mean - 1, size_max=mean + 1, max_iter=2), rows, weights).result
+        for start in (*starts, starts)
+    )
+    assert misses.labelling.inertia < meets.labelling.inertia == best.labelling.inertia
+    assert (meets.limited.met, misses.limited.met, best.limited.met) == (True, False, True)
 
 
 @pytest.mark.parametrize(
