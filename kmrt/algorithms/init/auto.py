@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kmrt.algorithms.init.even import EvenGrowth, with_uniform_samples
+from kmrt.algorithms.init.even import EvenGrowth, repays_effort, with_uniform_samples
 from kmrt.algorithms.init.growth import Growth, GrowthState, first_level
 from kmrt.algorithms.init.repair import repair
 from kmrt.algorithms.init.routing import Coreset
@@ -50,10 +50,9 @@ def auto_start(
         if (coreset := (yield from _coreset(rules, profile, base, k, key))) is None:
             return None
         state.growth = GrowthState(with_uniform_samples(first_level(coreset)) if even else first_level(coreset))
-    quick |= even  # more effort would lower the error, which makes clusters no more even
-    growth = (EvenGrowth if even else Growth)(
-        rules.selection, profile, shape, plan_stages(base, k, n_points, columns, quick), 96 if quick else 256
-    )
+    quick |= even and not repays_effort(n_points, columns, k)
+    stages, pool = plan_stages(base, k, n_points, columns, quick), 96 if quick else 256
+    growth = (EvenGrowth if even else Growth)(rules.selection, profile, shape, stages, pool, not (even and quick))
     return (yield from growth.run(state.growth, on_stage))
 
 

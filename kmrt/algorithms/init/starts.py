@@ -60,7 +60,8 @@ def greedy(
 def summarise(rules: Rules, size: int, k: int, key: tuple[int, int], state: SeedingState) -> Steps[Summary | None]:
     """Return a weighted sample of about `size` rows or, if that is too few for each cluster, the means of cells."""
     if rules.n_points <= max(2 * size, ROUNDS * _per_round(k)):
-        return (yield from every_row(rules))
+        summary = yield from every_row(rules)
+        return summary if len(summary.rows) else None
     sample = (yield from weighted_sample(rules, k, size, key, state)) if size >= 16 * k else None
     return sample or (yield from cell_means(rules, _per_round(k), key, state))
 

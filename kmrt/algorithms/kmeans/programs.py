@@ -11,7 +11,7 @@ from kmrt.algorithms.init.auto import auto_start, grows, summary_size
 from kmrt.algorithms.init.sparse import sparse_start
 from kmrt.algorithms.init.starts import MAX_K, most_summary_rows, seed
 from kmrt.algorithms.init.summary import SeedingState
-from kmrt.algorithms.kmeans.balance import BalanceState, balance, balancing_bytes
+from kmrt.algorithms.kmeans.balance import MOST_IMBALANCE, BalanceState, balance, balancing_bytes
 from kmrt.algorithms.kmeans.effort import DEFAULT_TOL, EFFORTS, IterationPlan, iterate, plan_iterations
 from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions
@@ -67,6 +67,11 @@ class FinishedRun(Record, frozen=True):
     @property
     def pricing(self) -> Pricing | None:
         return None if self.limited is None else self.limited.pricing
+
+    @property
+    def rank(self) -> tuple[bool, float, float]:
+        """The least is best. A run gains inertia by missing the sizes that were asked for, so those come first."""
+        return bool(self.limited and not self.limited.met), max(self.imbalance or 0, MOST_IMBALANCE), self.inertia
 
 
 class FitState(State):
@@ -194,7 +199,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         limited = self.limits and (yield from Limited.of(self.limits, self.k, everything, state.profile, shape))
         while state.run < self._runs:
             run = yield from self._one_run(rules, limited, shape, state, report)
-            if state.best is None or run.inertia < state.best.inertia:
+            if state.best is None or run.rank < state.best.rank:
                 state.best = run
             state.run, state.lloyd, state.balancing, state.limited = state.run + 1, None, None, None
         assert state.best is not None
