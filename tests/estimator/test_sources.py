@@ -152,6 +152,14 @@ def test_a_model_remembers_the_depth_of_its_picture():
         assert np.array_equal(each.predict("deep.png"), model.labels_)
 
 
+def test_a_scaled_model_takes_pixels_and_lists_of_files():
+    np.save("pixels.npy", pixels := X.reshape(20, 30, 3))
+    assert run(["fit", "pixels.npy", "-k", "4", "--init", "first", "--scale", "standard", "--out", "out"]) == 0
+    model = kmrt.load("out")
+    for given in pixels, ["pixels.npy"], kmrt.Files("*.npy"):
+        assert np.array_equal(model.predict(given), model.labels_)
+
+
 def test_masked_pixels_are_left_out():
     pixels = np.ma.masked_greater(X.reshape(20, 30, 3), 0.99)
     missing = pixels.mask.any(axis=2).ravel()

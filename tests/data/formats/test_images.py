@@ -227,6 +227,21 @@ def test_a_deep_raster_is_brought_to_a_models_depth():
     assert np.array_equal(values(opened("b.tif", like=like)), [[np.nan] * 3, [0, 1, 255]], equal_nan=True)
 
 
+def test_a_photographs_model_refuses_an_array_of_another_depth(tmp_path):
+    like = opened(write_raster("a.tif", PIXELS, **LOCATED)).columns
+    assert opened(saved(tmp_path / "same.npy", PIXELS), like=like).n_rows == 600
+    with pytest.raises(InputError, match=r"8-bit pixels, but .* holds float64.*--columns 1,2,3"):
+        opened(path := saved(tmp_path / "unit.npy", PIXELS / 255), like=like)
+    assert opened(path, like=like, columns=("1", "2", "3")).n_rows == 600
+
+
+def test_colours_chosen_in_another_order_are_painted_rightly():
+    Image.fromarray(PIXELS).save("a.png")
+    result_for(opened("a.png", columns=("green", "blue", "red")))
+    with Image.open("out/quantized.png") as image:
+        assert np.array_equal(np.asarray(image.convert("RGB"))[0, :5], PIXELS[0, :5])
+
+
 def test_a_later_page_is_read_from_a_url(tmp_path):
     Image.fromarray(PIXELS).save("a.tif", save_all=True, append_images=[Image.fromarray(DEEP[:, :, 0].astype("f4"))])
     assert np.array_equal(picture_in(opened((tmp_path / "a.tif").as_uri(), dataset="2")), DEEP[:, :, :1])

@@ -12,7 +12,7 @@ from kmrt.data.files import InputFile
 from kmrt.data.formats.arrays.stored import StoredArray
 from kmrt.data.formats.arrays.unpacked import Store
 from kmrt.data.formats.format import Request
-from kmrt.data.pictures import pixel_type
+from kmrt.data.pictures import CHANNELS, pixel_type
 from kmrt.data.source import ReadOptions
 from kmrt.data.table import Shard, Table, overlaps
 from kmrt.errors import InputError, cell_place
@@ -63,11 +63,21 @@ class ArrayTable(Table):
         for shard, array in zip(self.shards, self._arrays, strict=True):
             if (array.picture is None) != (self._arrays[0].picture is None):
                 raise self._unlike(shard.file, *("a matrix", "a picture")[:: -1 if array.picture else 1])
+            if array.names is None and not self.options.columns:
+                self._check_depth(shard.file, array)
         if self.has_no_data and self.options.fills_gaps:
             raise InputError(f"the pixels of {self.title} that have no data are left out; leave out --impute")
         first, count = self.pictures[0], len(self.pictures)
         what = f"{count:,} pictures" if count > 1 else f"a picture {first.width:,} wide and {first.height:,} high"
         self.notes.insert(0, f"The rows are the pixels of {what}")
+
+    def _check_depth(self, file: InputFile, array: StoredArray) -> None:
+        """A photograph's model would put nearly all pixels of another range in one cluster."""
+        for (count, size), names in CHANNELS.items():
+            if self._like and self._like.names == names and array.dtype.name != f"uint{8 * size}":
+                problem = f"the model is for {8 * size}-bit pixels, but {file.name} holds {array.dtype.name}"
+                as_is = f"--columns {','.join(map(str, range(1, count + 1)))}"
+                raise InputError(f"{problem}; convert it or, if its range is the model's, give {as_is}")
 
     @property
     def resident(self) -> bool:

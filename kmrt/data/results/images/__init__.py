@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from kmrt.data.model import ModelInfo
+from kmrt.data.pictures import CHANNELS
 from kmrt.data.results.images.png import write_pngs
 from kmrt.data.results.images.tiff import write_class_raster
 from kmrt.data.table import Table
@@ -45,6 +46,8 @@ def _mean_colours(table: Table, labels: ReadLabels, k: int) -> Array:
 def write_pictures(folder: Path, table: Table, labels: ReadLabels, centroids: Array, info: ModelInfo) -> None:
     """Write the files of `picture_names`."""
     colours = _mean_colours(table, labels, info.k) if info.metric == "cosine" else centroids
+    if (columns := table.columns.names or []) and set(columns) in (set(CHANNELS[3, 1]), set(CHANNELS[3, 2])):
+        colours = colours[:, np.argsort(columns)[::-1]]  # red, green and blue, in whatever order they were chosen
     starts = accumulate((shard.n_rows for shard in table.shards), initial=0)
     for picture, names, first in zip(table.pictures, picture_names(table), starts, strict=False):
 
