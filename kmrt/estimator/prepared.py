@@ -1,7 +1,7 @@
 """A model that `kmrt fit` prepared takes the raw columns of a frame, and prepares them as the command does."""
 
-import os
 import warnings
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,13 @@ from kmrt.data.arrays import LazyArray, unmasked
 from kmrt.data.cells import number, split_unit, unreadable
 from kmrt.data.columns import find_columns
 from kmrt.data.fields import Field
-from kmrt.data.inputs import open_inputs
 from kmrt.data.model import ModelInfo
 from kmrt.data.prepare.categories import Encoder
 from kmrt.data.prepare.source import PreparedSource, options_to_replay
-from kmrt.data.source import ReadOptions
 from kmrt.errors import BadRowError, InputError, cell_place
+from kmrt.files import as_files
 from kmrt.rows import Array
-from kmrt.sources import is_dask
+from kmrt.sources import MaskedPixels, is_dask
 
 
 def input_names(info: ModelInfo) -> list[str] | None:
@@ -87,11 +86,15 @@ def _prepare(X: Any, info: ModelInfo, dtype: np.dtype, skip_invalid: bool) -> Ar
 def prepared_rows(X: Any, info: ModelInfo, dtype: np.dtype, skip_invalid: bool) -> Any:
     """Return a frame, an array, a Dask collection or the table at a path as rows in the space of the centroids."""
     assert info.preparation is not None
-    if isinstance(X, str | os.PathLike):
-        options = options_to_replay(ReadOptions(), info.preparation)
-        source = PreparedSource(open_inputs([os.fspath(X)], options, like=info.layout), info.preparation)
+    if files := as_files(X):
+        files = copy(files)
+        files.options = options_to_replay(files.options, info.preparation)
+        source = PreparedSource(table := files.open(info.layout, threads=1), info.preparation)
         shape = source.n_rows, source.n_columns
-        return LazyArray(shape, source.dtype, lambda rows: source.read(*rows.indices(shape[0])[:2]).values)
+        lazy = MaskedPixels if table.has_no_data else LazyArray
+        return lazy(shape, source.dtype, lambda rows: source.read(*rows.indices(shape[0])[:2]).values)
+    if getattr(X, "ndim", 0) == 3:
+        X = X.reshape(-1, X.shape[2])
     prepare = partial(_prepare, info=info, dtype=dtype, skip_invalid=skip_invalid)
     if not is_dask(X):
         return prepare(X)
