@@ -91,7 +91,7 @@ def run_job(
             checkpoint=typing.cast(Checkpoint, placement.checkpoint),
             pace_s=placement.pace_s,
             emits=on_rows is not None,
-            submitter=_submitter() if placement.masters else "",
+            submitter=submitter() if placement.masters else "",
             command=role.command if isinstance(role, Detaching) else None,
         )
         if isinstance(role, Collecting):
@@ -104,7 +104,7 @@ def run_job(
         return result
 
 
-def _submitter() -> str:
+def submitter() -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

@@ -1,5 +1,6 @@
 """The commands of a standing cluster, run in this process against one real master and two workers."""
 
+import io
 import json
 import shutil
 import time
@@ -10,7 +11,7 @@ import pytest
 
 from kmrt.cli.app import run
 from kmrt.cli.cluster import LocalCluster
-from kmrt.cli.options import Reporting, Running
+from kmrt.cli.options import Reporting, Results, Running
 from kmrt.cli.standing.detaching import _record
 from kmrt.errors import InputError
 from scripts.running import digests
@@ -41,17 +42,29 @@ def test_jobs_are_left_listed_and_fetched_also_once_the_workers_are_drained(kmrt
         kmrt(*FIT, "--out", "here")
         cluster.await_workers()
         (address,) = cluster.addresses
-        first, second = (kmrt(*FIT, "--out", out, "--master", address, "--detach").removesuffix("\n") for out in "ab")
+        kmrt(*FIT, "--seed", 1, "--out", "earlier")
+        shutil.copytree("earlier", "a")
+        leave = [*FIT, "--master", address, "--detach", "--overwrite"]
+        first, second = (kmrt(*leave, "--out", out).removesuffix("\n") for out in "ab")
+        shutil.copytree("earlier", "b", dirs_exist_ok=True)
         await_ready(second)
         listing = kmrt("status", address, "--check")
         assert f"{second}  ready" in listing and "fit [a]\\x1b.csv" in listing and "\x1b" not in listing
         assert "127.0.0.1:1 is down" in kmrt("status", f"{address},tcp://127.0.0.1:1", "--check", status=1)
 
-        original = Path(shutil.copy2(FIT[1], "original"))
+        original = Path(shutil.copy2(FIT[1], tmp_path / "original"))
         Path(FIT[1]).write_text(original.read_text().replace("1", "2"))
-        assert "is not what job" in kmrt("wait", address, first, status=2)
+        refusal = kmrt("wait", address, first, status=2)
+        assert "is not what job" in refusal and f"\\x1b.csv again, to write {tmp_path / 'a'}." in refusal
         shutil.copy2(original, FIT[1])
         monkeypatch.chdir("here")
+        assert "give --overwrite" in kmrt("wait", address, second, status=2)
+        assert "give --overwrite" in kmrt("wait", address, first, "--out", "../b", status=2)
+        with monkeypatch.context() as patch:
+            patch.setenv("LOGNAME", "somebody-else")
+            assert "of your own with --out" in kmrt("wait", address, first, status=2)
+            patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(original.read_bytes().replace(b"1", b"2"))))
+            assert "is not what job" in kmrt("wait", address, first, "--input", "-", "--out", "../d", status=2)
         assert json.loads(kmrt("wait", address, first, "--json"))["out"] == str(tmp_path / "a")
         assert "already been fetched" in kmrt("wait", address, first, status=2)
 
@@ -79,6 +92,7 @@ def test_a_job_that_cannot_be_kept_is_not_detached(kmrt, more, cause):
 def test_a_jobs_record_holds_no_secret():
     url = "https://ann:hunter2@127.0.0.1/rows.csv?token=hunter2"
     arguments = {"inputs": [url], "running": Running(key_file=Path("hunter2")), "reporting": Reporting()}
+    arguments["results"] = Results(Path("out"))
     assert b"hunter2" not in _record(arguments)
     with pytest.raises(InputError, match="URL with a secret") as refusal:
         _record(arguments | {"init": url})

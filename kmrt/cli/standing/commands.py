@@ -124,6 +124,9 @@ def drain(
 
     for name in cluster.drain(addresses(masters), worker, key_file):
         print(f"Worker {plain(name)} has left.")
-    for job in cluster.jobs(addresses(masters), key_file):
+    left = cluster.status(addresses(masters), key_file)
+    if not left.workers:
+        warn("no worker is left, so jobs wait until one joins")
+    for job in left.jobs:
         if job.detached and job.copies == 0:
-            warn(f"no other worker could take the rows of job {job.job}: `kmrt wait` sends them again")
+            warn(f"no worker has all the rows of job {job.job}: unless one sees its input, `kmrt wait` must send them")
