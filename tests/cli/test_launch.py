@@ -106,7 +106,7 @@ def test_a_late_rank_hears_of_bad_input_which_rank_0_alone_tells(rank):
 @pytest.mark.parametrize(("ending", "status"), [(signal.SIGTERM, 130), (signal.SIGKILL, 1)])
 def test_a_rank_passes_a_stale_file_tells_its_notices_and_ends_with_rank_0(rank, spawn, blobs, ending, status):
     launch.write_invitation(meeting_file(Path("result"), "7 0"), launch.Invitation("tcp://127.0.0.1:0", b"old"))
-    command = f"{FIT} --out result --events events.jsonl --pace 0.2"
+    command = f"{FIT} --out result --events events.jsonl --pace 30"  # it must not end by itself
     other = spawn([sys.executable, "-c", LAUNCH_WITH_NOTICES, "launch", "--", *command.split()], under_srun(1, 2))
     leader = rank(0, command)
     wait_until(lambda: leader.poll() is not None or "Compiling on rank 1" in [one["text"] for one in events("notice")])

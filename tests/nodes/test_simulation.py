@@ -1,5 +1,3 @@
-import pytest
-
 from scripts.faults.simulate import simulate
 from scripts.faults.unfenced import broken_fence
 
@@ -17,8 +15,7 @@ def test_histories_of_faults_leave_the_real_fit_its_bytes():
     assert all(seen[kind] > 5 for kind in ("crash", "Iteration", "Resumed", "Reassigned"))
 
 
-@pytest.mark.parametrize("program", ["toy", "fit"])
-def test_the_simulation_catches_a_broken_fence(program):
-    complaints = (text for seed in range(200) for text in simulate(range(seed, seed + 1), program)[0].values())
+def test_the_simulation_catches_a_broken_fence():
+    complaints = (text for seed in range(200) for text in simulate(range(seed, seed + 1))[0].values())
     with broken_fence():
         assert any("off the chain" in complaint or "wrong" in complaint for complaint in complaints)

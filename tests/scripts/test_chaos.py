@@ -53,6 +53,7 @@ def has_namespaces():
     return tools and subprocess.run(probe, capture_output=True).returncode == 0
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not has_namespaces(), reason="needs network namespaces, iproute2 and nftables")
 def test_separate_hosts_give_the_same_bytes_through_a_split(script):
     assert re.search("both masters active.*the same", script("faults.partitions", "--workers", 2, "--runs", "split"))

@@ -26,7 +26,7 @@ async def test_everything_is_on_one_screen(size, n_workers):
     app = fed(story(n_workers))
     async with app.run_test(size=size):
         job = ["ITERATING", "iteration 30", "30 s", "s to ", "5M", "29 (1 behind)", "node2:5555", "q Leave"]
-        trouble = ["199 up", "✖ lost    node0-4000", "▼ slow    node2-4002"] if n_workers > 1 else ["1 up", "100%"]
+        trouble = ["199 up", "✖ lost     node0-4000", "▼ slow     node2-4002"] if n_workers > 1 else ["1 up", "100%"]
         await until(app, *PANELS, *job, *trouble, "403 MB", "0.1 s", "◆ master node1:5555 lost", "goal", "◉")
 
 
