@@ -49,7 +49,9 @@ def may_hold_secret(location: str) -> bool:
         return False
     parts = urlsplit(location)
     settings = parse_qsl(parts.query, keep_blank_values=True)
-    return parts.password is not None or any(name not in PUBLIC_SETTINGS or "@" in value for name, value in settings)
+    # Before the host, Azure has a container and HDFS a user. Elsewhere a name alone may be a token.
+    has_key = parts.password is not None or ("@" in parts.netloc and parts.scheme not in ("abfs", "abfss", "hdfs"))
+    return has_key or any(name not in PUBLIC_SETTINGS or "@" in value for name, value in settings)
 
 
 @contextmanager

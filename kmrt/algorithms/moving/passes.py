@@ -30,7 +30,7 @@ class _MovedBlock(HeldBlock):
 
     @property
     def nbytes(self) -> int:
-        return self.rows.values.nbytes + sum(int(entry.nbytes) for entry in self.cache.values())
+        return int(self.rows.values.nbytes + sum(entry.nbytes for entry in self.cache.values()))
 
 
 class _MovedMapper:

@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 
+from kmrt.data.files import may_hold_secret
 from kmrt.errors import InputError
 from tests.data.helpers import opened, saved, values
 
@@ -56,3 +57,8 @@ def test_the_account_names_what_a_folder_holds_beside_its_rows(tmp_path):
     saved(tmp_path / "rows.json", "[1.5, 2]" * 1000)
     with pytest.raises(InputError, match=r"rows\.json is far larger"):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize(("url", "is_secret"), [("s3://token@bucket/a.csv", True), ("abfs://box@host/a.csv", False)])
+def test_a_name_before_the_host_may_be_a_token(url, is_secret):
+    assert may_hold_secret(url) is is_secret

@@ -87,6 +87,7 @@ def test_text_as_people_save_it(tmp_path, text, encoding):
         ("m.svm", "1 1:1\n1 -2:3\n", "line 2: '-2' is not a column's index"),
         ("m.svm", "1 qid:1 1:1\n1 qty:3\n", "line 2: 'qty' is not a number"),
         ("m.svm", "1\n2\n", "no pair"),
+        ("m.svm", "0:0.5 3:1\n1:2 4:1\n", "line 1: .* label:weight"),
         ("m.mtx", BANNER.replace("general", "symmetric") + "2 2 3\n1 1 1\n2 1 5\n1 2 5\n", "line 5: .* say general"),
         ("m.mtx", f"{BANNER}2 2 2\n1 1 1\n3 1 1\n", "line 4: '3' is not a row from 1 to 2"),
         ("m.mtx", f"{BANNER}2 2 2\n1 1 1\n1 0 1\n", "line 4: '0' is not a column from 1 to 2"),

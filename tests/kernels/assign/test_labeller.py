@@ -21,7 +21,13 @@ def in_types(**filters_of):
     return pytest.mark.parametrize(("dtype", "only"), pairs)
 
 
-@in_types(float32=FILTERS, float64=["narrow", "wide", "kdtree", "int8"], float16=["int8"], uint8=["narrow", "int8"], int8=["wide"])
+@in_types(
+    float32=FILTERS,
+    float64=["narrow", "wide", "kdtree", "int8"],
+    float16=["int8"],
+    uint8=["narrow", "int8"],
+    int8=["wide"],
+)
 @settings(max_examples=60)
 @given(
     kind=st.sampled_from(KINDS),

@@ -29,6 +29,10 @@ def _roles(file: InputFile, words: Words) -> tuple[Array, Array]:
     keys, values = words.bytes[words.ends] == _COLON, words.bytes[words.starts - 1] == _COLON
     targets = np.zeros(len(keys), np.bool_)
     targets[words.line_starts[:-1][words.counts > 0]] = True
+    # The text's first word is preceded by its last byte, which ends a line too.
+    if (ambiguous := targets & keys & (words.bytes[words.starts - 1] == ord("\n"))).any():
+        advice = "remove the weights, or begin each line that has no target with a space"
+        raise words.error(int(ambiguous.argmax()), f"begins a pair that may be XGBoost's label:weight; {advice}")
     targets &= ~keys & ~values
     colons = np.flatnonzero(words.bytes == _COLON)
     paired = np.append(words.starts[1:] == words.ends[:-1] + 1, False) & keys
