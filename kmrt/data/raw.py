@@ -54,6 +54,20 @@ class TableColumns:
         for shard, positions in enumerate(self._in_shards):
             yield from filter(len, self._cells(shard, positions))
 
+    @property
+    def is_whole_text(self) -> bool:
+        """Tell whether these are all the columns of a table of text, in their order."""
+        return self.table.format == "text" and self.positions == list(range(len(self.table.shards[0].choice.fields)))
+
+    def lines(self) -> Iterator[Any]:
+        """Yield the `batches` of a table of text with one column, which has each row as a line of CSV."""
+        from kmrt.data.formats.text.table import TextTable
+        from kmrt.data.results.csv_text import kept_lines
+
+        assert isinstance(self.table, TextTable)
+        for shard, positions in enumerate(self._in_shards):
+            yield from self.table.cells(shard, positions, kept_lines)
+
     @cached_property
     def types(self) -> list[Any]:
         """Return a type for each column that holds its values in every shard."""

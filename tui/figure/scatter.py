@@ -67,8 +67,11 @@ def _along_principal_axes(clusters: Clusters, rows: Array, labels: Array) -> Pla
 
 def _as_on_dashboard(clusters: Clusters, points: Array, labels: Array) -> Plane:
     """Each axis is named by the columns in which the centroids change most along it."""
-    sums = (np.bincount(labels, along - along.mean(), clusters.info.k) for along in points.T)
-    names = [_axis_name(clusters, number, along @ clusters.centroids) for number, along in enumerate(sums, 1)]
+    names, sizes = [], np.bincount(labels, None, clusters.info.k)
+    for number, along in enumerate((points - points.mean(axis=0)).T, 1):
+        sums = np.bincount(labels, along, clusters.info.k)
+        tells_apart = sums @ (sums / np.maximum(sizes, 1)) > along @ along / 2  # else the centroids say little of it
+        names.append(_axis_name(clusters, number, tells_apart * sums @ clusters.centroids))
     return Plane(points, labels, names)
 
 

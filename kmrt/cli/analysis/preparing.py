@@ -147,8 +147,11 @@ def start_for(path: str, table: Table, source: PreparedSource | None) -> Array:
     if model:
         return _of_result(model, names, preparation)
     try:
-        layout = Columns(len(names), names) if preparation.categories else table.columns
-        start = preparation.prepare_centroids(read_start(path, table, layout))
+        if preparation.categories:
+            centroids = open_inputs([path], like=Columns(len(names), names))
+            start = preparation.prepare_centroids(centroids.read(0, centroids.n_rows).values)
+        else:
+            start = preparation.prepare_centroids(read_start(path, table))
     except InputError:
         if not (preparation.categories or preparation.fills):
             raise

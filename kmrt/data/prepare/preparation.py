@@ -81,7 +81,7 @@ class Preparation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
                     tile -= centres[: len(tile)]
                     tile /= scales[: len(tile)]
                 prepared[start : start + step, :n_numbers] = tile
-        first_cells = np.arange(n_numbers, prepared.size + n_numbers, prepared.shape[1])
+        first_cells = np.arange(n_rows) * prepared.shape[1] + n_numbers
         for column, places in zip(self.categories, codes, strict=True):
             prepared.reshape(-1)[(first_cells + places)[places != UNSEEN]] = 1
             first_cells += len(column.values)

@@ -136,6 +136,7 @@ class Labelled:
     progress: Callable[[int], None] | None
     kept: TableColumns | None = None
     threads: int = 1
+    as_lines: bool = False  # the kept columns come as one, of whole lines of CSV
 
     def keeping(self, positions: list[int]) -> "Labelled":
         """Return the same with these input columns among the kept ones."""
@@ -145,6 +146,10 @@ class Labelled:
     @property
     def kept_names(self) -> list[str]:
         return [name for _, name, _ in self._kept_fields()]
+
+    @property
+    def names(self) -> list[str]:
+        return [unique_name(name, self.kept_names) for name in RESULT_COLUMNS] + self.kept_names
 
     def _kept_fields(self) -> list[tuple[int, str, Any]]:
         """An id that is itself named `id` is not written twice."""
@@ -163,8 +168,8 @@ class Labelled:
             yield from ([ids] for ids in pieces)
             return
         ids = next(pieces)
-        for batch in self.kept.batches():
-            columns = [cast(batch[at], kind) for at, _, kind in fields]
+        for batch in self.kept.lines() if self.as_lines else self.kept.batches():
+            columns = batch.columns if self.as_lines else [cast(batch[at], kind) for at, _, kind in fields]
             while count := len(columns[0]):
                 ids = ids if len(ids) else next(pieces)
                 count = min(count, len(ids))
@@ -173,8 +178,7 @@ class Labelled:
 
     def batches(self, most_bytes: int, other_row_bytes: int = 0) -> Iterator[Any]:
         """Yield record batches of id, label, distance and the kept columns, with `other_row_bytes` to spare a row."""
-        start, names = 0, self.kept_names
-        names = [unique_name(name, names) for name in RESULT_COLUMNS] + names
+        start, names = 0, self.names
         for inputs in self._inputs():
             count, n_bytes = len(inputs[0]), sum(column.nbytes for column in inputs)
             step = max(1, most_bytes // (n_bytes // max(1, count) + OUTPUT_ROW_BYTES + other_row_bytes))
@@ -183,7 +187,7 @@ class Labelled:
                 stop = start + len(ids)
                 labels = self.labels(start, stop)
                 distances = to_arrow(self.distances(start, stop), labels >= 0)
-                yield pa.record_batch([ids, to_arrow(labels), distances, *kept], names)
+                yield pa.record_batch([ids, to_arrow(labels), distances, *kept], names[: 3 + len(kept)])
                 start = stop
                 if self.progress is not None:
                     self.progress(stop)
@@ -191,8 +195,17 @@ class Labelled:
 
 def write_labels(path: Path, labelled: Labelled) -> None:
     """Lines of CSV are made on several threads, from batches that stay in the cache."""
+    kept, threads = labelled.kept, min(labelled.threads, MOST_CSV_THREADS)
+    if kept and kept.is_whole_text and kept.names == labelled.kept_names:  # splitting them takes most of the time
+        from kmrt.data.results.csv_text import csv_lines
+
+        batches = replace(labelled, as_lines=True).batches(CSV_BATCH_BYTES)
+        with path.open("wb") as file:
+            file.write(_csv_header(labelled.names))
+            file.writelines(map_ahead(lambda batch: csv_lines(batch, ends_in_lines=True), batches, threads))
+        return
     if path.suffix == ".csv":
         batches = joined(labelled.batches(CSV_BATCH_BYTES), CSV_BATCH_BYTES // 2)
     else:
         batches = joined(labelled.batches(BATCH_BYTES), BATCH_BYTES, BATCH_ROWS)
-    write_table(path, batches, labelled.kept_names, min(labelled.threads, MOST_CSV_THREADS))
+    write_table(path, batches, labelled.kept_names, threads)

@@ -160,13 +160,15 @@ def test_bad_input_is_refused_with_its_cause(kmrt, customers, options, cell, cau
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl"])
 def test_a_table_may_hold_only_categories(kmrt, name):
-    frame = pd.DataFrame({"size": ["average", "big"] * 10, "doors": ["5more", "2"] * 10, "note": "a, b"})
+    frame = pd.DataFrame({"size": ["average", "no"] * 10, "doors": ["5more", "2"] * 10, "note": "a, b"})
     frame.to_csv("a.csv", index=False), frame.to_parquet("a.parquet")
     frame.to_json("a.jsonl", orient="records", lines=True)
     info = fields(kmrt, f"fit {name} -k 2 --init first --categorical size,doors --scale range --by-cluster --out r")
-    assert info["columns"] == ["size=average", "size=big", "doors=2", "doors=5more"]
+    assert info["columns"] == ["size=average", "size=no", "doors=2", "doors=5more"]
     frame.assign(age=range(5, 45, 2)).iloc[:, ::-1].to_csv("b.csv", index=False)
     kmrt("predict r b.csv --out p")
+    start = f"--init r/centroids.{'parquet' if name == 'a.parquet' else 'csv'}"
+    assert fields(kmrt, f"fit {name} {start} --categorical size,doors --out s")["sizes"] == [10, 10]
     for labels in np.load("r/labels.npy"), np.load("p/labels.npy"), load("r").predict(frame), load("r").predict(name):
         assert labels.tolist() == [0, 1] * 10
 
@@ -181,3 +183,14 @@ def test_a_category_is_known_however_a_format_spells_it(kmrt):
         info = fields(kmrt, f"predict r {name} --out p --overwrite")
         assert (info["inertia"], info["warnings"]) == (0, [])
     assert load("r").score(frame) == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [("-3.5,b\r", "-3.5,b"), ("3,=A1", "3,'=A1"), ("3,-1+A1", "3,'-1+A1"), ("3\n# a,b,c", "3,"), ('3,"b"', "3,b")],
+)
+def test_lines_are_copied_whole_only_if_their_cells_can_stay(kmrt, line, kept):
+    Path("a.csv").write_bytes(f"x,note\n1.5,a\n2,\n4,c\n5,d\n{line}\n".encode())
+    kmrt("fit a.csv -k 2 --keep all --skip-invalid --out r")
+    found = [line.split(b",", 3)[3].decode() for line in Path("r/labels.csv").read_bytes().split(b"\n")[:-1]]
+    assert found == ["x,note", "1.5,a", "2,", "4,c", "5,d", kept]
