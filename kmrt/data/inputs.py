@@ -86,9 +86,9 @@ def open_recipe(recipe: Recipe, memory_bytes: float = MEMORY_BYTES, threads: int
         return None
 
 
-def read_start(path: str, table: Table, columns: Columns | None = None) -> Array:
+def read_start(path: str, table: Table) -> Array:
     """Return the centroids in a file, or in a result folder, with their columns in the order of the table's."""
-    columns = columns or table.columns
+    columns = table.columns
     if Path(path, MODEL).exists():
         model = load_model(path)
         values, fields = model.centroids, [Field(name) for name in model.info.columns or []]

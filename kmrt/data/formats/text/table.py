@@ -62,10 +62,10 @@ class _Text:
             row, above = row - n_rows, above + n_lines
         return None
 
-    def cells(self, positions: list[int], threads: int) -> Iterator[Any]:
+    def cells(self, positions: list[int], threads: int, read: Callable[..., Any]) -> Iterator[Any]:
         chunks = zip(self._chunks(), self.chunks, strict=False)
         wanted = ((self.parser, chunk, positions, n_rows, totals) for chunk, (n_rows, _, totals) in chunks if n_rows)
-        return map_ahead(lambda arguments: written_cells(*arguments), wanted, threads)
+        return map_ahead(lambda arguments: read(*arguments), wanted, threads)
 
     def parsed(self, threads: int) -> Iterator[tuple[bytes, Parsed]]:
         results = map_ahead(lambda chunk: (chunk, self.parser.parse(chunk)), self._chunks(), threads)
@@ -189,5 +189,5 @@ class TextTable(ParsedTable):
             return f"{place} (a vector of {vector_length(cell):,}, where the first have {length:,})"
         return f"{place} ({repr(cell[:40]) if cell else 'empty'})"
 
-    def cells(self, shard: int, positions: list[int]) -> Iterator[Any]:
-        return self._texts[shard].cells(positions, self._threads)
+    def cells(self, shard: int, positions: list[int], read: Callable[..., Any] = written_cells) -> Iterator[Any]:
+        return self._texts[shard].cells(positions, self._threads, read)
