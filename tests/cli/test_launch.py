@@ -70,6 +70,7 @@ def rank(spawn):
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs mpirun")
+@pytest.mark.long
 def test_under_mpirun_a_killed_job_resumes_to_the_same_bytes(kmrt, spawn, blocks):
     def both_have_worked(status):
         return sum(worker["share"] > 0 and worker["rows_per_s"] > 0 for worker in status["workers"]) == 2

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 from cuda.bindings import nvjitlink
 
-BUILDS = ["float32:8", "float32:9", "float16:8", "float64:9", "uint8:8"]
+pytestmark = pytest.mark.long
+
+BUILDS = ["float32:8", "float32:9", "float16:8", "float64:9", "uint8:8", "int8:9"]
 KERNELS = {"scale_rows", "score", "decide", "measure", "move", "take"}
 
 

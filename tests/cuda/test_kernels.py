@@ -20,6 +20,7 @@ def gpu_labels(gpu, rows, centroids, norms=None):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__.strip("_"))
+@pytest.mark.long
 def test_labels_equal_the_definition_on_hard_rows(gpu, kind, dtype):
     rows = hard_rows(kind, np.random.default_rng(0), (31, 3), dtype)
     np.testing.assert_array_equal(gpu_labels(gpu, rows[:24], rows[18:]), defined_labels(rows[:24], rows[18:]))

@@ -199,6 +199,7 @@ def test_a_client_on_loopback_listens_where_its_workers_reach_it(monkeypatch, ho
     assert workers.caller_host(client) == host
 
 
+@pytest.mark.long
 def test_workers_that_cannot_reach_the_caller_say_so(client, monkeypatch):
     supervisor = workers.DaskWorkers.supervisor
 

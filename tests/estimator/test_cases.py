@@ -70,6 +70,7 @@ def test_integers_are_not_wrapped_and_any_type_is_labelled():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.long
 def test_memory_does_not_grow_with_rows_times_clusters():
     script = """
 import numpy as np, kmrt

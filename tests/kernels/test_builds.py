@@ -5,7 +5,8 @@ from tests.kernels.builds import digest
 from tests.kernels.interpreter import python
 
 
-@pytest.mark.parametrize(("name", "lanes"), [pytest.param("haswell", 8, marks=pytest.mark.long), ("generic", 4)])
+@pytest.mark.parametrize(("name", "lanes"), [("haswell", 8), ("generic", 4)])
+@pytest.mark.long
 def test_other_builds_give_the_same_bytes(name, lanes):
     if lanes > cpu.REGISTER_LANES:
         pytest.skip("this CPU cannot run AVX2")

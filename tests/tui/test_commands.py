@@ -20,6 +20,7 @@ def rows(tmp_path_factory):
     return path
 
 
+@pytest.mark.long
 def test_the_demo_tells_its_story_as_lines():
     demo = subprocess.run([sys.executable, "-m", "kmrt", "demo", "--pace", "0.05"], capture_output=True, text=True)
     assert demo.returncode == 0, demo.stderr

@@ -135,6 +135,7 @@ def test_blocks_with_no_sampled_row_change_nothing(growing):
 
 
 @pytest.mark.parametrize("row_type", ["float64", "float16", "uint8"])
+@pytest.mark.long
 def test_every_type_of_row_is_grown_alike(growing, row_type):
     rows, truth = mixture(3000, 20, 8)
     labels = run(Fit(k=8), (3 * rows + 128).round().clip(0, 255).astype(row_type)).labels

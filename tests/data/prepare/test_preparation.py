@@ -20,8 +20,8 @@ def test_a_category_is_the_same_however_it_was_stored():
     values, places = learner.values()
     assert (values, places[codes].tolist()) == (["2", "10", "007", "true", ""], [1, 0, 4, 3, 0, 4, 2])
     known = Encoder("a", values)
-    assert known.encode(pa.array([2.0, None, 10.0, 7.0, 7.0])).tolist() == [0, 4, 1, -1, -1]
+    assert known.encode(pa.array([2.0, None, 10.0, 7.0, 8.0, 8.0])).tolist() == [0, 4, 1, 2, -1, -1]
     assert known.encode(pa.array([True]).dictionary_encode()).tolist() == [3]
-    assert "2 rows have a category that the model never met, such as '7'" in known.warning("a")
+    assert "2 rows have a category that the model never met, such as '8'" in known.warning("a")
     with pytest.raises(InputError, match="over 1,000 different values"):
         learner.encode(pa.array(np.arange(5000)))
