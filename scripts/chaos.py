@@ -91,9 +91,10 @@ class ChaosRun:
                     self._heal(node, fault)
             self.files.advance(client_is_well=self._client not in self._harmed)
             for node in [*self._cluster.masters, *self._workers, self._client]:
-                finished = node is self._client and (node.returncode == 0 or self.files.harm == "replace")
-                if not node.alive and node not in self._harmed and not finished:
-                    raise Failure(f"{node.name} ended by itself, with status {node.returncode}")
+                status = node.returncode  # read once, as the client may end at any moment
+                finished = node is self._client and (status == 0 or self.files.harm == "replace")
+                if status is not None and node not in self._harmed and not finished:
+                    raise Failure(f"{node.name} ended by itself, with status {status}")
             if time.time() > self._began + timeout_s:
                 raise Failure(f"a hang: no end after {timeout_s:.0f} s, in phase {self._phase}")
             time.sleep(POLL_S)

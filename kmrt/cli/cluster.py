@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from kmrt.nodes.protocol.keys import ensure_key
 
 START_TIMEOUT_S = 60  # for those who wait for a node to come up
 POLL_S = 0.2
+_PORTS = range(10_000, 32_768)  # below those that the system hands out, so none is taken while its master is down
 
 # Leads the nodes' process group. Its stdin closes however the parent ends, and then it takes the group with it.
 # The hang-up that the system sends to an orphaned group with a frozen member must not end it first.
@@ -146,6 +148,8 @@ class LocalCluster:
 
 
 def _free_addresses(count: int) -> list[str]:
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"tcp://127.0.0.1:{server.getsockname()[1]}" for server in held]
+    addresses: list[str] = []
+    for port in random.SystemRandom().sample(_PORTS, 100):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            addresses.append(f"tcp://127.0.0.1:{port}")
+    return addresses[:count]
