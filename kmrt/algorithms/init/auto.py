@@ -1,7 +1,6 @@
 """The default start: a few centres are found on a summary in one thread, and the workers grow them into the rest."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -12,11 +11,11 @@ from kmrt.algorithms.init.routing import Coreset
 from kmrt.algorithms.init.sampling import uniform_sample
 from kmrt.algorithms.init.stages import plan_stages
 from kmrt.algorithms.init.starts import First, greedy, summarise
-from kmrt.algorithms.init.summary import SeedingState, Summary
+from kmrt.algorithms.init.summary import SeedingState, StartRequest, Summary
 from kmrt.algorithms.kmeans.choosing import Choosing, Found, choose
 from kmrt.algorithms.kmeans.lloyd import Rules
 from kmrt.algorithms.profile import Profile
-from kmrt.algorithms.program import Shape, Steps
+from kmrt.algorithms.program import Steps
 from kmrt.kernels.definition import as_points, squared_distances
 from kmrt.kernels.seeding.settling import nearest_centres
 from kmrt.rows import Array
@@ -30,18 +29,9 @@ _MOST_BASE_CENTRES = 16
 _PILOT_ROWS = 64  # for each of those
 
 
-def auto_start(
-    rules: Rules,
-    profile: Profile,
-    shape: Shape,
-    k: int,
-    key: tuple[int, int],
-    quick: bool,
-    state: SeedingState,
-    on_stage: Callable[[int, float], None],
-    even: bool = False,
-) -> Steps[Array | None]:
-    """Return up to k centres: fewer if the rows are too few or too alike. `key` is (seed, run)."""
+def auto_start(request: StartRequest, profile: Profile, state: SeedingState, even: bool) -> Steps[Array | None]:
+    """Return the centres of the default start. With `even`, their clusters have about the same sizes."""
+    rules, shape, k, key, quick, on_stage = request
     columns, n_points = shape.n_columns, rules.n_points
     if not grows(n_points, columns, k):
         return (yield from _on_summary(rules, columns, k, key, quick, state))

@@ -7,10 +7,10 @@ import numpy as np
 from kmrt.algorithms.init.parallel import ROUNDS, Draw, cell_means, oversample
 from kmrt.algorithms.init.regions import canopies, density_peaks
 from kmrt.algorithms.init.sampling import weighted_sample
-from kmrt.algorithms.init.summary import SeedingState, Summary, every_row
+from kmrt.algorithms.init.summary import SeedingState, StartRequest, Summary, every_row
 from kmrt.algorithms.kmeans.choosing import Choose, choose
 from kmrt.algorithms.kmeans.lloyd import Rules
-from kmrt.algorithms.program import Block, Shape, Steps, Workspace
+from kmrt.algorithms.program import Block, Steps, Workspace
 from kmrt.algorithms.views import View
 from kmrt.kernels.keyed import uniform
 from kmrt.kernels.seeding.greedy import greedy_centres
@@ -81,16 +81,9 @@ def most_summary_rows(init: str, n_points: int, columns: int, k: int) -> int:
     return 0 if size is None else min(n_points, max(2 * size, ROUNDS * _per_round(k)))
 
 
-def seed(
-    init: str,
-    rules: Rules,
-    shape: Shape,
-    k: int,
-    key: tuple[int, int],
-    state: SeedingState,
-    on_stage: Callable[[int, float], None],
-) -> Steps[Array | None]:
-    """Return up to k centres of a named start: fewer if the rows are too few or too alike. `key` is (seed, run)."""
+def seed(init: str, request: StartRequest, state: SeedingState) -> Steps[Array | None]:
+    """Return the centres of a named start."""
+    rules, shape, k, key, _, on_stage = request
     columns = shape.n_columns
     if init == "first":
         return (yield from choose(First(rules.selection, k), state.choosing))

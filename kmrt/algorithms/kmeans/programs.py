@@ -10,31 +10,28 @@ from kmrt.algorithms.init import INITS
 from kmrt.algorithms.init.auto import auto_start, grows, summary_size
 from kmrt.algorithms.init.sparse import sparse_start
 from kmrt.algorithms.init.starts import MAX_K, most_summary_rows, seed
-from kmrt.algorithms.init.summary import SeedingState
-from kmrt.algorithms.kmeans.balance import MOST_IMBALANCE, BalanceState, balance, balancing_bytes
+from kmrt.algorithms.init.summary import SeedingState, StartRequest
+from kmrt.algorithms.kmeans.balance import BalanceState, balance, balancing_bytes
+from kmrt.algorithms.kmeans.checks import check_centroids, check_start, check_table, count_rows, require
 from kmrt.algorithms.kmeans.effort import DEFAULT_TOL, EFFORTS, IterationPlan, iterate, plan_iterations
 from kmrt.algorithms.kmeans.labels import Emit, Measure, Measures
 from kmrt.algorithms.kmeans.lloyd import LloydState, Progress, Rules, directions
 from kmrt.algorithms.kmeans.memory import growing_bytes, iterating_bytes, labelling_bytes, summary_bytes
 from kmrt.algorithms.kmeans.narrowing import narrow, narrowed, widen
-from kmrt.algorithms.kmeans.picture import Plane, as_pairs, find_plane
+from kmrt.algorithms.kmeans.picture import as_pairs, find_plane
+from kmrt.algorithms.kmeans.runs import FinishedRun, FitState, iteration_event
 from kmrt.algorithms.kmeans.sparse_memory import sparse_fit_bytes, sparse_labelling_bytes
 from kmrt.algorithms.limits.fit import Limited, LimitedState, Outcome
 from kmrt.algorithms.limits.memory import limited_bytes, pricing_bytes
 from kmrt.algorithms.limits.pricing import Pricing
 from kmrt.algorithms.limits.sizes import SizeLimits
-from kmrt.algorithms.profile import Profile, Survey, centroid_type
+from kmrt.algorithms.profile import Survey, centroid_type
 from kmrt.algorithms.program import Program, Record, Report, Shape, State, Steps
-from kmrt.algorithms.views import LARGEST_VALUE, Selection
+from kmrt.algorithms.views import Selection
 from kmrt.errors import InputError
-from kmrt.events import Iteration, Phase, Picture, Seeding
-from kmrt.kernels.assign import MAX_COLUMNS
+from kmrt.events import Phase, Picture, Seeding
 from kmrt.kernels.totals import round_total
 from kmrt.rows import Array
-
-METRICS = ("euclidean", "cosine")
-MAX_CENTROID_CELLS = 1 << 28  # k times d
-MAX_SPARSE_COLUMNS, MAX_SPARSE_CELLS = 1 << 26, 1 << 30  # a hashed vocabulary has 2^20 columns by default
 
 
 class Labelling(Record, frozen=True):
@@ -53,37 +50,6 @@ class Model(Record, frozen=True):
     n_distinct: int | None = None  # set when there are fewer distinct rows than clusters
     limited: Outcome | None = None  # under size limits
     imbalance: float | None = None  # under `balance`
-
-
-class FinishedRun(Record, frozen=True):
-    centroids: Array
-    n_iter: int
-    converged: bool
-    n_distinct: int | None
-    inertia: float = 0.0  # measured only when there are runs to choose between
-    limited: Outcome | None = None
-    imbalance: float | None = None
-
-    @property
-    def pricing(self) -> Pricing | None:
-        return None if self.limited is None else self.limited.pricing
-
-    @property
-    def rank(self) -> tuple[bool, float, float]:
-        """The least is best. A run gains inertia by missing the sizes that were asked for, so those come first."""
-        return bool(self.limited and not self.limited.met), max(self.imbalance or 0, MOST_IMBALANCE), self.inertia
-
-
-class FitState(State):
-    profile: Profile | None = None
-    plane: Plane | None = None
-    run: int = 0
-    seeding: SeedingState = msgspec.field(default_factory=SeedingState)
-    plan: IterationPlan = msgspec.field(default_factory=IterationPlan)
-    lloyd: LloydState | None = None
-    balancing: BalanceState | None = None
-    limited: LimitedState | None = None
-    best: FinishedRun | None = None
 
 
 class Fit(Program[Model], frozen=True, kw_only=True):
@@ -115,32 +81,24 @@ class Fit(Program[Model], frozen=True, kw_only=True):
     picture: bool = False  # report a Picture, and sizes and centroids with each Iteration
 
     def check(self, shape: Shape) -> None:
-        _check_table(shape, self.k, self.metric)
+        check_table(shape, self.k, self.metric)
         for name, value in ("n_init", self.n_init), ("max_iter", self.max_iter):
-            _require(value >= 1, f"{name} must be at least 1, not {value}")
-        _require(self.k <= shape.n_rows, f"k is {self.k:,}, but the input has only {_rows(shape.n_rows)}")
-        _require(self.effort in EFFORTS, f"effort must be {' or '.join(EFFORTS)}, not {self.effort!r}")
-        _require(0 <= self.tol < math.inf, f"tol must be zero or more, not {self.tol}")
-        _require(0 <= self.seed < 2**64, f"the seed must be from 0 to 2^64 - 1, not {self.seed}")
-        _require(self.sample is None or self.sample >= self.k, f"a sample of {self.sample} is fewer rows than k")
-        _require(self.combiner or not shape.sparse, "--no-combiner is for dense rows, and these are sparse")
-        _require(not (self.balance and shape.sparse), "balance is for dense rows, and these are sparse")
+            require(value >= 1, f"{name} must be at least 1, not {value}")
+        require(self.k <= shape.n_rows, f"k is {self.k:,}, but the input has only {count_rows(shape.n_rows)}")
+        require(self.effort in EFFORTS, f"effort must be {' or '.join(EFFORTS)}, not {self.effort!r}")
+        require(0 <= self.tol < math.inf, f"tol must be zero or more, not {self.tol}")
+        require(0 <= self.seed < 2**64, f"the seed must be from 0 to 2^64 - 1, not {self.seed}")
+        require(self.sample is None or self.sample >= self.k, f"a sample of {self.sample} is fewer rows than k")
+        require(self.combiner or not shape.sparse, "--no-combiner is for dense rows, and these are sparse")
+        require(not (self.balance and shape.sparse), "balance is for dense rows, and these are sparse")
         if self.limits:
             self.limits.check(self.k, shape, self.skip_invalid)
         if self.start is None:
-            _require(self.init in INITS, f"init must be one of {', '.join(INITS)}, not {self.init!r}")
+            require(self.init in INITS, f"init must be one of {', '.join(INITS)}, not {self.init!r}")
             most = MAX_K.get(self.init, self.k)
-            _require(self.k <= most, f"the {self.init} start serves k up to {most:,}, not {self.k:,}; use auto")
-            return
-        wanted = (self.k, shape.n_columns)
-        _require(
-            self.start.ndim in (2, 3) and self.start.shape[-2:] == wanted and self.start.size > 0,
-            f"the start has shape {self.start.shape}, but k and the input's columns need {wanted}",
-        )
-        _check_centroids(self.start, centroid_type(shape), "the start")
-        if self.metric == "cosine":
-            has_direction = directions(self.start.reshape(-1, shape.n_columns).astype(np.float64))[1]
-            _require(has_direction.all(), "the start has a row of zeros, which has no direction for the cosine metric")
+            require(self.k <= most, f"the {self.init} start serves k up to {most:,}, not {self.k:,}; use auto")
+        else:
+            check_start(self.start, self.k, shape, self.metric)
 
     def operations_per_row(self, shape: Shape) -> int:
         return _operations_per_row(self.k, shape)
@@ -213,7 +171,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             state.profile = yield Survey(everything)
         assert state.profile is not None
         n_valid = state.profile.n_valid
-        _require(self.k <= n_valid, f"k is {self.k:,}, but the input has only {_rows(n_valid, 'valid ')}")
+        require(self.k <= n_valid, f"k is {self.k:,}, but the input has only {count_rows(n_valid, 'valid ')}")
         state.profile.check_scale()
         return Selection(everything.cosine, skip_invalid=n_valid < shape.n_rows)
 
@@ -242,7 +200,7 @@ class Fit(Program[Model], frozen=True, kw_only=True):
         def on_iteration(progress: Progress | None) -> None:
             state.iteration = current.iteration
             if progress:
-                report(self._iteration_event(progress, current, state))
+                report(iteration_event(progress, state, self.max_iter, self._runs))
 
         if state.plan.iterates or limited or self.balance:
             report(Phase("iterating"))
@@ -286,34 +244,12 @@ class Fit(Program[Model], frozen=True, kw_only=True):
             report(Seeding(min(count, self.k), self.k, done))
 
         assert state.profile is not None
-        key, quick = (self.seed, state.run), self.effort == "quick"
+        request = StartRequest(rules, shape, self.k, (self.seed, state.run), self.effort == "quick", on_stage)
         if shape.sparse:
-            return sparse_start(self.init, rules, shape, self.k, key, quick, state.seeding, on_stage)
+            return sparse_start(self.init, request, state.seeding)
         if self._is_auto:
-            return auto_start(rules, state.profile, shape, self.k, key, quick, state.seeding, on_stage, self.balance)
-        return seed(self.init, rules, shape, self.k, key, state.seeding, on_stage)
-
-    def _iteration_event(self, progress: Progress, current: LloydState, state: FitState) -> Iteration:
-        sizes, centroids = [], []
-        if state.plane:
-            ranked = np.sort(progress.weights)[::-1]
-            sizes = [round(size) for size in ranked[np.linspace(0, self.k - 1, min(self.k, 64), dtype=int)].tolist()]
-            centroids = state.plane.project(current.centroids[:: -(-self.k // 256)])
-        return Iteration(
-            iteration=current.iteration,
-            inertia=progress.inertia,
-            shift=progress.shift,
-            changed=progress.changed,
-            max_iter=self.max_iter,
-            shift_goal=progress.shift_goal,
-            changed_goal=progress.changed_goal,
-            gain=progress.gain,
-            gain_goal=progress.gain_goal,
-            run=state.run + 1,
-            runs=self._runs,
-            sizes=sizes,
-            centroids=centroids,
-        )
+            return auto_start(request, state.profile, state.seeding, self.balance)
+        return seed(self.init, request, state.seeding)
 
 
 class Predict(Program[Labelling], frozen=True, kw_only=True):
@@ -333,9 +269,9 @@ class Predict(Program[Labelling], frozen=True, kw_only=True):
 
     def check(self, shape: Shape) -> None:
         k, columns = self.centroids.shape
-        _check_table(shape, k, self.metric)
-        _require(columns == shape.n_columns, f"the model has {columns} columns, but the input has {shape.n_columns}")
-        _check_centroids(self.centroids, np.dtype(np.float64), "the model")
+        check_table(shape, k, self.metric)
+        require(columns == shape.n_columns, f"the model has {columns} columns, but the input has {shape.n_columns}")
+        check_centroids(self.centroids, np.dtype(np.float64), "the model")
         if self.pricing:
             self.pricing.check(k, shape)
 
@@ -365,29 +301,3 @@ def labelling_of(measures: Measures, shape: Shape) -> Labelling:
 def _operations_per_row(k: int, shape: Shape) -> int:
     k = min(k, 128 + k // 8) if shape.sparse else k  # larger blocks, as each reads every panel from memory
     return (k + 32) * (shape.row_width + 8) // 2  # bounds spare about half
-
-
-def _rows(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}row" + ("" if count == 1 else "s")
-
-
-def _require(holds: object, message: str) -> None:
-    if not holds:
-        raise InputError(message)
-
-
-def _check_table(shape: Shape, k: int, metric: str) -> None:
-    _require(k >= 1, f"k must be at least 1, not {k}")
-    _require(metric in METRICS, f"the metric must be {' or '.join(METRICS)}, not {metric!r}")
-    _require(shape.n_rows > 0, "the input has no rows")
-    most = MAX_SPARSE_COLUMNS if shape.sparse else MAX_COLUMNS
-    _require(0 < shape.n_columns <= most, f"the input has {shape.n_columns:,} columns; it needs 1 to {most:,}")
-    most = MAX_SPARSE_CELLS if shape.sparse else MAX_CENTROID_CELLS
-    advice = f"with {shape.n_columns:,} columns, k may be {most // shape.n_columns:,}"
-    _require(k * shape.n_columns <= most, f"k times the columns must be at most {most:,}: {advice}")
-
-
-def _check_centroids(centroids: Array, dtype: np.dtype, name: str) -> None:
-    limit = min(LARGEST_VALUE, float(np.finfo(dtype).max))
-    within = -limit <= float(centroids.min()) and float(centroids.max()) <= limit
-    _require(within, f"{name} holds NaN, infinity or a value beyond {limit:.3g}")

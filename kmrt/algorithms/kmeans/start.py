@@ -4,7 +4,8 @@ import numpy as np
 
 from kmrt.algorithms.init.summary import every_row
 from kmrt.algorithms.kmeans.lloyd import Rules
-from kmrt.algorithms.kmeans.programs import FinishedRun, Fit, FitState
+from kmrt.algorithms.kmeans.programs import Fit
+from kmrt.algorithms.kmeans.runs import FinishedRun, FitState
 from kmrt.algorithms.program import Report, Shape, Steps
 from kmrt.algorithms.views import Selection
 from kmrt.events import Phase

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from kmrt.algorithms.kmeans.programs import Fit, FitState
+from kmrt.algorithms.kmeans.programs import Fit
+from kmrt.algorithms.kmeans.runs import FitState
 from kmrt.algorithms.program import HeldBlock, Record, Shape, Workspace, run_here
 from kmrt.algorithms.sweep.scores import Sample, Score
 from kmrt.kernels.keyed import uniform

@@ -11,7 +11,8 @@ from msgspec.structs import asdict, replace
 from kmrt.algorithms.init.sparse import sketch
 from kmrt.algorithms.kmeans.choosing import fetch, fetch_sparse
 from kmrt.algorithms.kmeans.labels import Measure, Measures
-from kmrt.algorithms.kmeans.programs import FinishedRun, Fit, FitState, Model
+from kmrt.algorithms.kmeans.programs import Fit, Model
+from kmrt.algorithms.kmeans.runs import FinishedRun, FitState
 from kmrt.algorithms.program import Block, Pass, Record, Report, Shape, State, Steps, Workspace
 from kmrt.algorithms.sweep.choice import Choice, choose_k
 from kmrt.algorithms.sweep.scores import SAMPLE_ROWS, SCORING_BYTES, Sample, Score, calinski_harabasz

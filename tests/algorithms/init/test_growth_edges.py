@@ -4,7 +4,8 @@ import pytest
 from kmrt import KMeans
 from kmrt.actors.wire import from_frames, to_frames
 from kmrt.algorithms.init import auto
-from kmrt.algorithms.kmeans.programs import Fit, FitState
+from kmrt.algorithms.kmeans.programs import Fit
+from kmrt.algorithms.kmeans.runs import FitState
 from tests import oracle
 from tests.algorithms.init.test_growth import growing, mixture  # noqa: F401
 from tests.algorithms.kmeans.test_fit import as_bytes
