@@ -11,7 +11,8 @@ from kmrt.algorithms.bisecting.splits import GATHERED_BYTES, Splitter
 from kmrt.algorithms.bisecting.tree import Tree, tree_operations
 from kmrt.algorithms.kmeans.lloyd import LloydState, Means, Rules, lloyd
 from kmrt.algorithms.kmeans.memory import iterating_bytes
-from kmrt.algorithms.kmeans.programs import Fit, FitState, Model, labelling_of
+from kmrt.algorithms.kmeans.programs import Fit, Model, labelling_of
+from kmrt.algorithms.kmeans.runs import FitState
 from kmrt.algorithms.kmeans.tally import Tally
 from kmrt.algorithms.profile import Profile, centroid_type
 from kmrt.algorithms.program import Report, Shape, State, Steps

@@ -1,7 +1,6 @@
 """The starts for sparse rows are found in one thread, on a weighted sample that stays sparse."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from kmrt.algorithms.init.partition import Effort, best_partition
 from kmrt.algorithms.init.regions import canopies, density_peaks
 from kmrt.algorithms.init.sampling import Sample, take_sample
 from kmrt.algorithms.init.starts import MAX_K, greedy, seed
-from kmrt.algorithms.init.summary import Guide, SeedingState, Summary
+from kmrt.algorithms.init.summary import Guide, SeedingState, StartRequest, Summary
 from kmrt.algorithms.kmeans.choosing import choose, fetch_sparse
 from kmrt.algorithms.kmeans.lloyd import Rules
 from kmrt.algorithms.program import Shape, Steps
@@ -53,19 +52,11 @@ def sample_size(init: str, shape: Shape, k: int, quick: bool) -> int:
     return min(wanted, max(8 * k, _MOST_NONZEROS // (shape.row_width + 1)))
 
 
-def sparse_start(
-    init: str,
-    rules: Rules,
-    shape: Shape,
-    k: int,
-    key: tuple[int, int],
-    quick: bool,
-    state: SeedingState,
-    on_stage: Callable[[int, float], None],
-) -> Steps[Array | None]:
-    """Return up to k centres: fewer if the rows are too few or too alike. `key` is (seed, run)."""
+def sparse_start(init: str, request: StartRequest, state: SeedingState) -> Steps[Array | None]:
+    """Return the centres of any start, the default included."""
+    rules, shape, k, key, quick, on_stage = request
     if init in ("first", "random"):
-        return (yield from seed(init, rules, shape, k, key, state, on_stage))
+        return (yield from seed(init, request, state))
     summary = yield from _summarise(rules, sample_size(init, shape, k, quick), key)
     if summary is None:  # so few rows have any weight that the sample missed them
         return (yield from choose(Draw(rules.selection, k, key), state.choosing))
