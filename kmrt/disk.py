@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 import re
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,7 +32,10 @@ def require_local(path: str | os.PathLike[str]) -> None:
 
 def sync(path: Path) -> None:
     """Put a file's content, or the names in a folder, on stable storage, if its file system has a way to."""
-    descriptor = os.open(path, os.O_RDONLY)
+    on_windows = sys.platform == "win32"  # where only a file can be flushed, and only if it is open for writing
+    if on_windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if on_windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     except OSError as error:
@@ -44,7 +48,7 @@ def sync(path: Path) -> None:
 class FolderLock:
     """Keeps other runs out of a folder, and raises BlockingIOError if one is in it.
 
-    It is an `flock`, which ends with its process. Where there is none it is a lease: a file that a thread renews, and
+    It is a file lock, which ends with its process. Where there is none it is a lease: a file that a thread renews, and
     that another run takes over once it has stood still for LEASE_S.
     """
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import getpass
 import os
 import socket
 import sys
@@ -19,6 +18,7 @@ from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.network import InMemory
 from kmrt.actors.system import Actor, Cell, Guardian
+from kmrt.actors.threads import get_interruptibly
 from kmrt.algorithms.backends.devices import deal_devices
 from kmrt.algorithms.program import Program, registered_name
 from kmrt.data.source import Source
@@ -105,11 +105,9 @@ def run_job(
 
 
 def submitter() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        user = str(os.getuid())
-    return f"{user}@{socket.gethostname()}"[:MAX_TEXT]
+    import psutil  # it is slow to import
+
+    return f"{psutil.Process().username()}@{socket.gethostname()}"[:MAX_TEXT]
 
 
 def _adopted(detached: Job, own: Job) -> Job:
@@ -180,7 +178,7 @@ class _Session:
 
     def _serve(self, on_rows: Callable[..., object] | None, on_result: Callable[[Any], object] | None) -> Any:
         results = []
-        while isinstance(delivery := self._inbox.get(), Delivery):
+        while isinstance(delivery := get_interruptibly(self._inbox), Delivery):
             match delivery.content:
                 case m.Output(_, outputs) if on_rows:
                     for start, columns in outputs:
@@ -299,8 +297,9 @@ class _Session:
             return _HERE[0]
 
         def on_presence(pid: int, present: bool) -> None:
+            presence = pool.Presence(pool.started_pid(pid), present)
             for process in processes:
-                process.tell(pool.Presence(pid, present))
+                process.tell(presence)
 
         processes: list[Cell[object]] = []
         world = self._start_master(guardian, listen, on_presence)

@@ -5,9 +5,10 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
+from kmrt.actors.threads import WAKE_S
 from kmrt.errors import InputError
 from kmrt.events import Event, Listener
 from kmrt.tui.app import Dashboard
@@ -63,6 +64,8 @@ def attend(dashboard: Dashboard, work: Callable[[Listener], T], after: Listener 
         with contextlib.suppress(Exception):  # a job outlives its dashboard, and its own failure is in `outcome`
             run(dashboard)
         left.set()
+        while not wait([outcome], WAKE_S).done:
+            pass
         return outcome.result()
     except KeyboardInterrupt:
         stopping.set()

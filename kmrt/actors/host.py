@@ -2,11 +2,19 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 from kmrt.actors.system import Cell, Guardian, System
 from kmrt.actors.threads import start_thread
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """Sockets need a selector, and blocks are timed by the loop's clock. On Windows, asyncio's own ticks in 16 ms."""
+
+    def time(self) -> float:
+        return time.perf_counter()
 
 
 class Host:
@@ -20,7 +28,7 @@ class Host:
         inline: bool = False,
     ) -> None:
         self._populate, self._on_end = populate, on_end
-        self._loop = asyncio.SelectorEventLoop()
+        self._loop = _Loop()
         self.system = System(self._loop, inline=inline)
         self._root: Cell[Any] | None = None
         self._error: BaseException | None = None

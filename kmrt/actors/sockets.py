@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, cast
 
 import zmq
-from zmq.auth.thread import ThreadAuthenticator
 from zmq.utils import z85
 from zmq.utils.monitor import parse_monitor_message
 
@@ -42,7 +41,7 @@ class Sockets:
     def __init__(self, secret: bytes) -> None:
         self._context: zmq.Context[Socket] = zmq.Context()
         self._server_keys, self._client_keys = _key_pair(secret, b"server"), _key_pair(secret, b"client")
-        self._authenticator: ThreadAuthenticator | None = None
+        self._authenticator: _Pump | None = None
         self._resolver = Resolver()
         self._has_listened = False
 
@@ -62,7 +61,7 @@ class Sockets:
         socket.backlog = BACKLOG
         _keep_freed_buffers()
         if address.startswith("tcp:"):
-            self._authenticate()
+            self._authenticate(actor.ref)
             socket.curve_publickey, socket.curve_secretkey = self._server_keys
             socket.curve_server = True
             socket.zap_domain = _DOMAIN.encode()
@@ -83,18 +82,21 @@ class Sockets:
 
     def close(self) -> None:
         if self._authenticator is not None:
-            self._authenticator.stop()
+            self._authenticator.close()
         self._context.destroy(linger=0)
 
-    def callback(self, _domain: str, key: bytes) -> bool:
-        """Tell the authenticator whether a client may come in."""
-        return key == self._client_keys[0]
+    def _authenticate(self, cell: Cell[Any]) -> None:
+        """Tell ZeroMQ, as its RFC 27 says, which clients may come in. pyzmq's own thread for this fails on Windows."""
 
-    def _authenticate(self) -> None:
+        def answer() -> None:
+            version, request, _domain, _address, _identity, *credentials = requests.recv_multipart()
+            is_known = credentials == [b"CURVE", z85.decode(self._client_keys[0])]
+            requests.send_multipart([version, request, b"200" if is_known else b"400", b"", b"", b""])
+
         if self._authenticator is None:
-            self._authenticator = ThreadAuthenticator(self._context)
-            self._authenticator.configure_curve_callback(_DOMAIN, self)
-            self._authenticator.start()
+            requests = self._context.socket(zmq.REP)
+            requests.bind("inproc://zeromq.zap.01")
+            self._authenticator = _Pump(cell, requests, answer)
 
     def _open(self, kind: int, address: str) -> Socket:
         socket = self._context.socket(kind)

@@ -4,14 +4,19 @@ They are daemons, unlike an executor's, so that Ctrl-C never waits for a long ke
 """
 
 import contextlib
+import math
 import threading
+import time
 from collections.abc import Callable
-from queue import SimpleQueue
-from typing import Protocol
+from queue import Empty, SimpleQueue
+from typing import Protocol, TypeVar
 
 from kmrt.errors import KmrtError
 
 Work = Callable[[], object]
+Item = TypeVar("Item")
+
+WAKE_S = 0.2  # on Windows, Ctrl-C does not end a wait, and is raised only after it
 
 
 class NoThreadError(KmrtError):
@@ -25,6 +30,16 @@ def start_thread(work: Work, name: str) -> threading.Thread:
     except RuntimeError:
         raise NoThreadError("cannot start a thread: raise the limit on memory (ulimit -v) or on processes") from None
     return thread
+
+
+def get_interruptibly(queue: SimpleQueue[Item], until_s: float = math.inf) -> Item:
+    """Wait for an item, or for Ctrl-C. Raise Empty once the monotonic clock has passed `until_s`."""
+    while True:
+        try:
+            return queue.get(timeout=WAKE_S)
+        except Empty:
+            if time.monotonic() >= until_s:
+                raise
 
 
 class SerialExecutor(Protocol):

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,6 +41,8 @@ def launch(
 
     --threads and --memory are for each rank. The same command, run again or requeued, resumes.
     """
+    if sys.platform == "win32":
+        raise InputError("`kmrt launch` does not run on Windows: give --workers, or start a master and its workers")
     context.obj = interface
 
 

@@ -105,7 +105,7 @@ def _prepare(out: Path, file: Path, overwrite: bool) -> None:
 
 def _write(out: Path, text: str) -> None:
     draft = out.with_name(f".{out.name}.partial")
-    draft.write_text(text)
+    draft.write_bytes(text.encode())
     sync(draft)
     draft.replace(out)
     sync(out.parent)

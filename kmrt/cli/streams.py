@@ -11,10 +11,23 @@ from kmrt.errors import KmrtError, printable
 _failures: dict[int, str] = {}  # why a write was dropped, by file descriptor
 
 
-class _LossyFile(io.FileIO):
+class _LossyFile(io.RawIOBase):
+    def __init__(self, descriptor: int) -> None:
+        # Unlike a plain FileIO, this writes Unicode to a console of Windows.
+        self._file = open(descriptor, "wb", buffering=0, closefd=False)  # noqa: SIM115
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def isatty(self) -> bool:
+        return self._file.isatty()
+
+    def writable(self) -> bool:
+        return True
+
     def write(self, data: Any) -> int:
         try:
-            if (written := super().write(data)) is not None:
+            if (written := self._file.write(data)) is not None:
                 return written
             _failures[self.fileno()] = os.strerror(errno.EAGAIN)
         except OSError as error:
@@ -23,7 +36,7 @@ class _LossyFile(io.FileIO):
 
 
 def _lossy(descriptor: int, original: TextIO | None) -> TextIO:
-    file = io.BufferedWriter(_LossyFile(descriptor, "w", closefd=False))
+    file = io.BufferedWriter(_LossyFile(descriptor))
     return io.TextIOWrapper(file, original.encoding if original else None, "backslashreplace", line_buffering=True)
 
 

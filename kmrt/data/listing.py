@@ -134,7 +134,8 @@ class Listing:
             raise InputError(
                 f"{shown(path)} is a pipe or a device, which cannot be read twice; give - to read standard input"
             )
-        return [InputFile(str(Path(path).absolute()), shown(path), status.st_size, status.st_mtime_ns)]
+        name = shown(path.replace(os.sep, "/"))  # names are sorted and taken apart in one way on every system
+        return [InputFile(Path(path).absolute().as_posix(), name, status.st_size, status.st_mtime_ns)]
 
     def _remote(self, url: str) -> list[InputFile]:
         from fnmatch import fnmatchcase

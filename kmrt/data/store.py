@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import tempfile
 import threading
 import weakref
@@ -16,6 +17,7 @@ from kmrt.errors import KmrtError
 from kmrt.rows import Array
 
 ID_MEMORY_BYTES = 8 << 20
+MAX_TRANSFER_BYTES = 1 << 30  # macOS refuses 2 GiB in one call
 
 
 def spool_folder() -> str:
@@ -40,21 +42,38 @@ class Spool:
         self._file = tempfile.TemporaryFile(buffering=0, dir=spool_folder())  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
         self.close.atexit = False  # a daemon thread may still be using it
+        self._seeking = threading.Lock()
 
     def write(self, offset: int, arrays: Sequence[Array]) -> None:
         for array in arrays:
             left = array.reshape(-1).view("u1").data
             while left:
-                size = os.pwrite(self._file.fileno(), left, offset)
+                size = self._write_at(offset, left[:MAX_TRANSFER_BYTES])
                 left, offset = left[size:], offset + size
 
     def read_into(self, offset: int, arrays: Sequence[Array]) -> None:
         for array in arrays:
             left = array.reshape(-1).view("u1").data
             while left:
-                if not (size := os.preadv(self._file.fileno(), [left], offset)):
+                if not (size := self._read_at(offset, left[:MAX_TRANSFER_BYTES])):
                     raise OSError("a temporary file has become shorter")
                 left, offset = left[size:], offset + size
+
+    # On Windows, threads must take turns, since no call there reads or writes at an offset.
+
+    def _write_at(self, offset: int, content: memoryview) -> int:
+        if sys.platform != "win32":
+            return os.pwrite(self._file.fileno(), content, offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return self._file.write(content)
+
+    def _read_at(self, offset: int, content: memoryview) -> int:
+        if sys.platform != "win32":
+            return os.preadv(self._file.fileno(), [content], offset)
+        with self._seeking:
+            self._file.seek(offset)
+            return self._file.readinto(content)
 
 
 class ParsedMatrix:

@@ -1,5 +1,6 @@
 """A pool's worker processes serve one job on this machine. Run as a module, this is such a process."""
 
+import contextlib
 import importlib
 import os
 import shutil
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import psutil
+import zmq
 
 from kmrt.actors.system import Actor, Budget, Ref
 from kmrt.actors.threads import start_thread
@@ -48,16 +51,25 @@ class Presence:
     present: bool
 
 
+def started_pid(pid: int) -> int:
+    """Return the child that this process started for a worker. In a virtual environment on Windows it is a launcher."""
+    with contextlib.suppress(psutil.Error):
+        if (parent := psutil.Process(pid).ppid()) != os.getpid():
+            return parent
+    return pid
+
+
 class _Absence:
     pass
 
 
 def private_address(owner: Actor[Any]) -> tuple[str, str]:
-    """Return a socket in a private folder, or a loopback port if that path is too long, and the folder."""
+    """Return a socket in a private folder, or a loopback port where there can be none, and the folder."""
     folder = tempfile.mkdtemp(prefix="kmrt-")
     owner.on_stop(lambda: shutil.rmtree(folder, ignore_errors=True))
     path = Path(folder, "master")
-    return f"ipc://{path}" if len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES else "tcp://127.0.0.1:0", folder
+    is_possible = zmq.has("ipc") and len(os.fsencode(path)) <= MAX_SOCKET_PATH_BYTES
+    return f"ipc://{path}" if is_possible else "tcp://127.0.0.1:0", folder
 
 
 class WorkerProcess(Actor[object]):
@@ -79,6 +91,7 @@ class WorkerProcess(Actor[object]):
             bufsize=0,
             env=environment,
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
         )
         assert process.stdin is not None
         for release in (process.stdin.close, process.wait, process.kill):
@@ -100,8 +113,8 @@ class WorkerProcess(Actor[object]):
                 raise WorkerExitError(f"a worker process ended {often}, last with {how}")
 
 
-def _exit_with_parent(config: ProcessConfig) -> None:
-    os.read(0, 1)  # returns when the parent's end of the pipe closes, however the parent ended
+def _exit_with_parent(pipe: int, config: ProcessConfig) -> None:
+    os.read(pipe, 1)  # returns when the parent's end of the pipe closes, however the parent ended
     shutil.rmtree(config.folder, ignore_errors=True)
     os._exit(0)
 
@@ -110,7 +123,10 @@ def _main() -> None:
     if not (line := sys.stdin.buffer.readline()):
         return
     config = msgspec.json.decode(line, type=ProcessConfig)
-    start_thread(lambda: _exit_with_parent(config), "kmrt-parent")
+    pipe = os.dup(0)  # on Windows, loading a library may wait for a read of standard input to end
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    start_thread(lambda: _exit_with_parent(pipe, config), "kmrt-parent")
     sys.path[:] = [*config.search_path, *(entry for entry in sys.path if entry not in config.search_path)]
     importlib.import_module(config.module)
     from kmrt.nodes.deploy.serving import work_for

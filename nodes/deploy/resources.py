@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,8 +23,15 @@ def allowed_cpus() -> int:
 
 def default_memory_bytes() -> int:
     """Return a share of the machine's memory, or of its container's, or of this process's address space."""
-    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return int(MEMORY_SHARE * min(machine_bytes, cgroup_limits()[1], _address_space_bytes()))
+    return int(MEMORY_SHARE * min(_machine_bytes(), cgroup_limits()[1], _address_space_bytes()))
+
+
+def _machine_bytes() -> int:
+    if sys.platform != "win32":  # psutil is slow to import
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    import psutil
+
+    return psutil.virtual_memory().total
 
 
 def conserve_address_space() -> None:
@@ -42,6 +49,10 @@ def conserve_address_space() -> None:
 
 
 def _address_space_bytes() -> float:
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     return math.inf if limit == resource.RLIM_INFINITY else limit
 

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import math
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from kmrt import events
 from kmrt.actors.host import Host
 from kmrt.actors.resolver import resolve
 from kmrt.actors.system import Budget, Cell, Guardian
+from kmrt.actors.threads import get_interruptibly
 from kmrt.errors import InputError
 from kmrt.events import Listener
 from kmrt.nodes.deploy import wiring
@@ -121,8 +123,8 @@ def serve(
         if on_event is not None and inbox.qsize() < MAX_UNTOLD_EVENTS:
             inbox.put(event)
 
-    def tell_events(until_s: float | None = None) -> BaseException | None:
-        while isinstance(item := inbox.get(timeout=until_s and max(0, until_s - time.monotonic())), events.Event):
+    def tell_events(until_s: float = math.inf) -> BaseException | None:
+        while isinstance(item := get_interruptibly(inbox, until_s), events.Event):
             assert on_event is not None
             on_event(item)
         return item

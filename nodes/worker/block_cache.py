@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -27,7 +28,7 @@ def _with_padding(size_bytes: int) -> int:
 
 def return_freed_memory() -> None:
     """glibc keeps the holes in its heaps, which arrays of another size cannot fill, until it is asked."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 

@@ -118,7 +118,7 @@ async def test_a_socket_without_the_secret_gets_nothing_in(peer, server, mechani
             plain.connect(server.address)
             with contextlib.suppress(zmq.Again):  # it has been refused already, and a send would wait for ever
                 plain.send(wire.Encoder().frames(Note(1))[0], zmq.DONTWAIT)
-            assert monitor.poll(10_000)
+            assert await asyncio.to_thread(monitor.poll, 10_000)
             plain.disable_monitor()
     peer().dial(server.address).tell(Note(2))
     assert await server.next_note() == Note(2)

@@ -1,8 +1,11 @@
 """`kmrt demo` runs a job that survives whatever the user kills."""
 
+import sys
 from typing import Annotated
 
 import typer
+
+from kmrt.errors import InputError
 
 EXAMPLES = ["kmrt demo", "kmrt demo | cat"]
 
@@ -16,6 +19,8 @@ def demo(
     ] = None,
 ) -> None:
     """Start a small cluster here, kill parts of it in mid-job, and see that the answer is unchanged."""
+    if sys.platform == "win32":
+        raise InputError("the demo does not run on Windows; to see the dashboard, give --watch to `kmrt fit`")
     from kmrt.cli.demo.job import run_demo
 
     run_demo(pace)

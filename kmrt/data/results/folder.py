@@ -30,6 +30,7 @@ RESULT_FILE = re.compile(
     r"|(labels|quantized)(-\w+)?\.(png|tif)"
 )
 CLUSTER_FILE = re.compile(r"(cluster_\d+|skipped)\.(csv|parquet)")
+IN_USE = (5, 32)  # how Windows refuses to replace or delete a file that is open
 SYNC_THREADS = 16  # a file system commits the syncs that wait together
 
 
@@ -72,6 +73,9 @@ class ResultFolder:
             yield
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else error
+            if getattr(error, "winerror", None) in IN_USE and error.filename:
+                file = shown(Path(error.filename).name)
+                cause = f"{cause}. If another program has {file} open, close it and run the same command again"
             raise KmrtError(f"cannot write the result to {self.name}: {cause}") from error
 
     def occupied(self, name: str) -> list[Path]:

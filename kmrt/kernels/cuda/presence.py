@@ -3,8 +3,9 @@
 import ctypes
 import importlib.util
 import os
+import sys
 
-_DRIVER = "libcuda.so.1"
+_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
 def find_gpus() -> tuple[int, list[str]]:

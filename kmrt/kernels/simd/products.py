@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 
-from kmrt.kernels.simd.cpu import BYTE_RUN, HAS_INT8, HAS_VNNI, REGISTER_LANES
+from kmrt.kernels.simd.cpu import BYTE_RUN, HAS_INT16, HAS_SDOT, HAS_VNNI, REGISTER_LANES
 from kmrt.kernels.simd.vectors import I32, call, intrinsic, joined, overloaded
 
 INT16_LEVELS = 32_700  # a length for vectors of int16 that leaves room for rounding
@@ -38,7 +38,7 @@ def _add_products_slowly(builder: Any, row: Any, centroids: Any, total: Any, bit
 
 
 def emit_int16_products(builder: Any, row: Any, centroids: Any, total: Any) -> Any:
-    if HAS_INT8:  # with VNNI, LLVM makes one instruction of the two
+    if HAS_INT16:  # with VNNI, LLVM makes one instruction of the two
         return builder.add(total, _paired_products(builder, row, centroids))
     return _add_products_slowly(builder, row, centroids, total, 16)
 
@@ -58,8 +58,10 @@ def add_int16_products(_: Any, left: Any, right: Any, total: Any) -> Any:
 
 
 def emit_int8_products(builder: Any, row: Any, centroids: Any, total: Any) -> Any:
-    """An int32 gains four products of a row's unsigned bytes and a centroid's signed ones; an int16 gains two."""
+    """An int32 gains four products of a row's bytes, with ROW_BIAS, and a centroid's; an int16 gains two."""
     as_bytes = builder.bitcast(row, _BYTES), builder.bitcast(centroids, _BYTES)
+    if HAS_SDOT:
+        return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", INT32S, total, *as_bytes)
     if HAS_VNNI:
         operands = as_bytes if binding.llvm_version_info[0] >= 22 else (row, centroids)
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}", INT32S, total, *operands)

@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from kmrt.kernels.simd.cpu import usable_features
+from kmrt.kernels.simd.cpu import emits_sdot, usable_features
 from tests.kernels.interpreter import python
 
 PRODUCTS = """
@@ -27,6 +27,7 @@ print(words[-1])
         ("haswell", "", {"avx2", "f16c"}),
         ("haswell", "-avx2", {"f16c"}),
         ("x86-64-v3", "-f16c", {"avx2"}),
+        ("x86-64-v4", "", {"avx2", "f16c", "avx512bw"}),
         ("haswell", "+avx2,-avx", set()),
         ("generic", "+avx2,+avx512bw,+avx512vnni,-avx512f", {"avx2"}),
         ("znver4", "+avx2,+avx512bw,+avx512vnni,-avxvnni", {"avx2", "avx512bw", "avx512vnni"}),
@@ -34,6 +35,22 @@ print(words[-1])
 )
 def test_a_feature_that_is_turned_off_outranks_the_name(name, features, usable):
     assert usable_features(name, features) == usable
+
+
+@pytest.mark.skipif(
+    platform.machine() not in ("aarch64", "arm64"), reason="LLVM compiles for this machine's kind alone"
+)
+@pytest.mark.parametrize(
+    ("name", "features", "emits"),
+    [
+        ("apple-m1", "", True),
+        ("generic", "+dotprod", True),
+        ("neoverse-n1", "-dotprod", False),
+        ("cortex-a72", "", False),
+    ],
+)
+def test_the_dot_product_is_known_by_name_or_by_feature(name, features, emits):
+    assert emits_sdot(name, features) == emits
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="haswell is an x86 CPU")
