@@ -16,7 +16,7 @@ from kmrt.kernels.assign.yinyang.bounds import BOUND_ROWS
 from kmrt.kernels.assign.yinyang.grouping import group_centroids, regroup_still
 from kmrt.kernels.assign.yinyang.quantize import MAX_INTEGER_COLUMNS
 from kmrt.kernels.simd.arrays import round_up
-from kmrt.kernels.simd.cpu import HAS_INT8, PANEL, REGISTER_LANES
+from kmrt.kernels.simd.cpu import HAS_INT8, HAS_INT16, PANEL, REGISTER_LANES
 from kmrt.rows import Array
 
 Filter = Literal["narrow", "narrow_int16", "wide", "kdtree", "float32", "int16", "int8"]  # the last 3 are Yinyang's
@@ -46,7 +46,7 @@ class Yinyang:
         if only:
             self.bits = {"float32": 32, "int16": 16, "int8": 8}[only]
         elif HAS_INT8 and tuning.INTEGER_MIN_COLUMNS <= columns <= MAX_INTEGER_COLUMNS:
-            self.bits = 16 if crowded > tuning.INT8_MAX_CROWDING else 8
+            self.bits = _wider(8) if crowded > tuning.INT8_MAX_CROWDING else 8
 
         best_groups = math.isqrt(k * (columns + tuning.GROUP_EXTRA_COLUMNS) // tuning.GROUP_UPKEEP_COLUMNS) + 1
         room_for = most_groups_with_gaps(k, columns) if self.uses_gaps else k
@@ -84,7 +84,11 @@ class Yinyang:
             cost = n_needless * (tuning.CANDIDATE_CYCLES + self._columns * tuning.CANDIDATE_CYCLES_PER_COLUMN)
             self._credit = min(self._credit + saved - cost, tuning.MAX_CREDIT_CYCLES)
             if self._credit < 0:
-                self.bits, self._credit = 2 * bits, tuning.MAX_CREDIT_CYCLES
+                self.bits, self._credit = _wider(bits), tuning.MAX_CREDIT_CYCLES
+
+
+def _wider(bits: int) -> int:
+    return 2 * bits if HAS_INT16 else 32
 
 
 def most_groups_with_gaps(k: int, columns: int) -> int:
@@ -111,7 +115,7 @@ def _hamerly_filter(scaled: Array, columns: int, keeps_bounds: bool) -> Filter |
         columns < tuning.NARROW_BEATS_TILES_COLUMNS and k <= tuning.NARROW_MAX_K
     )
     if work <= tuning.NARROW_MAX_WORK or (beats_tiles and crowding(scaled) < tuning.NARROW_MAX_CROWDING):
-        return "narrow_int16" if HAS_INT8 and work > tuning.NARROW_INT16_MIN_WORK else "narrow"
+        return "narrow_int16" if HAS_INT16 and work > tuning.NARROW_INT16_MIN_WORK else "narrow"
     return None
 
 

@@ -4,7 +4,7 @@ Each comment gives the finding that set a value, with the timings where they wer
 scripts/benchmarks/sweep.py. The *work* of a row is k (d + 2), and crowding.py defines *crowding*.
 """
 
-from kmrt.kernels.simd.cpu import HAS_INT8, HAS_VNNI
+from kmrt.kernels.simd.cpu import HAS_INT16, HAS_VNNI
 
 # Hamerly's wide kernel. Beyond this k, integer scores repay quantising the rows. Middling widths, under
 # WIDE_COLUMNS_PER_CENTROID * k + WIDE_MIN_COLUMNS, are left to the narrow kernel.
@@ -14,7 +14,7 @@ WIDE_COLUMNS_PER_CENTROID, WIDE_MIN_COLUMNS = 4, 40
 # Hamerly's narrow kernel is the quickest way to meet every centroid. Yinyang wins by its bounds, its gaps or its
 # integer scores: soonest when rows keep bounds, and latest when they keep none and the centroids lie far apart.
 NARROW_MAX_WORK_WITH_BOUNDS, NARROW_MAX_WORK, NARROW_MAX_WORK_UNCROWDED = 3000, 5000, 7000
-NARROW_BEATS_TILES_COLUMNS = 64 if HAS_INT8 else 32  # below this it wins at any work, if every centroid must be met
+NARROW_BEATS_TILES_COLUMNS = 64 if HAS_INT16 else 32  # below this it wins at any work, if every centroid must be met
 NARROW_MAX_K = 8192  # beyond this, the centroids outgrow the second-level cache
 NARROW_MAX_CROWDING = 12  # from this on, the gaps spare more than the narrow kernel gains
 NARROW_INT16_MIN_WORK = 5000  # from this on, the int16 pass repays compiling it

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 
 from kmrt.kernels.simd.arrays import aligned_zeros
-from kmrt.kernels.simd.cpu import HAS_INT8
+from kmrt.kernels.simd.cpu import HAS_INT16
 from kmrt.kernels.simd.jit import kernel
 from kmrt.kernels.simd.vectors import I32, call, intrinsic, joined, lowest_bit, spread
 from kmrt.kernels.sparse.definition import Centroids, nonzero_lanes
@@ -52,7 +52,7 @@ def products(_: Any, line: Any, value: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         if line.dtype == types.float64:
             return builder.fmul(values[0], spread(builder, values[1], line.lanes))
-        if HAS_INT8:
+        if HAS_INT16:
             levels, sixteen = spread(builder, values[1], 16), ir.VectorType(I32, 16)
             masks = [sixteen(list(range(at, at + 16))) for at in range(0, line.lanes, 16)]
             parts = [builder.shuffle_vector(values[0], values[0], mask) for mask in masks]

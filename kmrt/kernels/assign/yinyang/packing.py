@@ -7,9 +7,9 @@ import numpy as np
 from kmrt.kernels.assign.error_bounds import FAR, ZERO, Rounding
 from kmrt.kernels.assign.frame import partial_dot
 from kmrt.kernels.assign.yinyang.grouping import Groups
-from kmrt.kernels.assign.yinyang.quantize import BATCH, NORM_TERM, ROW_BIAS, TERMS, Operand, find_terms, new_operand
+from kmrt.kernels.assign.yinyang.quantize import BATCH, NORM_TERM, TERMS, Operand, find_terms, new_operand
 from kmrt.kernels.simd.arrays import aligned_zeros
-from kmrt.kernels.simd.cpu import BYTE_RUN, PANEL
+from kmrt.kernels.simd.cpu import BYTE_RUN, PANEL, ROW_BIAS
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.transpose import horizontal_sums
 from kmrt.kernels.simd.vectors import first_lanes, load, store, where

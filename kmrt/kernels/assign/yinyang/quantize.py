@@ -14,7 +14,7 @@ import numpy as np
 
 from kmrt.kernels.assign.error_bounds import ROUNDOFF, ZERO, Rounding, upper_bound
 from kmrt.kernels.simd.arrays import aligned_zeros
-from kmrt.kernels.simd.cpu import BYTE_RUN, CENTROID_LEVELS, PANEL
+from kmrt.kernels.simd.cpu import BYTE_RUN, CENTROID_LEVELS, PANEL, ROW_BIAS
 from kmrt.kernels.simd.jit import inlined
 from kmrt.kernels.simd.products import INT16_LEVELS, ROUNDER
 from kmrt.kernels.simd.transpose import horizontal_maxes, horizontal_sums
@@ -35,7 +35,7 @@ from kmrt.kernels.simd.vectors import (
 from kmrt.rows import Array
 
 MAX_INTEGER_COLUMNS = 1 << 16  # 255 * 127 * d must fit int32
-ROW_LEVELS, ROW_BIAS = 127, 128  # rows are stored as unsigned bytes
+ROW_LEVELS = 127
 
 _ROW_HALF_RUN, _CENTROID_HALF_RUN = 210, 150
 _FIRST_PAIRS = np.tile(np.array([1, 1, 0, 0], np.float32), 4)
