@@ -8,6 +8,7 @@ from typing import Any, Protocol, TextIO, TypeVar, runtime_checkable
 import numpy as np
 
 from kmrt.algorithms.program import HeldBlock, Program, Shape, Workspace, run_here
+from kmrt.compiling import compiling_ahead
 from kmrt.data.source import Source
 from kmrt.errors import BadRowError
 from kmrt.events import Event, Listener, Notice
@@ -58,7 +59,8 @@ def run_program(
         on_event = print_notice
     is_plain = not (on_event or on_result or placement.pace_s or placement.device.startswith("cuda"))
     try:
-        with contextlib.nullcontext() if on_event or cache else kernel_notices(print_notice):
+        notices = contextlib.nullcontext() if on_event or cache else kernel_notices(print_notice)
+        with notices, compiling_ahead(program, shape, placement):
             if is_plain and is_one_block(program, shape):
                 return _run_one_block(program, source, Workspace(shape, cache={} if cache is None else cache), on_rows)
             group = placement.group

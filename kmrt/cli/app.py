@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import kmrt
-from kmrt.cli import demo, jobs, launch, moving, plot, top
+from kmrt.cli import demo, jobs, launch, moving, plot, top, warm
 from kmrt.cli.analysis import describe
 from kmrt.cli.exits import exit_status
 from kmrt.cli.help import Command, Group
@@ -25,6 +25,7 @@ COMMANDS: dict[str, list[tuple[Callable[..., None], list[str]]]] = {
         (describe.describe, describe.EXAMPLES),
         (jobs.predict, jobs.PREDICT_EXAMPLES),
         (moving.moving, moving.EXAMPLES),
+        (warm.warm, warm.EXAMPLES),
     ],
     "See what happens": [(plot.plot, plot.EXAMPLES), (top.top, top.EXAMPLES), (demo.demo, demo.EXAMPLES)],
     SEVERAL_MACHINES: [

@@ -13,7 +13,7 @@ import os
 import pickle
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from numba.core import caching, compiler, serialize
 from kmrt.kernels.simd.cpu import CPU_FEATURES, CPU_NAME
 
 _CHECKSUM_BYTES = 8
+LONGEST_WAIT_S = 20.0  # for another process that compiles the same kernel, and may be frozen
 
 
 def _digest(*parts: object) -> str:
@@ -37,14 +38,14 @@ _BUILD = _digest(sys.version, numba.__version__, llvmlite.__version__, CPU_NAME,
 _OWN_SOURCE = _digest(Path(__file__).read_bytes())
 
 
-def _folder() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("KMRT_CACHE_DIR") or platformdirs.user_cache_dir("kmrt"), _BUILD)
 
 
 def _read(name: str) -> Any:
     """Return what was stored under the name, or None if that is missing or damaged."""
     with contextlib.suppress(OSError):
-        stored = (_folder() / name).read_bytes()
+        stored = (cache_folder() / name).read_bytes()
         if xxhash.xxh3_64_digest(payload := stored[_CHECKSUM_BYTES:]) == stored[:_CHECKSUM_BYTES]:
             return pickle.loads(payload)
     return None
@@ -52,16 +53,27 @@ def _read(name: str) -> Any:
 
 def _write(name: str, value: Any) -> str:
     """Store the value under the name, and return why that failed, or an empty string."""
-    payload, draft = serialize.dumps(value), _folder() / f".{uuid.uuid4().hex}"
+    payload, draft = serialize.dumps(value), cache_folder() / f".{uuid.uuid4().hex}"
     try:
         draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         draft.write_bytes(xxhash.xxh3_64_digest(payload) + payload)
-        draft.replace(draft.with_name(name))
+        with contextlib.suppress(PermissionError):  # on Windows, while another process reads its equal
+            draft.replace(draft.with_name(name))
     except OSError as error:
+        return f"{draft.parent.parent} cannot be written ({error.strerror})"
+    finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-        return f"{draft.parent.parent} cannot be written ({error.strerror})"
     return ""
+
+
+def why_unwritable() -> str:
+    """Return why no kernel can be stored, or an empty string."""
+    return _write("writable", True)
+
+
+def count_kernels() -> int:
+    return len(list(cache_folder().glob("*.kernel")))
 
 
 def _parse(source: bytes, package: str) -> tuple[str, list[str]]:
@@ -107,6 +119,16 @@ def _code_digest(module: str) -> str:
     return _digest(digests)
 
 
+def is_first_use(module: str, use: str) -> bool:
+    """Return True once for each use of a module's code, however many processes ask, and only if kernels can be kept."""
+    try:
+        cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        (cache_folder() / f"used-{_digest(_code_digest(module), use)}").touch(exist_ok=False)
+    except OSError:
+        return False
+    return True
+
+
 @functools.cache
 def _announce(failure: str) -> None:
     log, compiling = logging.getLogger("kmrt.compile"), "Compiling kernels for this CPU and type of data"
@@ -135,12 +157,26 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
         self._code, self._name = _code_digest(function.__module__), function.__name__
 
     def _key(self, signature: Any) -> str:
-        return f"{self._name}-{_digest(self._code, str(signature))}"
+        return f"{self._name}-{_digest(self._code, str(signature))}.kernel"
+
+    @contextlib.contextmanager
+    def turn(self, signature: Any) -> Iterator[None]:
+        """Wait while another process compiles this kernel. The lock only saves work, so its failure does not matter."""
+        path = cache_folder() / self._key(signature)
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError, NotImplementedError):
+                if not path.exists():
+                    import filelock
+
+                    _announce(why_unwritable())
+                    lock = filelock.FileLock(path.with_suffix(".lock"), LONGEST_WAIT_S, fallback_to_soft=False)
+                    stack.enter_context(lock.acquire(poll_interval=0.02))
+            yield
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (stored := _read(self._key(signature))) is not None:
             return compiler.CompileResult._rebuild(context, *stored)
-        _announce(_write("writable", True))
+        _announce(why_unwritable())
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
