@@ -4,6 +4,7 @@ import contextvars
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
+from itertools import islice
 from typing import Any, TypeVar
 
 from kmrt.actors.threads import Threads
@@ -57,10 +58,15 @@ class DaemonExecutor(futures.Executor):
 def map_ahead(work: Callable[[Any], Value], items: Iterable[Any], threads: int) -> Iterator[Value]:
     """Yield the work's results in order, with only two items under way for each thread."""
     under_way: deque[futures.Future[Value]] = deque()
+    if len(firsts := deque(islice(items := iter(items), 2))) < 2:  # a lone item is not worth a thread
+        yield from map(work, firsts)
+        return
     with DaemonExecutor(threads) as pool:
+        while firsts:
+            under_way.append(pool.submit(work, firsts.popleft()))
         for item in items:
             under_way.append(pool.submit(work, item))
-            if len(under_way) >= 2 * threads:
+            while len(under_way) >= 2 * threads:
                 yield under_way.popleft().result()
         while under_way:
             yield under_way.popleft().result()

@@ -106,7 +106,7 @@ def _widened(X: Array) -> Array | LazyArray:
 
 def _pixels(image: Array) -> Array | LazyArray:
     """Return an (H, W, C) array as rows, in the type that the same picture has when it is read from a file."""
-    picture, is_masked = picture_of(image.shape, "X"), has_masked_cells(image)
+    picture, is_masked = picture_of(image.shape, image.dtype, "X"), has_masked_cells(image)
     row_type(image.dtype)
     rows, dtype = image.reshape(picture.height * picture.width, image.shape[2]), pixel_type(image.dtype, is_masked)
     if rows.dtype == dtype and not is_masked:

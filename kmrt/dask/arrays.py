@@ -30,7 +30,7 @@ def as_row_chunks(collection: Any) -> tuple[da.Array, Any]:
     if collection.dtype.name == "bfloat16":
         collection = collection.astype(np.float32)
     if collection.ndim == 3:
-        picture_of(collection.shape, "X")
+        picture_of(collection.shape, collection.dtype, "X")
         collection = collection.astype(pixel_type(collection.dtype, False)).reshape(-1, collection.shape[2])
     if collection.ndim != 2:
         raise InputError(f"expected a Dask array with rows and columns, but its shape is {collection.shape}")

@@ -23,6 +23,7 @@ TO_PLAIN = {point: str.maketrans(point + "D", ".e", group + GROUP_MARKS) for poi
 VECTOR_MARKS = "[]{}(), \t\r\n"
 BRACKETED = re.compile(r"[\[{(]+([^\[\]{}]*)[\]})]+")
 NUMPY_SCALAR = re.compile(r"np\.\w+\(|\)")
+FOREIGN_LETTER = re.compile(r"[a-df-jl-qs-y]")  # no exponent and no unit has one
 TO_ASCII = str.maketrans("\u2212\uff0d\uff0e", "--.")  # `float` itself reads full-width digits
 
 
@@ -63,6 +64,8 @@ def is_number(cell: str) -> bool:
 
 @lru_cache(1 << 14)
 def _is_number(cell: str) -> bool:
+    if FOREIGN_LETTER.search(cell):
+        return cell.strip().lower() in TRUTH
     if number(cell, ".") is not None:
         return True
     unit = split_unit(cell)[1]

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kmrt.data.account import NAMES_SHOWN, listed
-from kmrt.data.fields import Field
+from kmrt.data.fields import HOLDS_TEXT, Field
 from kmrt.data.listing import PARTITION
 from kmrt.data.source import Columns, ReadOptions
 from kmrt.errors import InputError
 
 RESULT_COLUMNS = ["id", "label", "distance"]
 EXCLUDED = "it is in --exclude"
+CATEGORIES_ADVICE = "to cluster words as categories, name their columns in --categorical"
 LEVEL_MARK = " / "  # between the parts of a name that comes from several header lines
 
 
@@ -164,6 +165,8 @@ def _by_default(find: _Finder, free: list[int], where: str, may_be_none: bool) -
     if not (used := [at for at in free if at not in reasons]) and not may_be_none:
         why = "; ".join(f"{find.listed([at])}: {reason}" for at, reason in list(reasons.items())[:NAMES_SHOWN])
         advice = "; --columns overrules that" * any(not fields[at].unusable for at in reasons)
+        if any((fields[at].unusable or "").startswith(HOLDS_TEXT) for at in reasons):
+            advice += f"; {CATEGORIES_ADVICE}"
         place = find.file_name + (where and f"{where},")
         raise InputError(f"{place} has no column of numbers to cluster" + (why and f" ({why}){advice}"))
     return used, reasons

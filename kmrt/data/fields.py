@@ -11,6 +11,7 @@ from itertools import filterfalse, islice, pairwise
 from math import isfinite
 from typing import NamedTuple
 
+import msgspec
 from numpy import median
 
 from kmrt.data.cells import is_number, is_text, split_unit, vector_length
@@ -19,6 +20,7 @@ MOST_COLUMNS = 1 << 20
 SAMPLE_ROWS = 200
 TELLING_ROWS = 20  # fewer values than this may differ, or count up, by chance
 EMPTY = "it is empty"
+HOLDS_TEXT = "it holds text"
 INDEX = "it is the table's index"
 COUNTS_ROWS = "it counts the rows"
 NAMED_ID = "it is named like an id"
@@ -64,6 +66,7 @@ AXIS_NAME = re.compile(
     r"|balance|population|gdp|area|volume|byte|view|(east|north)ing)s?( .*)?"
 )
 
+NUMBERS = msgspec.json.Decoder(list[float])
 DIGIT = re.compile(r"\d")
 WHOLE = re.compile(r"[+-]?\d+(,\d{3})*(\.0*)?|\d(\.\d+)?[eE]\+1\d")  # a spreadsheet shortens long ones
 PADDED = re.compile(r"0\d+|\+\d{10,15}")  # or a telephone number
@@ -118,6 +121,8 @@ def looks_numeric(cell: str) -> bool:
 
 
 def are_plain(cells: Sequence[str]) -> bool:
+    with suppress(msgspec.DecodeError, UnicodeError):  # several times as fast as `float`, but strict in spelling
+        return 0 < len(cells) == len(NUMBERS.decode(f"[{','.join(cells)}]"))
     with suppress(ValueError):
         return bool(cells) and isfinite(sum(map(float, cells))) and "_" not in "".join(cells)
     return False
@@ -148,7 +153,7 @@ def may_be_no_feature(name: str) -> bool:
 def _of_text(name: str | None, words: str, cells: Sequence[str]) -> Field:
     if not (texts := list(filter(is_text, cells))):
         return Field(name, EMPTY)
-    unusable = f"it holds text, such as {texts[0][:30]!r}"
+    unusable = f"{HOLDS_TEXT}, such as {texts[0][:30]!r}"
     if ID_NAME.fullmatch(words) or CODE_NAME.fullmatch(words) or INDEX_NAME.fullmatch(words):
         return Field(name, unusable, NAMED_ID)
     lengths = Counter(map(vector_length, texts[:PROBED_VECTORS]))

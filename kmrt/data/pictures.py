@@ -17,7 +17,8 @@ CHANNELS = {  # their names, by their count and bytes; a model so remembers the 
 }
 MOST_COLOURS = 4  # a last axis of up to this length is never a side of the picture
 FEW_BANDS = 16
-MANY_BANDS = 256  # most hyperspectral scenes have fewer, and most embeddings at least as many
+LEAST_EMBEDDING = 32  # a last axis of this length is taken for bands only in 16-bit integers, as sensors give them
+MANY_BANDS = 256  # and most hyperspectral scenes have fewer than this
 NARROW_WIDTH, MOST_ASPECT = 128, 20  # an array that is narrower and taller than this is a stack of items
 BYTE = np.dtype(np.uint8)
 
@@ -37,13 +38,17 @@ class Picture:
         return f"the pixel at x {row % self.width}, y {row // self.width}"
 
 
-def picture_of(shape: tuple[int, ...], name: str) -> Picture:
+def picture_of(shape: tuple[int, ...], dtype: np.dtype, name: str) -> Picture:
     """Return the picture in an (H, W, C) array. Refuse shapes that are more likely to mean something else."""
     height, width, bands = shape
     is_stack = 1 < width <= NARROW_WIDTH and height > MOST_ASPECT * max(width, FEW_BANDS)
-    has_odd_bands = bands == width or bands >= MANY_BANDS or height <= FEW_BANDS < min(width, bands)
-    # A square is a picture or a map of features, and with a width of 1 every reading gives the same rows.
-    if is_stack or (bands > MOST_COLOURS and has_odd_bands and width not in (1, height)):
+    is_sensed = dtype.kind in "iu" and dtype.itemsize == 2
+    is_deep = bands >= (MANY_BANDS if is_sensed else LEAST_EMBEDDING)
+    has_odd_bands = bands == width or is_deep or height <= FEW_BANDS < min(width, bands)
+    # A square is a picture or a map of features, but a batch of sequences may have a power of two for both sides.
+    is_square = width == height and (is_sensed or not is_deep or width.bit_count() > 1)
+    # With a width of 1, every reading gives the same rows.
+    if is_stack or (bands > MOST_COLOURS and has_odd_bands and width != 1 and not is_square):
         raise InputError(
             f"{name} has the shape {shape}, which is unlike a picture's (height, width, bands). For one row an "
             f"item, apply array.reshape({height}, -1) or array.mean(axis=1); for one row a token or pixel, "

@@ -116,6 +116,9 @@ def test_faults_in_a_column_of_vectors_are_named():
         (pa.array([[1, 2, 3]] * 5 + [None], pa.list_(pa.int8())), "row 5, column 0: not a number"),
         (FRAME.assign(other=list(X)), "columns 'embedding', 'other'; pass one"),
         (FRAME.rename(columns={"embedding": "box"}), "short vectors 'box'"),
+        (pd.Series(list(X.reshape(-1, 2, 3))), "X holds a matrix in each cell"),
+        (pl.DataFrame({"tokens": X.reshape(-1, 2, 3).tolist()}), "column 'tokens' of X holds a matrix"),
+        (pa.array(X.reshape(-1, 2, 3).tolist()), "X holds a matrix in each cell"),
     ):
         with pytest.raises(ValueError, match=cause):
             fitted(column)

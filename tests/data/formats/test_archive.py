@@ -79,6 +79,17 @@ def test_a_zip_that_cannot_be_read_says_why(tmp_path, monkeypatch):
         opened(zipped(path, {"a.csv": "1,2\n" * 100_000}))
 
 
+def test_damage_that_shows_only_in_the_checksum_is_named_whatever_was_parsed_before(tmp_path, monkeypatch):
+    monkeypatch.setattr("kmrt.data.spooled.BLOCK_BYTES", 1 << 16)
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a.csv", "x,y\n" + "1.5,2.5\n" * 200_000)
+    whole = path.read_bytes()
+    for damaged in b"1.5,2.6", b"1,5;2,5":
+        with pytest.raises(InputError, match=r"a\.zip is damaged or cut short: Bad CRC"):
+            opened(saved(path, whole.replace(b"1.5,2.5", damaged, 1)))
+    assert opened(saved(path, whole), saved(tmp_path / "b.zip", whole)).n_rows == 400_000
+
+
 def test_other_content_on_standard_input_is_another_input(monkeypatch):
     def stamp(content):
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import struct
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from kmrt.data.formats.columnar import messages
 from kmrt.data.formats.text import chunks
 from kmrt.errors import InputError
 from tests.data.helpers import ids, opened, saved, values
@@ -57,6 +59,34 @@ def test_one_table_in_each_format(tmp_path, name, frame):
     whole = path.read_bytes()
     with pytest.raises(InputError, match=name):
         opened(saved(path, whole[: len(whole) - 31]))
+
+
+@pytest.mark.parametrize("codec", [None, "lz4", "zstd"])
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_a_large_batch_is_read_in_slices_and_not_held(tmp_path, monkeypatch, new, codec):
+    monkeypatch.setattr(messages, "SLICE_BYTES", 40_000)
+    monkeypatch.setattr("kmrt.data.formats.columnar.ipc.LEAST_AHEAD_BYTES", 0)
+    rows = np.random.default_rng(0).integers(0, 9, (3000, 50)).astype(float)
+    towns = pa.array([f"town {at % 2500:030}" for at in range(3000)])
+    whole = pa.table({"town": towns.dictionary_encode(), "gap": pa.nulls(3000, pa.string()), "v": list(rows)})
+    with new(path := tmp_path / "a.arrow", whole.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
+        writer.write_table(whole, 2990)
+    table = opened(path, memory_bytes=1000)
+    assert np.array_equal(values(table, 999), rows)
+    seen, before = [], pa.total_allocated_bytes()
+    for batch in table.cells(0, [0, 2]):
+        assert len(batch) < 200 and pa.total_allocated_bytes() - before < 100_000
+        seen += batch[0].to_pylist()
+    assert seen == towns.to_pylist()
+
+
+def test_a_batch_that_would_unpack_past_the_limit_is_refused_by_its_stated_size(tmp_path):
+    pd.DataFrame({"x": np.zeros(12345)}).to_feather(path := tmp_path / "a.feather")
+    stated = struct.pack("<q", 8 * 12345) + b"\x04\x22"  # before the frame of LZ4
+    for size, cause in (1 << 40, "would unpack to at least 1,099,511,627,776"), (1 << 29, "is damaged"):
+        changed = path.read_bytes().replace(stated, struct.pack("<q", size) + stated[8:])
+        with pytest.raises(InputError, match=cause):
+            opened(saved(tmp_path / "b.feather", changed))
 
 
 def test_shards_take_the_type_that_holds_them_all(tmp_path):
@@ -140,3 +170,10 @@ def test_an_arrow_file_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
     pd.DataFrame({"x": np.zeros(200_000)}).to_feather(path := tmp_path / "a.feather", compression="zstd")
     with pytest.raises(InputError, match="would unpack to"):
         opened(path)
+
+
+def test_lists_of_numbers_written_as_text_are_not_passed_over(tmp_path):
+    records = [{"score": 1.5, "tags": ["1984", "book"], "v": ["0.5", "2"]}] * 3
+    with pytest.raises(InputError, match="column 'v': it holds lists of numbers as text"):
+        opened(path := as_lines(tmp_path / "a.jsonl", records))
+    assert opened(path, exclude=("v",)).columns.names == ["score"]

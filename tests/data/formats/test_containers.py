@@ -151,7 +151,15 @@ def test_what_hdf5_says_about_its_data_sets(tmp_path):
 
 @pytest.mark.parametrize("shape", [(14, 14, 768), (61, 34, 103), (500, 1, 384), (1, 500, 3), (300, 8, 3)])
 def test_unusual_pictures_are_read(tmp_path, shape):
-    assert opened(saved(tmp_path / "a.npy", np.zeros(shape, np.uint8))).n_columns == shape[2]
+    assert opened(saved(tmp_path / "a.npy", np.zeros(shape, np.uint16))).n_columns == shape[2]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i1", "u1"])
+@pytest.mark.parametrize("shape", [(100, 64, 128), (32, 32, 384), (200, 20, 50)])
+def test_embeddings_of_tokens_are_not_taken_for_a_picture(tmp_path, shape, dtype):
+    with pytest.raises(InputError, match=rf"for one row a token or pixel, array.reshape\(-1, {shape[2]}\)"):
+        opened(saved(tmp_path / "a.npy", np.zeros(shape, dtype)))
+    assert opened(saved(tmp_path / "a.npy", np.zeros((14, 14, shape[2]), dtype))).n_rows == 196
 
 
 def test_packed_numbers_and_every_mark_of_missing_data(tmp_path):

@@ -2,14 +2,20 @@
 
 import datetime
 import gzip
+import io
 import re
+import struct
 from zipfile import ZipFile
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xlwt
+from openpyxl.utils import get_column_letter
 
+from kmrt.data.files import InputFile
+from kmrt.data.formats.converted.extents import check_extents
 from kmrt.errors import InputError
 from tests.data.helpers import ids, opened, saved, values
 
@@ -74,6 +80,59 @@ def test_a_stray_cell_in_the_far_corner_is_refused_before_it_takes_the_memory(tm
     book.save(path)
     with pytest.raises(InputError, match="over 20,000,000 empty cells"):
         opened(path)
+
+
+def xlsx_with(row, column):
+    """It states no extent, as some libraries write it."""
+    cells = f'<row><c r="A1"><v>1</v></c></row><row><c t="n" r="{get_column_letter(column)}{row}"><v>2</v></c></row>'
+    return zipped({"xl/worksheets/sheet1.xml": f"<sheetData>{cells}</sheetData>"})
+
+
+def ods_with(row, column):
+    """As LibreOffice writes it, with empty cells out to the sheet's edges."""
+    line = '<table:table-row table:number-rows-repeated="{}">{}<table:table-cell table:number-columns-repeated="9999"/>'
+    gap = f'<table:table-cell table:number-columns-repeated="{column - 1}"/>'
+    cell = '<table:table-cell office:value-type="float"/>'
+    lines = line.format(1, cell), line.format(row - 2, ""), line.format(1, gap + cell)
+    return zipped({"content.xml": "</table:table-row>".join([*lines, line.format(999_999, ""), "</table:table>"])})
+
+
+def xlsb_with(row, column):
+    records = (struct.pack("<BBIBBI12x", 0, 4, at[0] - 1, 5, 16, at[1] - 1) for at in ((1, 1), (row, column)))
+    return zipped({"xl/worksheets/sheet1.bin": b"\x91\x01\x00" + b"".join(records)})
+
+
+def xls_with(row, column):
+    """The cell is in as many sheets as it takes, since one has at most 256 columns."""
+    book = xlwt.Workbook()
+    for at in range(column // 250):
+        book.add_sheet(str(at)).write(row - 1, 249, 1.5)
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+def zipped(members):
+    with ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("with_cell", [xlsx_with, ods_with, xlsb_with, xls_with])
+def test_each_kind_of_workbook_has_the_limit_on_empty_cells(with_cell):
+    check_extents(file := InputFile("a", "a", 1, 0), with_cell(20_000, 1000))
+    with pytest.raises(InputError, match="over 20,000,000 empty cells"):
+        check_extents(file, with_cell(20_010, 1000))
+
+
+def test_a_workbook_of_excel_97(tmp_path):
+    sheet = (book := xlwt.Workbook()).add_sheet("Data")
+    for row, column in np.ndindex(4, 3):
+        sheet.write(row, column, TABLE[row][column])
+    book.save(path := tmp_path / "a.xls")
+    assert values(opened(path)).tolist() == ROWS
+    with pytest.raises(InputError, match=r"a\.xls"):
+        opened(saved(path, path.read_bytes()[:3000]))
 
 
 def test_a_column_of_formulas_without_values_is_not_taken_for_an_empty_one(tmp_path):

@@ -30,6 +30,7 @@ TILED = {"tiled": True, "blockxsize": 16, "blockysize": 16, "compress": "deflate
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("kmrt.data.formats.images.photo.STRIP_PIXELS", 200)
 
 
 def write_raster(name, pixels, driver="GTiff", mask=None, **options):

@@ -67,7 +67,7 @@ def as_stored(
         raise InputError(f"{name} holds values of type {dtype}, and only real numbers can be clustered")
     if len(shape) not in (1, 2, 3):
         raise InputError(f"{name} has the shape {shape}; save it with one row for each item, as (rows, columns)")
-    picture = picture_of(shape, name) if len(shape) == 3 else None
+    picture = picture_of(shape, dtype, name) if len(shape) == 3 else None
     n_rows, width = matrix_shape(shape)
     if not 1 <= width <= MOST_COLUMNS or min(shape) < 0:
         raise InputError(f"{name} has rows of {width:,} numbers; from 1 to {MOST_COLUMNS:,} can be read")

@@ -1,7 +1,7 @@
 """What the formats that give Arrow columns share, and those of them that are read a batch at a time.
 
 `schema` tells what the columns are, `values` turns them into rows, and `left_out` checks the others. `table` is the
-table of `ipc` (Arrow and Feather files) and `records` (JSON).
+table of `ipc` (Arrow and Feather files, which `messages` takes apart) and `records` (JSON).
 """
 
 from kmrt.data.formats.format import Format, Request

@@ -47,12 +47,25 @@ def _layout(column: Any) -> Layout | None:
     return Layout(row_type(dtype), int(lengths[lengths > 0][0])) if lengths.any() else None
 
 
+def _holds_matrices(column: Any) -> bool:
+    for cell in column[:SAMPLE_ROWS]:
+        if (value := cell.as_py() if isinstance(cell, pa.Scalar) else cell) is not None:
+            value = value.to_list() if hasattr(value, "to_list") else value
+            is_nested = isinstance(value, list) and any(isinstance(each, list | np.ndarray) for each in value[:1])
+            return is_nested or getattr(value, "ndim", 0) > 1
+    return False
+
+
 def find_vectors(frame: Any) -> tuple[Any, Layout] | None:
     """Return the name and the layout of the one column of vectors, if there is any."""
     others = other_columns(frame)
     found = {name: layout for name, column in others.items() if (layout := _layout(column))}
     if len(found) > 1:
         raise InputError(f"X has vectors in the columns {listed(list(found))}; pass one of them")
+    for name in () if found else (name for name, column in others.items() if _holds_matrices(column)):
+        place = "X" if name is None else f"the column {name!r} of X"
+        advice = "for one row a cell, flatten each or take its mean; for one row a line of a matrix, use numpy.vstack"
+        raise InputError(f"{place} holds a matrix in each cell, not a vector; {advice}")
     for name, layout in found.items() if len(getattr(frame, "columns", ())) > len(others) else ():
         if layout.length < LEAST_PLAIN_LENGTH and not VECTOR_NAME.search(str(name)):
             raise InputError(f"X has both numbers and the short vectors {name!r}; pass that column, or the others")

@@ -1,18 +1,24 @@
 """Arrow's own files and streams, Feather, and the folders that Hugging Face's `datasets` saves."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
+from itertools import repeat, takewhile
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
 from kmrt.data.files import InputFile
+from kmrt.data.formats.columnar.messages import FILE_SIGNATURE, BatchReader
 from kmrt.data.formats.columnar.table import BatchTable
-from kmrt.data.formats.containers import check_unpacked, pick
+from kmrt.data.formats.containers import pick
 from kmrt.data.formats.format import Request
 from kmrt.data.listing import find_files
 from kmrt.errors import InputError, printable
+from kmrt.executor import map_ahead
+
+LEAST_AHEAD_BYTES = 8 << 20
+BATCH_SHARE = 5  # the first batch and three others may be held at once, and one of them packed as well
 
 
 class _Splits(msgspec.Struct):
@@ -49,20 +55,6 @@ def _shards(folder: InputFile, split: str | None) -> list[InputFile]:
     return [_within(folder, prefix + each.filename) for each in state.data_files]
 
 
-class _ReadsIntoArrays:
-    """A file for pyarrow. NumPy's memory has large pages, so a batch is read into it in a third of the time."""
-
-    def __init__(self, stream: Any, size: int) -> None:
-        self._stream, self._size = stream, size
-
-    def read_buffer(self, size: int) -> Any:
-        content = np.empty(min(size, self._size), np.uint8)
-        return pa.py_buffer(content[: self._stream.readinto(content.data)])
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
 class ArrowTable(BatchTable):
     format = "Arrow"
 
@@ -74,31 +66,27 @@ class ArrowTable(BatchTable):
         super().__init__(request._replace(files=files))
 
     def _batches(self, file: InputFile) -> Iterator[Any]:
-        n_bytes = 0
-        try:
-            for batch in self._unchecked_batches(file):
-                batch.validate(full=True)  # the format has no checksums, and wrong offsets would be followed
-                # Batches share their dictionaries, so only the indexes count.
-                n_bytes += sum(getattr(column, "indices", column).nbytes for column in batch.columns)
-                check_unpacked(file, n_bytes)
-                yield batch
-        except pa.ArrowInvalid as error:
-            raise InputError(f"{file.name} is damaged: {printable(str(error))}") from error
-        except pa.ArrowMemoryError as error:
-            raise InputError(f"{file.name} is damaged, or has a record batch too large to hold: {error}") from error
+        batches = self._checked_batches(file)
+        if self._request.threads == 1 or file.size < LEAST_AHEAD_BYTES:
+            return batches
+        # One thread reads the next batches while this one makes rows.
+        return takewhile(lambda batch: batch is not None, map_ahead(lambda _: next(batches, None), repeat(None), 1))
 
-    def _unchecked_batches(self, file: InputFile) -> Iterator[Any]:
+    def _checked_batches(self, file: InputFile) -> Iterator[Any]:
         with file.stream() as stream:
-            start = stream.read(6)
-        options = pa.ipc.IpcReadOptions(use_threads=self._request.threads > 1)
+            start = stream.read(len(FILE_SIGNATURE))
         with file.stream() as stream:
-            source = stream if file.codec else _ReadsIntoArrays(stream, file.size)
-            if start.startswith(b"FEA1"):
-                from pyarrow import feather
+            try:
+                for batch in self._unchecked_batches(file, stream, start):
+                    batch.validate(full=True)  # the format has no checksums, and wrong offsets would be followed
+                    yield batch
+            except (pa.ArrowInvalid, struct.error) as error:
+                raise InputError(f"{file.name} is damaged or cut short: {printable(str(error))}") from error
 
-                yield from feather.read_table(source).to_batches()
-            elif start == b"ARROW1":
-                reader = pa.ipc.open_file(source, options=options)
-                yield from map(reader.get_batch, range(reader.num_record_batches))
-            else:
-                yield from pa.ipc.open_stream(source, options=options)
+    def _unchecked_batches(self, file: InputFile, stream: Any, start: bytes) -> Iterable[Any]:
+        if start.startswith(b"FEA1"):
+            from pyarrow import feather
+
+            return list(feather.read_table(stream).to_batches())
+        reader = BatchReader(file, stream, self._request.memory_bytes / BATCH_SHARE)
+        return reader.batches(start == FILE_SIGNATURE, self._request.threads > 1)

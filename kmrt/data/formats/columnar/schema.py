@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from kmrt.data.cells import is_number
 from kmrt.data.columns import Choice
-from kmrt.data.fields import DATES, EMPTY, LEAST_FIRST_ID, VECTOR_NAME, Field, describe, may_be_no_feature
+from kmrt.data.fields import DATES, EMPTY, LEAST_FIRST_ID, VECTOR_NAME, Field, are_plain, describe, may_be_no_feature
 from kmrt.errors import InputError, printable
 
 SPARK_TYPE = pa.struct(
@@ -113,6 +113,11 @@ def read_fields(
         cells = first_cells(first_rows(names[at]))
         if is_string(types[at]) or any(map(is_number, cells)):
             samples[at] = cells
+    for at in (at for at, kind in enumerate(types) if is_vector(kind) and is_string(element(kind))):
+        cells = [cell for row in first_rows(names[at]).to_pylist() for cell in row or () if cell]
+        if are_plain(cells) and (VECTOR_NAME.search(names[at]) or any("." in cell for cell in cells)):
+            problem = f"it holds lists of numbers as text, such as {cells[0][:30]!r}"
+            samples[at] = Field(names[at], problem, doubt=f"{problem}; store them as numbers")
     fields = describe(names, samples, [at for at, name in enumerate(names) if name in index])
     return [_of_strings(field, samples[at]) if is_string(types[at]) else field for at, field in enumerate(fields)]
 

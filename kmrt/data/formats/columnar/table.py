@@ -22,6 +22,7 @@ from kmrt.data.table import Shard
 from kmrt.errors import InputError, printable
 
 TILE_BYTES = 1 << 20  # columns are turned into rows within the CPU's cache
+VECTOR_TILE_BYTES = 4 << 20  # vectors are rows already
 
 
 class _WiderTypeError(Exception):
@@ -128,7 +129,9 @@ class BatchTable(ParsedTable):
         row_bytes = max(1, width) * self.dtype.itemsize
         if not self._n_kept:
             self._make_room(width, len(batch) + 2 * sum(file.size for file in self.files) / row_bytes, is_guess=True)
-        for at in range(0, len(batch), step := max(TILE_BYTES // row_bytes, 256) | 16):
+        for at in range(
+            0, len(batch), step := max((VECTOR_TILE_BYTES if length else TILE_BYTES) // row_bytes, 256) | 16
+        ):
             tile = slice(at, at + step)
             values = to_rows(used[tile], layout, file.name, row + at) if width else np.empty((len(batch[tile]), 0))
             weighing = weights and to_rows(weights[tile], Layout(np.dtype(np.float64)), file.name, row + at)

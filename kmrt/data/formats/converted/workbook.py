@@ -2,10 +2,8 @@
 
 import io
 import re
-import zipfile
 from collections.abc import Iterator
-from functools import partial, reduce
-from itertools import chain
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -15,7 +13,8 @@ from kmrt.data.cells import is_number
 from kmrt.data.fields import EMPTY, SAMPLE_ROWS
 from kmrt.data.files import InputFile
 from kmrt.data.formats.archive import opened_zip
-from kmrt.data.formats.containers import check_unpacked, pick
+from kmrt.data.formats.containers import pick
+from kmrt.data.formats.converted.extents import check_extents, column_number, worksheets
 from kmrt.data.formats.format import Request
 from kmrt.data.formats.text.table import TextTable
 from kmrt.data.spooled import Spooler, blocks_of
@@ -24,41 +23,10 @@ from kmrt.extras import import_extra
 
 DELIMITER = "\x01"  # no cell has it, and it suggests no decimal mark
 BLOCK_CELLS = 1 << 16
-MOST_EMPTY_CELLS = 20_000_000  # calamine takes 32 bytes for each, up to a sheet's last row and column
-LEAST_CELL_BYTES = 10  # of XML
-DIMENSION = re.compile(rb'dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,9})"')
-FILLED_CELL = re.compile(rb'c r="([A-Z]{1,3})(\d{1,9})"[^>]*+(?<!/)>')
 UNSAVED_FORMULA = re.compile(rb'<c r="([A-Z]{1,3})\d+"(?: s="\d+")?><f>[^<]*+</f>(?:<v ?/>|<v>0?</v>)?</c>')
 UNCALCULATED = b'fullCalcOnLoad="1"'  # a spreadsheet program takes it out when it saves
 ESCAPE = re.compile(rb"\\(u....|.)")
 UNESCAPED = {b'"': b'""', b"\\": b"\\"}  # a line break or another control character becomes a space
-
-
-def _column_number(letters: bytes) -> int:
-    return reduce(lambda sum_, code: 26 * sum_ + code - 64, letters, 0)
-
-
-def _area(corners: list[tuple[bytes, bytes]]) -> int:
-    """Return the count of cells from A1 to the last row and column among some cells."""
-    columns = (_column_number(letters) for letters, _ in corners)
-    return max(columns, default=0) * max((int(row) for _, row in corners), default=0)
-
-
-def _worksheets(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    return [entry for entry in archive.infolist() if entry.filename.startswith("xl/worksheets/")]
-
-
-def _check_size(file: InputFile, archive: zipfile.ZipFile) -> None:
-    check_unpacked(file, sum(entry.file_size for entry in archive.infolist()))
-    for entry in _worksheets(archive):
-        most_cells = MOST_EMPTY_CELLS + entry.file_size // LEAST_CELL_BYTES
-        with archive.open(entry) as sheet:
-            # The stated dimension takes in cells that have only a format, so it can clear a sheet but not refuse it.
-            if _area(DIMENSION.findall(head := sheet.read(4096))) > most_cells:
-                cells = [cell for block in chain([head], blocks_of(sheet)) for cell in FILLED_CELL.findall(block)]
-                if _area(cells) > most_cells:
-                    problem = f"a sheet has over {MOST_EMPTY_CELLS:,} empty cells among its others"
-                    raise InputError(f"{file.name}: {problem}; delete what lies far below or beside the table")
 
 
 def _unsaved_columns(file: InputFile) -> set[int]:
@@ -69,10 +37,10 @@ def _unsaved_columns(file: InputFile) -> set[int]:
     if content.startswith(b"PK"):
         with opened_zip(file, io.BytesIO(content)) as archive:
             settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in archive.namelist() else b""
-            for entry in _worksheets(archive) if UNCALCULATED in settings else ():
+            for entry in worksheets(archive) if UNCALCULATED in settings else ():
                 with archive.open(entry) as sheet:
                     letters.update(*map(UNSAVED_FORMULA.findall, blocks_of(sheet)))
-    return {_column_number(each) - 1 for each in letters}
+    return {column_number(each) - 1 for each in letters}
 
 
 def _has_numbers(sheet: Any) -> bool:
@@ -127,13 +95,9 @@ class WorkbookTable(TextTable):
         has_values: dict[InputFile, list[bool]] = {}
         for file in request.files:
             with file.stream() as stream:
-                content = io.BytesIO(stream.read())
-            if content.getvalue().startswith(b"PK"):
-                with opened_zip(file, content) as archive:
-                    _check_size(file, archive)
+                check_extents(file, content := stream.read())
             try:
-                content.seek(0)
-                book = calamine.CalamineWorkbook.from_filelike(content)
+                book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
                 sheet = _chosen_sheet(file, calamine, book, options.sheet)
             except calamine.CalamineError as error:
                 raise InputError(f"cannot read {file.name} as a workbook: {printable(str(error))}") from error

@@ -26,6 +26,7 @@ ORIENTATION, BITS_PER_SAMPLE = 0x112, 0x102  # tags of EXIF and TIFF
 # For each of EXIF's orientations: whether to swap the axes, and then the steps down and across.
 TURNS = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 TO_16_BITS = 257
+STRIP_PIXELS = 1 << 16
 
 
 @contextmanager
@@ -70,12 +71,18 @@ def _from_cmyk(image: Any) -> Any:
 
 def _pixels(image: Any) -> Array:
     """Return (height, width, channels). Opacity is the last channel, if there are two or four."""
+    image.load()  # which turns a TIFF upright
     if image.mode == "CMYK":
         image = _from_cmyk(image)
     elif image.mode.startswith(("I", "F")):
         return np.asarray(image).astype(np.float32 if image.mode == "F" else np.uint16)[:, :, None]
     mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
-    return np.atleast_3d(image if image.mode == mode else image.convert(mode))
+    # Pillow gives an array by way of two copies, which cost little in strips that fit the CPU's cache.
+    pixels, step = np.empty((image.height, image.width, len(mode)), np.uint8), STRIP_PIXELS // image.width + 1
+    for top in range(0, image.height, step):
+        strip = image if step >= image.height else image.crop((0, top, image.width, min(top + step, image.height)))
+        pixels[top : top + step] = np.atleast_3d(strip if strip.mode == mode else strip.convert(mode))
+    return pixels
 
 
 def _upright(pixels: Array, orientation: int) -> Array:

@@ -2,10 +2,11 @@
 
 import io
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
-from itertools import accumulate, product
+from functools import partial
+from itertools import accumulate, pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ MOST_PANEL_COLUMNS = 32  # decoded together: each takes a few MiB for its page a
 PIECE_BYTES = 96 << 10  # less than this at a time is not worth a call
 GROUPS_AHEAD = 8
 RAW_BATCH_ROWS = 1 << 16
-TEXT_BATCH_ROWS = 1 << 12  # the sizes in a footer say little of text that is in a dictionary
+TEXT_BATCH_ROWS = 1 << 13  # the sizes in a footer say little of text that is in a dictionary
 
 
 class _Opener:
@@ -130,6 +131,18 @@ def _check_left_out(stream: Any, group: _Group, names: tuple[str, ...]) -> Itera
     yield from ()
 
 
+def _run_all(steps: Sequence[Callable[[], None]], n_threads: int) -> None:
+    """Leave no step running, even after a failure, since the group may be decoded again."""
+    if min(n_threads, len(steps)) == 1:
+        for step in steps:
+            step()
+        return
+    with DaemonExecutor(n_threads) as pool:
+        futures.wait(begun := list(map(pool.submit, steps)))
+        for done in begun:
+            done.result()
+
+
 class ParquetTable(ParsedTable):
     format = "Parquet"
 
@@ -202,13 +215,19 @@ class ParquetTable(ParsedTable):
                 group.lock.release()
 
     def _decode(self, at: int) -> None:
-        start, stop = self._group_starts[at : at + 2]
-        group = self._groups[at]
-        file, choice = self.shards[group.shard].file, self.shards[group.shard].choice
+        group, start = self._groups[at], self._group_starts[at]
+        # Other readers decode other groups meanwhile, so a group takes only its share of the processors.
+        n_threads = max(1, round(min(self._threads, MOST_PARSING_THREADS) * group.n_rows / self.n_rows))
+        has_ids = self.wants_ids and self.shards[group.shard].choice.id is not None
+        steps = [partial(self._decode_numbers, group, start, n_threads)]
+        steps += [partial(self._decode_ids, group, start)] * has_ids
+        steps += [partial(self._check_texts, group)] * bool(self._texts[group.shard])
+        _run_all(steps, n_threads if group.n_rows > RAW_BATCH_ROWS else 1)
+
+    def _decode_numbers(self, group: _Group, start: int, n_threads: int) -> None:
+        file, choice, stop = self.shards[group.shard].file, self.shards[group.shard].choice, start + group.n_rows
         names, row_bytes = tuple(names_of(choice, choice.used)), max(1, self.n_columns) * self.dtype.itemsize
         tiles = range(start, stop, TILE_BYTES // row_bytes | 16)  # columns a power of two apart would share cache lines
-        # Other readers decode other groups meanwhile, so a group takes only its share of the processors.
-        n_threads = max(1, round(min(self._threads, MOST_PARSING_THREADS) * (stop - start) / self.n_rows))
         if len(names) > FEW_COLUMNS and (len(tiles) > 1 or len(names) > MOST_PANEL_COLUMNS):
             self._decode_by_columns(group, tiles, names, n_threads)
         elif names:
@@ -223,13 +242,16 @@ class ParquetTable(ParsedTable):
             )
             for first, values in zip(tiles, pieces, strict=True):
                 self._weights.put(first, values)
-        if self._texts[group.shard]:
-            list(file.read(_check_left_out, group, self._texts[group.shard]))
-        if self.wants_ids and choice.id is not None:
-            schema, first = pa.schema({"id": self._id_type}), start
-            for message in file.read(_id_messages, group, choice.fields[choice.id].name, self._id_type):
-                self._ids.put(first, message)
-                first += len(pa.ipc.read_record_batch(message, schema))
+
+    def _check_texts(self, group: _Group) -> None:
+        list(self.shards[group.shard].file.read(_check_left_out, group, self._texts[group.shard]))
+
+    def _decode_ids(self, group: _Group, start: int) -> None:
+        shard, schema = self.shards[group.shard], pa.schema({"id": self._id_type})
+        (name,) = names_of(shard.choice, [shard.choice.id or 0])
+        for message in shard.file.read(_id_messages, group, name, self._id_type):
+            self._ids.put(start, message)
+            start += len(pa.ipc.read_record_batch(message, schema))
 
     def _decode_by_columns(self, group: _Group, tiles: range, names: tuple[str, ...], n_threads: int) -> None:
         """A column's page and dictionary stay in the CPU's cache only while few others are decoded beside it."""
@@ -243,12 +265,8 @@ class ParquetTable(ParsedTable):
             for (column, first), values in zip(product(columns, tiles), pieces, strict=True):
                 self._values.put_columns(first, column, values)
 
-        with DaemonExecutor(n_threads) as pool:
-            fills = [pool.submit(fill, thread) for thread in range(n_threads)]
-            futures.wait(fills)  # after a failure too, since the group may be decoded again
-            for done in fills:
-                done.result()
-            list(pool.map(self._values.transpose, tiles, [*tiles[1:], tiles.stop]))
+        _run_all([partial(fill, thread) for thread in range(n_threads)], n_threads)
+        _run_all([partial(self._values.transpose, *span) for span in pairwise([*tiles, tiles.stop])], n_threads)
 
     def _place(self, shard: int, row: int, column: int | None) -> str:
         return place_of(self.shards[shard].choice, row, column)

@@ -49,8 +49,9 @@ def require_short(chunk: bytes) -> None:
 class TextFile:
     def __init__(self, file: InputFile, encoding: str | None) -> None:
         self.file, self.encoding = file, encoding
-        # A small file too is cut in several, to be parsed on several threads.
-        self._block_bytes = CHUNK_BYTES if file.size > 4 * CHUNK_BYTES or file.codec else CHUNK_BYTES // 4
+        # A small file is cut in two or four equal blocks, so that the threads that parse them end together.
+        share = max(CHUNK_BYTES // 16, file.size // (4 if file.size > CHUNK_BYTES else 2)) // 4 * 4 + 4
+        self._block_bytes = CHUNK_BYTES if file.codec else min(CHUNK_BYTES, share)
 
     def _encoding(self, block: bytes) -> str:
         """A table has too few words for statistics, so the library is given none, and goes by what decodes."""
@@ -78,11 +79,11 @@ class TextFile:
         """Return whole lines from the start: at least a few, however long."""
         text, n_lines = b"", 0
         for block in self.blocks():
-            for start in range(0, len(block), HEAD_BYTES):
-                if n_lines > HEAD_LINES or len(text) > MOST_LINE_BYTES:
-                    return text[: _after_last_row(text) or None].decode(errors="ignore")
-                text += (part := block[start : start + HEAD_BYTES])
+            for start in range(0, len(block), HEAD_BYTES // 4):
+                text += (part := block[start : start + HEAD_BYTES // 4])
                 n_lines += count_lines(part) - 1
+                if (n_lines > HEAD_LINES and len(text) >= HEAD_BYTES) or len(text) > MOST_LINE_BYTES:
+                    return text[: _after_last_row(text) or None].decode(errors="ignore")
         return text.decode()
 
     def chunks(self, to_skip: int, delimiter: str, width: int) -> Iterator[bytes]:

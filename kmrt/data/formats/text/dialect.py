@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from kmrt.data.cells import GAP, is_number, number, split_unit, vector_length
+from kmrt.data.columns import CATEGORIES_ADVICE
 from kmrt.data.fields import MOST_COLUMNS, SAMPLE_ROWS, VECTOR, are_plain, holds_numbers, looks_numeric
 from kmrt.data.formats.text.chunks import NOT_TEXT_ADVICE
 from kmrt.data.formats.text.header import Top, find_top
@@ -98,10 +99,8 @@ def split_table(text: str, options: ReadOptions) -> _Reading:
         if max(len(line.split(each)) for each in (*candidates, None)) > MOST_COLUMNS:
             raise BadLineError(at, f"it has over {MOST_COLUMNS:,} columns, the most that can be read")
     best = max((_read_as(each, text) for each in candidates or NO_DELIMITER), key=MERIT)
-    top = first_lines(text, best.lines[-1].last if best.lines else 0)
-    if (
-        not options.delimiter and ALIGNED in text and best.merit[:2] <= (1, len(top.split()))
-    ):  # else it cannot do better
+    n_lines = best.lines[-1].last if best.lines and not options.delimiter and ALIGNED in text else 0
+    if n_lines and best.merit[:2] <= (1, len(first_lines(text, n_lines).split())):  # else it cannot do better
         aligned = _read_as(ALIGNED, text)
         best = max(best, aligned, key=MERIT) if candidates else aligned
     if options.delimiter or best.merit[0]:
@@ -163,6 +162,7 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
         advice = f"; {NOT_TEXT_ADVICE}" * (not re.sub(r"[\s\x01]", "", text[:999]).isprintable())
         if len(lines) > 1 or advice:
             last = "".join(f": line {line.number} begins {', '.join(line.cells)[:60]!r}" for line in lines[-1:])
+            advice = advice or f"; {CATEGORIES_ADVICE}"
             raise InputError(f"found no table of numbers in {name}{last}{advice}")
         return None
     numeric = [at for at, cells in enumerate(zip(*(line.cells for line in body), strict=True)) if holds_numbers(cells)]

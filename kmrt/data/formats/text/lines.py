@@ -35,7 +35,7 @@ class Line(NamedTuple):
             return False
         if not self.cells[0].startswith(COMMENT_MARKS):
             return not any(map(is_number, self.cells[1:]))
-        is_spaced = (first := self.cells[0])[1:2] in ("", " ")
+        is_spaced = (first := self.cells[0])[1:2] in ("", " ") or first == "```"
         if is_ragged or GAP.fullmatch(first):
             return is_ragged and (is_spaced or not any(map(is_number, self.cells[1:])))
         others = [self.cells[at] for at in numeric if 0 < at < len(self.cells)]
@@ -45,7 +45,7 @@ class Line(NamedTuple):
 
 
 def first_lines(text: str, count: int) -> str:
-    return "".join(islice(io.StringIO(text, newline=""), count))
+    return "".join(islice(io.StringIO(text, newline=""), count)) if count else ""
 
 
 def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
@@ -72,7 +72,8 @@ def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
             if sum(len(row) == width and any(map(is_number, row)) for row in taken) > 1:
                 raise BadLineError(at + 1, SWALLOWS_ROWS)
         written = cells if span > 1 else [*cells[:-1], "".join(cells[-1:]).rstrip("\r\n")]
-        cells = [cell.strip(" \t\r\n") for cell in cells]
+        is_bare = " " not in line and '"' not in line and (delimiter == "\t" or "\t" not in line)
+        cells = written.copy() if is_bare else [cell.strip(" \t\r\n") for cell in cells]
         if delimiter == "\t" and len(cells) > width == len(cells) - cells.count("") > 0:  # doubled tabs
             cells = written = list(filter(None, cells))
         if any(cells) or line.strip() == '""':  # pandas writes a lone column's gap so

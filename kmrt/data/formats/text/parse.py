@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,22 +61,26 @@ class Parser:
         types = {at: WORDS if len(set(sample[at])) < FEW_WORDS else pa.string() for at in self._watched}
         types |= {at: WORDS if fields[at].unit else pa.float64() for at in self._numbers}
         types |= {choice.used[0]: pa.string()} if self._length else {}
-        self._is_simple = bool(choice.used) and choice.id not in self._numbers and self._width <= MOST_ARROW_COLUMNS
+        is_simple = bool(choice.used) and choice.id not in self._numbers and self._width <= MOST_ARROW_COLUMNS
         self._types = types | ({} if choice.id is None else {choice.id: pa.string()})
-        self._conversion = csv.ConvertOptions(
+        conversion = partial(
+            csv.ConvertOptions,
             check_utf8=False,
             column_types={str(at): kind for at, kind in self._types.items()},
             include_columns=list(map(str, self._types)),
-            null_values=GAPS,
             decimal_point=dialect.decimal or ("\x7f" if dialect.delimiter == ";" else "."),  # 1.200 is still in doubt
         )
+        # Looking for gaps takes a fifteenth of pyarrow's time, so it begins once a chunk has failed without that.
+        self._conversions = [conversion(null_values=gaps) for gaps in ([], GAPS) if is_simple]
         self._names, self._number_names = list(map(str, range(self._width))), list(map(str, self._numbers))
 
     def parse(self, chunk: bytes) -> Parsed:
         require_short(chunk)
-        with suppress(pa.ArrowInvalid, BadLineError):  # the other way names the line
-            if self._is_simple and (parsed := self._parse_clean(chunk)):
-                return parsed
+        for conversion in self._conversions:
+            with suppress(pa.ArrowInvalid, BadLineError):  # the other way names the line
+                if parsed := self._parse_clean(chunk, conversion):
+                    return parsed
+            self._conversions = self._conversions[-1:]
         return self._parse_cells(chunk)
 
     def _value(self, cell: str, unit: str, line: int = 0) -> float | None:
@@ -102,8 +107,8 @@ class Parser:
         parsing = csv.ParseOptions(delimiter=delimiter, quote_char=has_quotes and '"')
         return csv.read_csv(text, reading, parsing, conversion)
 
-    def _parse_clean(self, chunk: bytes) -> Parsed | None:
-        if (table := self.read_clean(chunk, self._conversion)) is None:
+    def _parse_clean(self, chunk: bytes, conversion: Any) -> Parsed | None:
+        if (table := self.read_clean(chunk, conversion)) is None:
             return None
         kinds, n_lines = Counter(row=table.num_rows), count_lines(chunk)
         if b'"' in chunk and table.num_rows < n_lines:  # pyarrow lets a stray quotation mark swallow rows

@@ -30,7 +30,8 @@ def find_words(text: str, delimiters: list[str], options: ReadOptions) -> tuple[
     delimiter, body = max(bodies, key=lambda pair: (len(pair[1][0].cells) > 1, len(pair[1]), len(pair[1][0].cells)))
     names = {word for word in options.categorical if not POSITIONS.fullmatch(word)}
     header = next((line for line in body if names.intersection(line.cells)), None)
-    first, *rest = body[body.index(header) if header else 0 :]
+    below_titles = next((line for line in body if any(line.cells[1:])), body[0]) if options.header else body[0]
+    first, *rest = body[body.index(header or below_titles) :]
     # Unless a header bears the delimiter out, the numbers may stand between spaces.
     words = (line.cells if header else " ".join(line.cells).split() for line in rest)
     columns = list(zip(*(line.cells for line in rest), strict=True))

@@ -97,3 +97,16 @@ def test_the_first_rows_judge_the_columns_whatever_the_shards(tmp_path):
 def test_a_first_shard_without_a_header_answers_for_the_others(tmp_path):
     rows = "0.5,0.25,0.75\n" * 3
     assert opened(saved(tmp_path / "1.csv", rows), saved(tmp_path / "2.csv", "1,2,3\n" + rows)).n_rows == 7
+
+
+@pytest.mark.parametrize("text", ["town,kind\nOslo,a\nRome,b\n", "id,town\n17,Oslo\n5,Rome\n"])
+def test_a_table_of_words_is_pointed_to_categories(tmp_path, text):
+    with pytest.raises(InputError, match="name their columns in --categorical"):
+        opened(saved(tmp_path / "a.csv", text))
+
+
+def test_titles_and_fences_are_no_categories(tmp_path):
+    titled = saved(tmp_path / "a.csv", "Homes,\n,\ntown,kind\nOslo,a\nRome,b\n")
+    fenced = saved(tmp_path / "b.csv", "```csv\ntown\nOslo\nRome\n```\n")
+    for table in opened(titled, categorical=("1", "2"), header=True), opened(fenced, categorical=("town",)):
+        assert next(table.cells(0, [0]))[0].to_pylist() == ["Oslo", "Rome"]

@@ -172,7 +172,7 @@ def test_both_parsers_agree_with_what_was_written(tmp_path, small_chunks, monkey
     for _ in range(2):
         table = opened(path, id_column="id")
         assert values(table).tolist() == rows and ids(table) == names
-        monkeypatch.setattr(Parser, "_parse_clean", lambda self, chunk: None)
+        monkeypatch.setattr(Parser, "_parse_clean", lambda *_: None)
 
 
 def test_thousands_commas_do_not_split_aligned_rows_into_a_vector_and_a_number(tmp_path):
