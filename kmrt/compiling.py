@@ -34,9 +34,12 @@ def compiling_ahead(program: Program[Any], shape: Shape, placement: Placement) -
             _rehearsed.add(shape.dtype)
             if is_first_use(rehearsal.__name__, shape.dtype) and _may_start_helpers(placement):
                 case = rehearsal.Case(shape.dtype, centroid_type(shape).name, shape.n_columns, program.k)
-                for name in rehearsal.REHEARSALS:
+                names, n_helpers = list(rehearsal.REHEARSALS), placement.reading_threads - 1
+                for name in names[:n_helpers]:
                     with contextlib.suppress(OSError):
                         stack.callback(stack.enter_context(_start_helper(name, case)).kill)
+                for name in names[n_helpers:]:  # now, or this process would only wait for the helpers
+                    rehearsal.REHEARSALS[name](case)
         yield
 
 

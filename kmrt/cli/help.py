@@ -10,6 +10,8 @@ from typing import Any
 from typer import style
 from typer.core import TyperCommand, TyperGroup
 
+_MOST_USED = {"fit": ("k", "out", "scale", "columns", "keep", "effort")}  # these come first, before their own groups
+
 
 def _write_sections(formatter: Any, sections: dict[str, list[tuple[str, str]]]) -> None:
     width = max(len(name) for rows in sections.values() for name, _ in rows)
@@ -20,7 +22,9 @@ def _write_sections(formatter: Any, sections: dict[str, list[tuple[str, str]]]) 
 
 def _parameter_sections(command: Any, context: Any) -> dict[str, list[tuple[str, str]]]:
     sections = defaultdict(list)
-    for parameter in command.get_params(context):
+    first = _MOST_USED.get(command.name, ())
+    places = {name: place for place, name in enumerate(("inputs", *first))} if first else {}
+    for parameter in sorted(command.get_params(context), key=lambda each: places.get(each.name, len(places))):
         if parameter.hidden:
             continue
         if parameter.param_type_name == "argument":
@@ -34,7 +38,8 @@ def _parameter_sections(command: Any, context: Any) -> dict[str, list[tuple[str,
                 text += " Required."
             elif parameter.default is not None:
                 text += f" Default: {parameter.default}."
-        sections[parameter.rich_help_panel or "Options"].append((names, text))
+        title = "Most used" if parameter.name in first else parameter.rich_help_panel or "Options"
+        sections[title].append((names, text))
     return sections
 
 

@@ -5,12 +5,14 @@ import os
 import re
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
 from cuda.bindings import nvjitlink
 
-pytestmark = pytest.mark.long
+HAS_COMPILERS = any(metadata.distributions(name="nvidia-nvvm"))
+pytestmark = [pytest.mark.long, pytest.mark.skipif(not HAS_COMPILERS, reason="needs `bootstrap.py install cuda`")]
 
 BUILDS = ["float32:8", "float32:9", "float16:8", "float64:9", "uint8:8", "int8:9"]
 KERNELS = {"scale_rows", "score", "decide", "measure", "move", "take"}

@@ -1,9 +1,11 @@
 import functools
 import logging
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
+from numba import types
 
 from kmrt.kernels.simd import cache
 from kmrt.kernels.simd.jit import kernel
@@ -30,7 +32,7 @@ def test_the_cache_is_reused_but_never_when_stale_or_damaged(tmp_path):
 
     assert call(1) == (2, True)
     assert call(1) == (2, False)
-    (stored,) = tmp_path.glob("cache/*/add-*")
+    (stored,) = tmp_path.glob("cache/*/add-*.kernel")
     stored.write_bytes(stored.read_bytes()[:-1])
     assert call(1) == (2, True)
     assert call(7) == (8, True)
@@ -103,3 +105,21 @@ def test_a_cache_that_cannot_be_written_says_so_and_what_to_set(tmp_path, monkey
     (message,) = caplog.messages
     assert f"{tmp_path / 'file' / 'cache'} cannot be written" in message and "set KMRT_CACHE_DIR" in message
     assert "reuse" not in message
+
+
+@pytest.mark.parametrize("holder_ends", [True, False])
+def test_a_kernel_that_another_compiles_is_waited_for_but_not_for_ever(tmp_path, monkeypatch, holder_ends):
+    def add(value):
+        return value + 1
+
+    monkeypatch.setenv("KMRT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "LONGEST_WAIT_S", 60 if holder_ends else 0.05)
+    holder, waiter, signature = kernel(add), kernel(add), (types.int64,)
+    with ThreadPoolExecutor() as pool, holder._cache.turn(signature):
+        added = pool.submit(waiter, 1)
+        if holder_ends:
+            type(holder).compile(holder, signature)
+        else:
+            added.result()
+    assert added.result() == 2
+    assert len(waiter.stats.cache_misses) == (not holder_ends)
