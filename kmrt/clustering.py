@@ -34,6 +34,7 @@ def describe_labelling(labelling: Labelling) -> dict[str, object]:
         "n_skipped": labelling.n_skipped,
         "limits_met": None,
         "loads": None,
+        "imbalance": None,
     }
 
 
@@ -47,7 +48,7 @@ def describe_fit(program: Fit, model: Model) -> ModelInfo:
     options |= {name: getattr(program, name) for name in OPTIONS_IF_SET if name not in unset_options(program)}
     if program.start is not None:
         options["init"] = "given"
-    arrays, labelled = {}, describe_labelling(model.labelling)
+    arrays, labelled = {}, describe_labelling(model.labelling) | {"imbalance": model.imbalance}
     if model.limited is not None:
         labelled |= {"limits_met": model.limited.met, "loads": model.limited.loads.tolist()}
         arrays = {} if model.limited.pricing is None else {"prices": model.limited.pricing.prices}
@@ -134,7 +135,7 @@ def warning_of_sizes(program: Fit, model: Model) -> str | None:
         return None
     return (
         f"The clusters are not even: their imbalance is {model.imbalance:.2f}, where 1 is equal sizes. Equal rows "
-        "share a nearest centroid, and a small sample or few iterations hinder too. Size limits always hold."
+        "share a nearest centroid, unless size limits part them. A small sample or few iterations hinder too."
     )
 
 
@@ -144,6 +145,8 @@ def warning_of_empty_clusters(model: Model) -> str | None:
     if model.n_distinct is None:
         n_empty = int(np.count_nonzero(model.labelling.sizes == 0))
         advice = "Iterating on all rows would fill them: use the normal effort, or allow more iterations."
+        if model.imbalance is not None:
+            advice = "There may be too few distinct rows to fill them."
         return f"{n_empty:,} of the {len(model.centroids):,} clusters came out empty. {advice}" if n_empty else None
     rows = "is only 1 distinct row" if model.n_distinct == 1 else f"are only {model.n_distinct:,} distinct rows"
     return f"There {rows} for {len(model.centroids):,} clusters, so some clusters are empty."

@@ -24,7 +24,7 @@ def _limits(info: ModelInfo) -> str | None:
         return None
     if info.loads is None:
         return f"the fit had {asked}; new rows follow its prices, with no limit"
-    weights = f", with weights of {min(info.loads):,.12g} to {max(info.loads):,.12g}" * (info.loads != info.sizes)
+    weights = f", with weights of {min(info.weights):,.12g} to {max(info.weights):,.12g}" if info.weights else ""
     return f"{asked}: {'met' if info.limits_met else 'NOT met'}{weights}"
 
 
@@ -50,6 +50,7 @@ def describe_result(clusters: Clusters, folder: Path, fitted: bool, elapsed_s: f
         ("Iterations", fitted and _iterations(info)),
         ("Inertia", f"{info.inertia:.10g}" + (" (between rows of unit length)" if info.metric == "cosine" else "")),
         ("Sizes", f"{min(info.sizes):,} to {count(max(info.sizes), 'row')}, median {median_low(info.sizes):,}"),
+        ("Imbalance", info.imbalance and f"{info.imbalance:.2f}, where 1 is even"),
         ("Limits", _limits(info)),
         ("Skipped", info.n_skipped and f"{count(info.n_skipped, 'invalid row')}, labelled -1"),
         *(info.input.facts() if info.input else []),

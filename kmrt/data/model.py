@@ -63,6 +63,7 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     sparse: bool = False  # the rows were
     limits_met: bool | None = None  # by the labels of a fit with size limits
     loads: list[float] | None = None  # what those limits bound: each cluster's rows, or their total weight
+    imbalance: float | None = None  # of the labels of a balanced fit
     options: dict[str, Any] = {}
     arrays: dict[str, Array] = {}  # whatever else, beside the centroids, it takes to label a row
     preparation: Preparation | None = None  # the centroids are those of the prepared rows
@@ -79,6 +80,11 @@ class ModelInfo(msgspec.Struct, frozen=True, kw_only=True):
     def n_features(self) -> int:
         """Return the centroids' columns: the input's numbers, then one for each category."""
         return self.layout.count + (self.preparation.n_indicators if self.preparation else 0)
+
+    @property
+    def weights(self) -> list[float] | None:
+        """Return each cluster's total weight, if that is what size limits bound."""
+        return None if self.loads == self.sizes else self.loads
 
     def column_name(self, column: int) -> str:
         """Return the name that a column of the centroids has in their table."""

@@ -35,6 +35,17 @@ def test_a_sweep_keeps_to_the_limits(kmrt, blobs):
     assert "hold 2,250 rows" in kmrt("fit blobs.npy -k 3-6 --max-size 750 --out other", status=2).err
 
 
+def test_the_summary_and_describe_give_each_weight_or_the_imbalance(kmrt):
+    Path("stops.csv").write_text("x,kg\n0,3\n1,4\n2,5\n9,1.5\n")
+    said = kmrt("fit stops.csv -k 2 --weights kg --max-size 7 --out vans").out
+    assert "2 rows  weight 7  " in said
+    assert "2 rows (50%), weight 6.5, spread" in kmrt("describe vans").out
+    assert sorted(each["weight"] for each in json.loads(kmrt("describe vans --json").out)["clusters"]) == [6.5, 7]
+    said = kmrt("fit stops.csv -k 2 --weights kg --balance --out even").out
+    loads = np.bincount(np.load("even/labels.npy"), [3, 4, 5, 1.5])
+    assert f"Imbalance   {2 * np.square(loads / loads.sum()).sum():.2f}" in said
+
+
 def test_a_missed_limit_is_told():
     with pytest.warns(ConvergenceWarning, match="NOT met by 2 of the 2 clusters.*misses by 1"):
         model = KMeans(2, size_min=5, size_max=5).fit(np.arange(5.0)[:, None], sample_weight=2)

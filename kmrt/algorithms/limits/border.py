@@ -11,6 +11,7 @@ from kmrt.algorithms.limits.passes import (
     Loads,
     Strays,
     WeighStrata,
+    sum_by,
 )
 from kmrt.algorithms.limits.pricing import Pricing
 from kmrt.algorithms.program import Steps
@@ -35,13 +36,6 @@ def border_rows(n_rows: int, k: int) -> int:
     """Return about how many rows a border may hold. A cluster has a full stratum for each doubling of its rows."""
     rows = final_rows(k)
     return min(n_rows, k * rows * ((n_rows // (k * rows)).bit_length() + 3) + _MOST_STRAYS)
-
-
-def sum_by(groups: Array, loads: Array, count: int) -> Array:
-    """Return the exact total of each group's loads."""
-    totals = np.zeros(count, np.int64)
-    np.add.at(totals, groups, loads)
-    return totals
 
 
 class Border:

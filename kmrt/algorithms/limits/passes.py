@@ -39,19 +39,22 @@ def _loads(view: View, scale: float, rows: Array | slice = slice(None)) -> Array
     return np.rint(view.points.weights[rows] * scale).astype(np.int64)
 
 
-def _totals(view: View, scale: float, groups: Array, count: int) -> Array:
-    if not len(view.points.weights):
-        return count_labels(groups, count)
+def sum_by(groups: Array, loads: Array, count: int) -> Array:
+    """Return the exact total of each group's loads."""
     totals = np.zeros(count, np.int64)
-    np.add.at(totals, groups, _loads(view, scale))
+    np.add.at(totals, groups, loads)
     return totals
+
+
+def _totals(view: View, scale: float, groups: Array, count: int) -> Array:
+    return sum_by(groups, _loads(view, scale), count) if len(view.points.weights) else count_labels(groups, count)
 
 
 class Loads(Record, frozen=True):
     loads: Array
 
 
-class _Weighing(Pass[Loads], frozen=True):
+class Weighing(Pass[Loads], frozen=True):
     answer_type: ClassVar[type] = Loads
 
     selection: Selection
@@ -61,7 +64,7 @@ class _Weighing(Pass[Loads], frozen=True):
         return Loads(total.loads + part.loads)
 
 
-class Weigh(_Weighing, frozen=True):
+class Weigh(Weighing, frozen=True):
     """It finds the load that is nearest to each centroid or, without any, the total."""
 
     centroids: Array | None = None
@@ -83,7 +86,7 @@ def _strata(found: Cheapest) -> Array:
     return strata
 
 
-class WeighStrata(_Weighing, frozen=True):
+class WeighStrata(Weighing, frozen=True):
     """It finds the load of each stratum under the base prices."""
 
     centroids: Array

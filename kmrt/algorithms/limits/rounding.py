@@ -4,7 +4,8 @@ from collections import defaultdict, deque
 
 import numpy as np
 
-from kmrt.algorithms.limits.border import Border, sum_by
+from kmrt.algorithms.limits.border import Border
+from kmrt.algorithms.limits.passes import sum_by
 from kmrt.algorithms.limits.pricing import Pricing
 from kmrt.algorithms.program import Steps
 from kmrt.rows import Array

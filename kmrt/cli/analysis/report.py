@@ -88,12 +88,18 @@ def _heaviest(clusters: Clusters, cluster: int) -> list[tuple[str, float]]:
     return [(clusters.name(at), float(centroid[at])) for at in heaviest_columns(centroid, HEAVIEST_SHOWN)]
 
 
+def _weight(info: ModelInfo, cluster: int) -> list[str]:
+    return [f"weight {info.weights[cluster]:,.12g}"] if info.weights else []
+
+
 def gist(clusters: Clusters) -> list[str]:
     """Return a line for each cluster, if they are few and their columns have names."""
     info = clusters.info
     if not (info.columns and (clusters.knows_variances or info.sparse) and 1 < info.k <= MOST_IN_GIST):
         return []
-    starts = _table([[f"Cluster {cluster}", count(size, "row")] for cluster, size in enumerate(info.sizes)], left=[0])
+    cells = [[f"Cluster {at}", count(size, "row"), *_weight(info, at)] for at, size in enumerate(info.sizes)]
+    starts = _table(cells, left=[0, 2])
+    starts = [start.ljust(max(map(len, starts))) for start in starts]
     lines = []
     for cluster, start in enumerate(starts):
         if info.sparse:
@@ -114,7 +120,8 @@ def _trait_row(trait: Trait) -> list[str]:
 def _cluster_lines(clusters: Clusters, cluster: int) -> list[str]:
     size, description = clusters.info.sizes[cluster], clusters.description
     heading = f"Cluster {cluster}: {count(size, 'row')} ({percent(size / max(1, sum(clusters.info.sizes)))})"
-    lines = [heading + (f", spread {amount(description.spreads[cluster])}" if description and size else "")]
+    spread = [f"spread {amount(description.spreads[cluster])}"] if description and size else []
+    lines = [", ".join([heading, *_weight(clusters.info, cluster), *spread])]
     if clusters.info.sparse:
         names = ", ".join(_cut(name, NAME_WIDTH) for name, _ in _heaviest(clusters, cluster))
         lines += textwrap.wrap(names, WIDTH, initial_indent=f"{'  Heaviest':16}", subsequent_indent=" " * 16)
@@ -159,7 +166,7 @@ def full_report(clusters: Clusters, warnings: list[str]) -> str:
 
 def report_fields(clusters: Clusters, warnings: list[str]) -> dict[str, Any]:
     """Return the same in the types of JSON."""
-    info, description = clusters.info, clusters.description
+    info, description, weights = clusters.info, clusters.description, clusters.info.weights
     described = [
         {
             "cluster": cluster,
@@ -169,6 +176,7 @@ def report_fields(clusters: Clusters, warnings: list[str]) -> dict[str, Any]:
             "traits": clusters.traits(cluster),
             "typical": description.typical[cluster] if description else [],
         }
+        | ({"weight": weights[cluster]} if weights else {})
         | ({"heaviest": [{"column": n, "value": v} for n, v in _heaviest(clusters, cluster)]} if info.sparse else {})
         for cluster, size in enumerate(info.sizes)
     ]
