@@ -192,12 +192,13 @@ class Growth:
         scales[:columns] *= self._scale if search_type == np.int16 else 1
         running = Means(len(centres), columns, grid._replace(scales=readonly(scales)))
         step, previous, before = Step((*hop.name, 0), hop.centres, None), None, None
-        gain, least_gain = math.inf, _LEAST_GAIN * error / len(centres)
+        gain, least_gain, falls = math.inf, _LEAST_GAIN * error / len(centres), _Falls()
         for iteration in range(1, stage.iterations + 1):
             work = AssignNearby(self.selection, step.centres, *grid, route, hop, step, previous)
             tally: Tally = yield work
             running.add(tally)
             is_last = not tally.changed or iteration == stage.iterations or gain < least_gain
+            is_last |= stage.least_fall > 0 and falls.next(running) < stage.least_fall * error
             del tally  # it may be large, and the next is about to be built
             means, masses = running.targets(self.selection.cosine)
             moved, gains = extrapolate(means, masses, centres, None if is_last else before)
@@ -249,6 +250,22 @@ class Growth:
             steps *= np.where(is_far, 1, _NUDGE)[:, None]
             centres[firsts[parents] + 1 + ranks] += steps
         return centres, firsts
+
+
+class _Falls:
+    """The error about the means falls by as much as their squares about any one point rise.
+
+    This sees through the swings that long steps and Hartigan's rule give the centres.
+    """
+
+    def __init__(self) -> None:
+        self._last: tuple[Array, Array] | None = None  # the point, and each cluster's squares
+
+    def next(self, running: Means) -> float:
+        """Return by how much the error has fallen since the last call."""
+        point, before = self._last or (running.means[[running.weights.argmax()]], -math.inf)
+        self._last = point, running.costs(point)
+        return math.fsum((self._last[1] - before).tolist())
 
 
 def _in_use(masses: Array, drawn: Array) -> Array:

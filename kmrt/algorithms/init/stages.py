@@ -16,6 +16,9 @@ _MOST_BREATHS = 12
 _FEWEST_TO_BREATHE = 48  # rows to a cluster, at large k; with fewer, growth alone ends well below k-means++
 _SMALL_SAMPLE = 200_000
 _CHEAP_K = {True: 256, False: 2048}  # quick or not: up to here, exact labels cost no more than a few stages
+# A centre saves about one row's error by fitting its rows' noise. A lean stage ends once a step saves less than this
+# share of that; 0.05 is a twentieth faster, and ends up to 0.3% higher on embeddings.
+_NOISE_SHARE = 0.02
 
 
 class Stage(NamedTuple):
@@ -28,6 +31,7 @@ class Stage(NamedTuple):
     candidates: int = CANDIDATES
     breath: bool = False  # it is the first or the second half of one
     spare: bool = False  # its breath is taken only if the one before gained much
+    least_fall: float = 0.0  # it ends once its rows' moves lower the error by less than this share
 
 
 class _Job(NamedTuple):
@@ -50,6 +54,11 @@ class _Job(NamedTuple):
         return self.columns <= NARROW or self.k <= _CHEAP_K[False] or 8 * self.top <= self.n_points
 
     @property
+    def is_lean(self) -> bool:
+        """Return whether few centres share few wide rows. Plain k-means then needs few passes, and so must this."""
+        return self.columns > NARROW and self.k <= _CHEAP_K[True] and self.n_points < self.columns * self.k
+
+    @property
     def is_deep(self) -> bool:
         """Return whether to overshoot k by half. That gains 0.05 to 0.1% on wide rows, and loses on narrow ones."""
         return self.columns > NARROW and self.k <= _CHEAP_K[False]
@@ -61,6 +70,9 @@ def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> 
     wanted = n_points // (5 * k) if quick else max(n_points // (12 * k), min(n_points // (3 * k), most // 2))
     fewest_rows = min(_FEWEST_ROWS, _FEWEST_CELLS // columns + 32 * base)
     job = _Job(k, n_points, columns, max(fewest_rows, min(min(max(fewest, wanted), most) * k, n_points)))
+    if job.is_lean:
+        lean_rows = min(max(_QUICK_ROWS[0] * k, n_points // 4), _QUICK_ROWS[1] * k)
+        job = job._replace(top=min(job.top, max(fewest_rows, lean_rows)))
     stages = _doublings(job, base, job.beyond(2 if job.is_deep and not quick else 5), fewest_rows)
     stages.append(Stage(k, job.sample(job.top), 3 if quick else 6))
     for at, stage in enumerate(stages):
@@ -71,7 +83,10 @@ def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> 
             stages[at] = stages[at]._replace(iterations=min(stage.iterations, 2 + (stage.n_centres == k)))
         elif not is_cheap:
             stages[at] = stages[at]._replace(candidates=2 * CANDIDATES)
-    return stages if quick else stages + _breaths(job) + _enlargements(job)
+    stages += [] if quick else _breaths(job) + _enlargements(job)
+    if job.is_lean:
+        return [stage._replace(least_fall=_NOISE_SHARE * k / (stage.size or n_points)) for stage in stages]
+    return stages
 
 
 def _doublings(job: _Job, base: int, peak: int, fewest_rows: int) -> list[Stage]:
@@ -94,7 +109,7 @@ def _breaths(job: _Job) -> list[Stage]:
         half = half._replace(candidates=2 * CANDIDATES)
         return [half._replace(n_centres=job.beyond(5)), half] if job.n_points >= _FEWEST_TO_BREATHE * job.k else []
     fewest = 4 if job.columns <= NARROW and job.top <= _SMALL_SAMPLE else 1  # where breaths gain most and cost least
-    sure, stages = min(max(fewest, job.n_points // job.top), _MOST_BREATHS), []
+    sure, stages = 1 if job.is_lean else min(max(fewest, job.n_points // job.top), _MOST_BREATHS), []
     for number in range(_MOST_BREATHS):
         half = half._replace(spare=number >= sure)
         count = job.beyond(min(2 << number, 3 * number + 3) if job.is_deep else 3 * number + 6)
@@ -106,6 +121,8 @@ def _breaths(job: _Job) -> list[Stage]:
 def _enlargements(job: _Job) -> list[Stage]:
     """Iterate on ever larger samples, for as long as that is much cheaper than exact iterations on all rows."""
     (k, n_points, columns, top), stages = job, []
+    if job.is_lean:
+        return [Stage(k, None, 14, exact=True)]
     size = 4 * top
     while size * (16 if columns <= NARROW else 3) <= n_points and size < 4096 * k:
         stages.append(Stage(k, size, 20, exact=True))

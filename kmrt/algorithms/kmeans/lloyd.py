@@ -106,9 +106,13 @@ class Means:
         total.add(Tally(np.zeros(1, np.int64), self._sums.sum(axis=0, keepdims=True)))
         return total.means
 
+    def costs(self, targets: Array) -> Array:
+        """Return the weighted squared distances from the means to a target each, or to one for all."""
+        costs: Array = _apart(self.means, targets) * self.weights
+        return costs
+
     def cost(self, targets: Array) -> float:
-        """Weighted squared distances from the means to a target each, or to one for all."""
-        return math.fsum((_apart(self.means, targets) * self.weights).tolist())
+        return math.fsum(self.costs(targets).tolist())
 
 
 def _apart(rows: Array, targets: Array) -> Array:
