@@ -101,6 +101,7 @@ class Workspace:
     device: str = "cpu"
     cache_bytes_per_row: float = float("inf")  # what the blocks' caches may take and still be kept
     cache: dict[str, Any] = field(default_factory=dict)
+    share: float = 1.0  # of the job's rows, that this worker has
 
 
 class Mapper(Protocol[Answer]):  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -57,7 +58,7 @@ def processor_for(workspace: Workspace, selection: Selection, on_cpu: bool = Fal
     if workspace.shape.sparse:
         return OnSparseRows(workspace.shape.dtype)
     if on_cpu or (gpu := gpu_of(workspace)) is None:
-        return OnCpu(workspace.shape.dtype, selection)
+        return OnCpu(workspace, selection)
     from kmrt.algorithms.backends.gpu import OnGpu
 
     return OnGpu(gpu, workspace.shape.dtype, selection)
@@ -66,20 +67,21 @@ def processor_for(workspace: Workspace, selection: Selection, on_cpu: bool = Fal
 class OnCpu:
     name = "cpu"
 
-    def __init__(self, row_type: str, selection: Selection) -> None:
-        self._row_type, self._cosine = row_type, selection.cosine
+    def __init__(self, workspace: Workspace, selection: Selection) -> None:
+        self._workspace, self._selection = workspace, selection
 
     def points(self, block: Block, view: View) -> Points:
         return view.points
 
     def labeller(self, centroids: Array, bytes_per_row: float, earlier: AnyLabeller | None) -> AnyLabeller:
+        shape = self._workspace.shape
+        n_rows = int((self._selection.sample or shape.n_rows) * self._workspace.share)
+        make = partial(Labeller, row_type=shape.dtype, cosine=self._selection.cosine, n_rows=n_rows)
         if not isinstance(earlier, Labeller):
             earlier = None
             if (firsts := distinct_indexes(centroids)) is not None:
-                return DeduplicatedLabeller(
-                    centroids, firsts, Labeller(centroids[firsts], self._row_type, cosine=self._cosine)
-                )
-        return Labeller(centroids, self._row_type, cosine=self._cosine, bytes_per_row=bytes_per_row, earlier=earlier)
+                return DeduplicatedLabeller(centroids, firsts, make(centroids[firsts]))
+        return make(centroids, bytes_per_row=bytes_per_row, earlier=earlier)
 
     distances = staticmethod(squared_distances)
 

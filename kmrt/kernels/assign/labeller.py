@@ -22,13 +22,15 @@ from kmrt.kernels.assign.kdtree.build import build_tree
 from kmrt.kernels.assign.kdtree.search import label_by_tree
 from kmrt.kernels.assign.strategy import Filter, Hamerly, Strategy, Yinyang, choose_strategy
 from kmrt.kernels.assign.yinyang.bounds import GroupDrift, group_drift, new_group_bounds, new_lower
-from kmrt.kernels.assign.yinyang.gaps import measure_gaps
+from kmrt.kernels.assign.yinyang.gaps import Gaps
 from kmrt.kernels.assign.yinyang.grouping import Groups
 from kmrt.kernels.assign.yinyang.kernel import label_yinyang
 from kmrt.kernels.assign.yinyang.packing import Panels, pack_panels
+from kmrt.kernels.assign.yinyang.projection import Basis, new_projected, project
 from kmrt.kernels.assign.yinyang.refine import Centroids
 from kmrt.kernels.assign.yinyang.scratch import new_yinyang_scratch
-from kmrt.kernels.definition import Points, as_centroids
+from kmrt.kernels.assign.yinyang.subspace import choose_basis
+from kmrt.kernels.definition import Points, as_centroids, as_points
 from kmrt.kernels.simd.arrays import aligned_zeros, round_up
 from kmrt.rows import Array
 
@@ -36,7 +38,7 @@ Made = TypeVar("Made")
 
 _NEAR = 2.0**34  # a scaled coordinate below this, in up to 2^20 columns, keeps a centroid within ROW_LIMIT
 _NO_DRIFT = GroupDrift(np.empty(0, np.float32), np.empty(0, np.float32))
-_NO_GAPS = np.empty((0, 0), np.float32)
+_NO_TABLE = np.empty((0, 0), np.float32)
 
 
 @dataclass
@@ -70,22 +72,25 @@ class Labeller:
         *,
         cosine: bool = False,
         bytes_per_row: float = 0,
+        n_rows: int = 0,
         earlier: "Labeller | None" = None,
         only: Filter | None = None,
     ) -> None:
-        """Bounds from `earlier`, and from those before it, carry over. They take up to `bytes_per_row`, or 8."""
+        """Bounds from `earlier`, and from those before it, carry over. They take up to `bytes_per_row`, or 8.
+
+        About `n_rows` are to be labelled, if that is known. It decides what is worth preparing.
+        """
         self.centroids = centroids
         self.exact = as_centroids(centroids, row_type)
         self._lock, self._made = threading.RLock(), dict[Hashable, Any]()
         self._rows_labelled, self._rows_before = 0, earlier._rows_labelled if earlier else 0
-        self._measuring_gaps, self._gaps = threading.Lock(), _NO_GAPS
+        self._rows_expected = n_rows
         k, self._columns = centroids.shape
         if earlier and earlier.centroids.shape != centroids.shape:
             earlier = None
         if earlier:
             with earlier._lock:  # only a block that has lost its bounds would need these again
                 earlier._made.clear()
-                earlier._gaps = _NO_GAPS
         self._scaled = aligned_zeros((k, round_up(self._columns, 16)), np.float32)
         self._generation: int = earlier._generation + 1 if earlier else 0
         # The earlier frame serves while no centroid strays far in it, but is renewed now and then to stay centred.
@@ -99,7 +104,7 @@ class Labeller:
             self._all_near = scale_centroids(self.exact, self._frame, self._scaled) < _NEAR
         self._strategy: Strategy
         if earlier is None or earlier._frame.scale != self._frame.scale:
-            self._strategy = choose_strategy(self._scaled, self._columns, bytes_per_row, only)
+            self._strategy = choose_strategy(self._scaled, self._columns, bytes_per_row, n_rows, only)
         elif isinstance(earlier._strategy, Yinyang) and earlier._strategy.may_regroup:
             self._strategy = earlier._strategy.after_first_step(self._scaled, (earlier.exact == self.exact).all(axis=1))
         else:
@@ -142,11 +147,14 @@ class Labeller:
     def _by_yinyang(self, points: Points, known: Labelled | None, strategy: Yinyang) -> tuple[Any, int]:
         n_rows, bits, groups, mine = len(points.values), strategy.bits, strategy.groups, strategy.per_thread
         self._rows_labelled += n_rows
-        if getattr(mine, "n_rows", -1) < n_rows or mine.bits != bits:
+        basis = self._basis(points, strategy) if strategy.may_project and n_rows else None
+        width = basis.width if basis else None
+        if getattr(mine, "n_rows", -1) < n_rows or mine.scores != (bits, width):
             chunk = strategy.chunk_rows(n_rows)
-            mine.scratch = new_yinyang_scratch(chunk, self._columns, groups, bits)
+            mine.scratch = new_yinyang_scratch(chunk, self._columns, groups, bits, width)
             mine.lower = new_lower(0 if strategy.keeps_bounds else chunk, groups.n_groups)
-            mine.n_rows, mine.bits = n_rows, bits
+            mine.projected = new_projected(n_rows, basis) if basis else _NO_TABLE
+            mine.n_rows, mine.scores = n_rows, (bits, width)
         if known is not None and strategy.keeps_bounds and known.strategy in (strategy, strategy.regrouped_from):
             bounds, drift = known.bounds, self._drift_from(known.centroids, lambda drift: group_drift(drift, groups))
             if known.strategy is not strategy:  # the least of a row's bounds holds for any group
@@ -157,16 +165,17 @@ class Labeller:
         frame = self._frame if bits == 32 else self._lane_frame()  # only float32 scores add one column after another
         n_out_of_range, *counts = label_yinyang(
             points,
+            project(points, frame, basis, mine.projected) if basis else _NO_TABLE,
             Centroids(self.exact, self._scaled, groups.of_centroid),
-            self._panels(groups, bits, frame.rounding),
+            self._panels(groups, bits, frame.rounding, basis),
             frame,
             drift,
             groups.tree,
-            self._gaps_worth_having(strategy, has_bounds=drift is not _NO_DRIFT),
+            self._gaps(strategy, basis, has_bounds=drift is not _NO_DRIFT),
             bounds if strategy.keeps_bounds else bounds._replace(lower=mine.lower),
             mine.scratch,
         )
-        strategy.widen_if_losing(bits, *counts)
+        strategy.widen_if_losing(bits, width, *counts)
         return bounds, n_out_of_range
 
     def _lane_frame(self) -> Frame:
@@ -184,23 +193,40 @@ class Labeller:
         """Return the drift in a kernel's `shape`. It is kept together with `before`, so that the id stays its own."""
         return self._once(id(before), lambda: (before, shape(measure_drift(before, self.exact, self._frame.scale))))[1]
 
-    def _panels(self, groups: Groups, bits: int, rounding: Rounding) -> Panels:
-        return self._once(("panels", bits), lambda: pack_panels(self._scaled, self._columns, groups, bits, rounding))
+    def _basis(self, points: Points, strategy: Yinyang) -> Basis | None:
+        """Return the basis that the first block's trial chose."""
+        share = tuning.SHARE_MET_WITH_GAPS if self._repays_gaps(strategy, has_bounds=False) else 1.0
+        return self._once("basis", lambda: choose_basis(points, self._scaled, self._frame, strategy.bits, share))
 
-    def _gaps_worth_having(self, strategy: Yinyang, has_bounds: bool) -> Array:
-        """Return the gaps once enough rows repay them. Rows that have bounds do not wait while they are measured."""
-        k, groups = len(self.exact), strategy.groups
+    def _scored(self, basis: Basis | None) -> Array:
+        """Return the centroids as they are scored: scaled, and with a basis also projected."""
+        if basis is None:
+            return self._scaled
+        points, k = as_points(self._scaled), len(self._scaled)
+        as_they_are = self._frame._replace(offset=np.zeros(self._scaled.shape[1], np.float32), scale=1.0)
+        return self._once("projected", lambda: project(points, as_they_are, basis, new_projected(k, basis)))
+
+    def _panels(self, groups: Groups, bits: int, rounding: Rounding, basis: Basis | None) -> Panels:
+        columns, rounding = (basis.width, basis.widened(rounding)) if basis else (self._columns, rounding)
+        return self._once((bits, columns), lambda: pack_panels(self._scored(basis), columns, groups, bits, rounding))
+
+    def _repays_gaps(self, strategy: Yinyang, has_bounds: bool) -> bool:
         if has_bounds:
-            repaid = self._rows_before > tuning.GAPS_ROWS_PER_CENTROID_WITH_BOUNDS * k
+            n_rows, least = self._rows_before, tuning.GAPS_ROWS_PER_CENTROID_WITH_BOUNDS
         else:
-            repaid = self._rows_labelled > tuning.GAPS_ROWS_PER_CENTROID * k
+            n_rows, least = max(self._rows_expected, self._rows_labelled), tuning.GAPS_ROWS_PER_CENTROID
+        return strategy.uses_gaps and n_rows > least * len(self.exact)
+
+    def _gaps(self, strategy: Yinyang, basis: Basis | None, has_bounds: bool) -> Array:
+        """Return the gaps if enough rows repay them.
+
+        With any table, rows try their likeliest group first. Projections need that, so they get one of zeros at least.
+        """
+        groups, rounding, repaid = strategy.groups, self._frame.rounding, self._repays_gaps(strategy, has_bounds)
         # Unless all are near, a row's guessed group might hold no centroid in range, and so no label to find gaps by.
-        wanted = repaid and strategy.uses_gaps and groups.n_groups > 2 and self._all_near
-        if wanted and self._measuring_gaps.acquire(blocking=not has_bounds):
-            try:
-                if not len(self._gaps):
-                    panels = self._panels(groups, 32, self._frame.rounding)
-                    self._gaps = measure_gaps(self._scaled, groups, panels, self._frame.rounding)
-            finally:
-                self._measuring_gaps.release()
-        return self._gaps
+        if not ((repaid or basis or "gaps" in self._made) and groups.n_groups > 2 and self._all_near):
+            return _NO_TABLE
+        gaps = self._once("gaps", lambda: Gaps(groups))
+        if repaid and gaps.unfinished:
+            gaps.measure(self._scored(basis), self._panels(groups, 32, rounding, basis), rounding)
+        return gaps.table

@@ -1,16 +1,19 @@
 """This estimates from above the memory that labelling takes, apart from the blocks' bounds."""
 
 import math
+import sys
 
 from kmrt.kernels.assign import tuning
 from kmrt.kernels.assign.strategy import most_groups_with_gaps, prefers_tree
 from kmrt.kernels.assign.yinyang.bounds import BOUND_ROWS
+from kmrt.kernels.assign.yinyang.subspace import choosing_bytes, may_repay
 from kmrt.kernels.simd.arrays import round_up
 from kmrt.kernels.simd.cpu import PANEL
 
 _ALIGNMENT_BYTES = 16 << 20  # a large array is padded to start on a huge page
 _SMALL_SCRATCH_BYTES = 1 << 20  # lists, tiles, and a chunk of rows that fits the cache
 _SORTING_BYTES = 12 << 20  # the tree's keys for a block of up to 2^20 rows
+_PROJECTED_BLOCK_BYTES = 12 << 20  # three quarters of a block in float32
 
 
 def _yinyang_bytes(k: int, columns: int, threads: int) -> int:
@@ -21,6 +24,9 @@ def _yinyang_bytes(k: int, columns: int, threads: int) -> int:
     gaps = 4 * k * min(n_groups, most_groups_with_gaps(k, columns))
     chunk = round_up(min(k // tuning.CHUNK_CENTROIDS_PER_ROW, tuning.CHUNK_ROWS_FOR_LARGE_K), BOUND_ROWS)
     scratch = 6 * tuning.CHUNK_MAX_ROWS * n_groups + 4 * chunk * padded + 2 * k
+    if may_repay(sys.maxsize, k, columns):
+        panels = max(choosing_bytes(k, columns), panels + 4 * k * padded)
+        scratch += _PROJECTED_BLOCK_BYTES + 8 * tuning.CHUNK_MAX_ROWS * padded
     return panels + gaps + 8 * n_groups * padded + threads * scratch
 
 

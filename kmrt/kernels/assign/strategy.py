@@ -15,8 +15,9 @@ from kmrt.kernels.assign.hamerly.top2 import MAX_PRODUCT_COLUMNS
 from kmrt.kernels.assign.yinyang.bounds import BOUND_ROWS
 from kmrt.kernels.assign.yinyang.grouping import group_centroids, regroup_still
 from kmrt.kernels.assign.yinyang.quantize import MAX_INTEGER_COLUMNS
+from kmrt.kernels.assign.yinyang.subspace import candidate_cycles, may_repay, product_cycles
 from kmrt.kernels.simd.arrays import round_up
-from kmrt.kernels.simd.cpu import HAS_INT8, HAS_INT16, PANEL, REGISTER_LANES
+from kmrt.kernels.simd.cpu import HAS_INT8, HAS_INT16, PANEL
 from kmrt.rows import Array
 
 Filter = Literal["narrow", "narrow_int16", "wide", "kdtree", "float32", "int16", "int8"]  # the last 3 are Yinyang's
@@ -37,7 +38,7 @@ class TreeSearch:
 class Yinyang:
     """Each row keeps a bound for each group of centroids, and meets only the groups whose bounds fail."""
 
-    def __init__(self, scaled: Array, columns: int, bytes_per_row: float, only: Filter | None) -> None:
+    def __init__(self, scaled: Array, columns: int, bytes_per_row: float, n_rows: int, only: Filter | None) -> None:
         k, crowded = len(scaled), crowding(scaled)
         self._columns, self._only, self._credit = columns, only, tuning.MAX_CREDIT_CYCLES
         self.per_thread = threading.local()
@@ -57,7 +58,8 @@ class Yinyang:
             for_gaps = round_up(math.isqrt(tuning.GROUP_SQUARE_PER_CENTROID * k), 32)
             size = min(for_gaps, tuning.MAX_GROUP) if self.uses_gaps else tuning.MAX_GROUP
             size = max(size, round_up(-(-k // room_for), PANEL))
-        self.groups = group_centroids(scaled, size, by_position=self.uses_gaps or self.keeps_bounds)
+        self.may_project = not self.keeps_bounds and may_repay(n_rows, k, columns)
+        self.groups = group_centroids(scaled, size, self.uses_gaps or self.keeps_bounds or self.may_project)
         self.may_regroup = self.keeps_bounds and not crowded > tuning.INT8_MAX_CROWDING
         self.regrouped_from: Yinyang | None = None
 
@@ -74,17 +76,23 @@ class Yinyang:
         """Return how many of a block's rows to work on at a time."""
         cached = tuning.CHUNK_BYTES // (4 * round_up(self._columns, 16))
         fewest = min(len(self.groups.order) // tuning.CHUNK_CENTROIDS_PER_ROW, tuning.CHUNK_ROWS_FOR_LARGE_K)
+        fewest = tuning.CHUNK_MAX_ROWS if self.may_project else fewest  # many candidates, so each is met again soon
         return round_up(max(min(max(cached, fewest), tuning.CHUNK_MAX_ROWS, n_rows), 1), BOUND_ROWS)
 
-    def widen_if_losing(self, bits: int, n_undecided: int, n_scored: int, n_candidates: int) -> None:
-        """Widen integer scores when refining their candidates costs more than their products save."""
-        if bits == self.bits < 32 and not self._only:
-            saved = n_scored * self._columns * PANEL / (2 * REGISTER_LANES) * tuning.SHARE_SAVED_BY_BITS[bits]
-            n_needless = n_candidates - n_undecided * self.groups.n_groups.bit_length()
-            cost = n_needless * (tuning.CANDIDATE_CYCLES + self._columns * tuning.CANDIDATE_CYCLES_PER_COLUMN)
-            self._credit = min(self._credit + saved - cost, tuning.MAX_CREDIT_CYCLES)
-            if self._credit < 0:
-                self.bits, self._credit = _wider(bits), tuning.MAX_CREDIT_CYCLES
+    def widen_if_losing(self, bits: int, width: int | None, n_undecided: int, n_scored: int, n_candidates: int) -> None:
+        """Give up projections, and then widen integer scores, if their candidates cost more than they save."""
+        if width and self.may_project:
+            saved = product_cycles(self._columns - width, bits)
+        elif not width and bits == self.bits < 32 and not self._only:
+            saved = product_cycles(self._columns, 32) * tuning.SHARE_SAVED_BY_BITS[bits]
+        else:
+            return
+        n_needless = n_candidates - n_undecided * self.groups.n_groups.bit_length()
+        gained = n_scored * PANEL * saved - n_needless * candidate_cycles(self._columns)
+        self._credit = min(self._credit + gained, tuning.MAX_CREDIT_CYCLES)
+        if self._credit < 0:
+            self.may_project, self._credit = False, tuning.MAX_CREDIT_CYCLES
+            self.bits = bits if width else _wider(bits)
 
 
 def _wider(bits: int) -> int:
@@ -122,11 +130,11 @@ def _hamerly_filter(scaled: Array, columns: int, keeps_bounds: bool) -> Filter |
 Strategy = Hamerly | Yinyang | TreeSearch
 
 
-def choose_strategy(scaled: Array, columns: int, bytes_per_row: float, only: Filter | None) -> Strategy:
+def choose_strategy(scaled: Array, columns: int, bytes_per_row: float, n_rows: int, only: Filter | None) -> Strategy:
     """Choose for the scaled centroids (k, d padded to 16), unless `only` names a filter."""
     if only == "kdtree" or (not only and prefers_tree(len(scaled), columns, bytes_per_row > 0)):
         return TreeSearch()
     chosen = only or _hamerly_filter(scaled, columns, bytes_per_row > 0)
     if chosen in ("narrow", "narrow_int16", "wide"):
         return Hamerly(chosen)
-    return Yinyang(scaled, columns, bytes_per_row, only)
+    return Yinyang(scaled, columns, bytes_per_row, n_rows, only)

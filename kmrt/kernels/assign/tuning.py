@@ -42,8 +42,9 @@ TREE_MIN_CELLS_TO_SORT = 50_000
 INTEGER_MIN_COLUMNS = 32
 INT8_MAX_CROWDING = 8  # beyond this, the error of int8 hides the differences between neighbours
 GAPS_MIN_CROWDING = 3  # beyond this, most groups are so far from a row's centroid that the row need not meet them
-# Gaps cost as much as labelling k rows that have no bounds. Rows that have bounds gain less from them.
-GAPS_ROWS_PER_CENTROID, GAPS_ROWS_PER_CENTROID_WITH_BOUNDS = 2, 32
+# Gaps are measured only for so many rows to a centroid, on one worker. They then take at most an eighth of the products
+# of labelling those rows without them. Rows that have bounds gain less from them.
+GAPS_ROWS_PER_CENTROID, GAPS_ROWS_PER_CENTROID_WITH_BOUNDS = 8, 32
 # The table of gaps takes at most so many bytes, or so many times the scaled centroids. Past both, the groups grow.
 GAPS_BYTES, GAPS_PER_COLUMN = 128 << 20, 4
 
@@ -51,6 +52,18 @@ GAPS_BYTES, GAPS_PER_COLUMN = 128 << 20, 4
 SHARE_SAVED_BY_BITS = {8: 0.25, 16: 0.5 if HAS_VNNI else 0.35}  # as a share of the cost of float32 products
 CANDIDATE_CYCLES, CANDIDATE_CYCLES_PER_COLUMN = 80, 0.25
 MAX_CREDIT_CYCLES = 2e6  # how much they may lose, or have in credit
+
+# Scores of projections, for rows that keep no bounds: the bounds that they leave are too loose to carry over. A row's
+# projection costs as much as 4 int8 scores for each of its columns, so it needs many centroids. Finding the basis costs
+# about as much as 40 d^2 scores, and projecting the centroids as much as labelling 2 d rows. On one AVX2
+# core, a row of passages384 at k = 8,192 takes 21 us for 28, and one of daisy104 at k = 16,384 takes 5.7 for 8.7.
+PROJECTED_MIN_COLUMNS, PROJECTED_MAX_COLUMNS = 64, 2048  # beyond that, the proven error is a tenth of a distance
+PROJECTED_CENTROIDS_PER_COLUMN, PROJECTED_ROWS_PER_COLUMN, PROJECTED_PAIRS_PER_SQUARE = 8, 16, 800
+PROJECTED_MIN_WORK = 50_000_000_000  # n k d: half a second on one core, which repays compiling the kernel
+PROJECTED_MAX_SHARE = 0.85  # of the time without projections, as the trial predicts it
+SCORE_CYCLES = 1.4  # beside the dot product
+CANDIDATES_PER_TRIAL_CANDIDATE = 2.5  # the trial knows the nearest centroid, and has no error of quantising
+SHARE_MET_WITH_GAPS = 0.4  # of the centroids; DAISY descriptors meet 0.44 at k = 16,384
 
 # Yinyang's groups. Each costs every row some upkeep, while a larger one costs more to score, the more so with many
 # columns. So there are about sqrt(k (d + GROUP_EXTRA_COLUMNS) / GROUP_UPKEEP_COLUMNS).

@@ -10,16 +10,24 @@ from tests.kernels.assign.walks import check_walk
 
 @pytest.mark.parametrize(
     ("k", "d", "n", "bytes_per_row"),
-    [(300_000, 3, 50_000, 0), (100_000, 8, 1000, 0), (8000, 20, 17_000, 0), (4000, 700, 600, 1000), (10, 5000, 64, 0)],
+    [
+        (300_000, 3, 50_000, 0),
+        (100_000, 8, 1000, 0),
+        (8000, 20, 1000, 0),
+        (6000, 200, 1000, 0),
+        (4000, 700, 600, 1000),
+        (10, 5000, 64, 0),
+    ],
 )
 def test_the_estimate_is_above_the_peak_and_near_it(k, d, n, bytes_per_row):
     rng = np.random.default_rng(0)
     rows = rng.random((n + k, d), np.float32) + 30 * rng.random((n + k, 1), np.float32)  # crowded, so gaps are measured
     points, centroids = as_points(rows[:n]), rows[n:]
-    Labeller(centroids, np.float32, bytes_per_row=bytes_per_row).label(points)  # loading the kernels takes memory too
+    options = {"bytes_per_row": bytes_per_row, "n_rows": 100 * k}
+    Labeller(centroids, np.float32, **options).label(points)  # loading the kernels takes memory too
     tracemalloc.start()
     try:
-        labelled = Labeller(centroids, np.float32, bytes_per_row=bytes_per_row).label(points)
+        labelled = Labeller(centroids, np.float32, **options).label(points)
         peak = tracemalloc.get_traced_memory()[1] - labelled.nbytes
     finally:
         tracemalloc.stop()
@@ -31,9 +39,9 @@ def test_groups_grow_to_keep_the_gaps_within_their_cap(monkeypatch, bytes_per_ro
     monkeypatch.setattr(tuning, "GAPS_BYTES", 4 * 8 * 1000)
     monkeypatch.setattr(tuning, "GAPS_PER_COLUMN", 0)
     rng = np.random.default_rng(1)
-    rows = rng.random((3500, 2), np.float32)
+    rows = rng.random((9500, 2), np.float32)
     labeller = check_walk(rows[1000:], rows[:1000], rng, "float32", steps=1, bytes_per_row=bytes_per_row)
-    assert 0 < labeller._gaps.nbytes <= tuning.GAPS_BYTES
+    assert 0 < labeller._made["gaps"].table.nbytes <= tuning.GAPS_BYTES
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -1,8 +1,11 @@
 """The *gap* from a centroid to a group is a lower bound on D to any other centroid in that group.
 
 Gaps rule out far groups, as the distances between centroids do in Elkan, "Using the Triangle Inequality to Accelerate
-k-Means" (2003). Their table grows as k times the number of groups.
+k-Means" (2003). Their table grows as k times the number of groups. Measuring them is like labelling k rows, so
+it is done only for many times as many (tuning.py).
 """
+
+from collections import deque
 
 import numpy as np
 
@@ -12,20 +15,22 @@ from kmrt.kernels.assign.yinyang.grouping import Groups
 from kmrt.kernels.assign.yinyang.packing import Panels, panels_of
 from kmrt.kernels.assign.yinyang.quantize import BATCH, NORM_TERM, Operand, new_operand
 from kmrt.kernels.assign.yinyang.scores import Scores, find_minima, new_scores, score_floats
-from kmrt.kernels.simd.arrays import round_up
+from kmrt.kernels.simd.arrays import aligned_zeros, round_up
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.transpose import four_columns
 from kmrt.kernels.simd.vectors import absolute, load, maximum, sqrt, store, where
 from kmrt.rows import Array
+
+_PIECE = 480  # centroids that a thread takes at a time
 
 
 @kernel
 def _fill_gaps(
     operand: Operand, rows: Array, slots: Array, panels: Panels, rounding: Rounding, table: Scores, gaps: Array
 ) -> None:
-    """Score the centroids as rows: `operand` holds them, `slots` their order, and `rows` their terms for float32."""
-    for first in range(0, len(gaps), table.span):
-        batch = slots[first : min(first + table.span, len(gaps))]
+    """Score the centroids as rows: `operand` holds them, `slots` some of them, and `rows` their terms for float32."""
+    for first in range(0, len(slots), table.span):
+        batch = slots[first : first + table.span]
         for group in range(-(-len(panels.terms) // panels.per_group)):
             chosen = panels_of(panels, group)
             score_floats(operand, rows, batch, panels, chosen, table)
@@ -37,14 +42,30 @@ def _fill_gaps(
                 )
 
 
-def measure_gaps(scaled: Array, groups: Groups, panels: Panels, rounding: Rounding) -> Array:
-    """Return the gaps, float32 (k, groups padded to 4), from float32 panels."""
-    k = len(scaled)
-    rows, gaps = np.zeros(k, ROW), np.zeros((k, round_up(groups.n_groups, 4)), np.float32)
-    rows["norm"][groups.order], rows["label"] = panels.terms[:, NORM_TERM].ravel()[:k], np.arange(k)
-    slots = np.arange(k + BATCH, dtype=np.uint32) % np.uint32(k)
-    _fill_gaps(new_operand(scaled, k, 32, are_rows=True), rows, slots, panels, rounding, new_scores(groups.size), gaps)
-    return gaps
+class Gaps:
+    """Zero is a true gap, so the table may be read while it is filled, and threads share that work with no waiting."""
+
+    def __init__(self, groups: Groups) -> None:
+        k = len(groups.order)
+        self.table = aligned_zeros((k, round_up(groups.n_groups, 4)), np.float32)
+        self._groups, self._unclaimed = groups, deque(range(0, k, _PIECE))
+
+    @property
+    def unfinished(self) -> bool:
+        return bool(self._unclaimed)
+
+    def measure(self, scaled: Array, panels: Panels, rounding: Rounding) -> None:
+        """Fill all that no other thread has begun, from float32 panels of the scaled centroids or their projections."""
+        k, groups = len(scaled), self._groups
+        rows, slots = np.zeros(k, ROW), np.arange(k + BATCH, dtype=np.uint32) % np.uint32(k)
+        rows["norm"][groups.order], rows["label"] = panels.terms[:, NORM_TERM].ravel()[:k], np.arange(k)
+        operand, scores = new_operand(scaled, k, 32, are_rows=True), new_scores(groups.size)
+        while True:
+            try:
+                first = self._unclaimed.popleft()
+            except IndexError:
+                return
+            _fill_gaps(operand, rows, slots[first : min(first + _PIECE, k)], panels, rounding, scores, self.table)
 
 
 @inlined

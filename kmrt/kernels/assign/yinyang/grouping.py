@@ -105,18 +105,14 @@ def regroup_still(scaled: Array, groups: Groups, still: Array, n_still: int) -> 
 
 
 @inlined
-def guess_groups(tree: Tree, operand: Operand, sources: Array, nodes: Array) -> None:
-    """Walk a batch of scaled rows, the operand's `sources`, down the tree, and leave their groups in `nodes`."""
+def guess_groups(tree: Tree, scaled: Array, operand: Operand, sources: Array, nodes: Array) -> None:
+    """Walk a batch of scaled rows, the `sources`, down the tree, and leave their groups in `nodes`."""
     count = len(sources)
     for number in range(count):
         nodes[number] = len(tree.cuts) - 1
     for _ in range(tree.depth):
         for number in range(count):
-            store(
-                operand.partials,
-                (number, 0),
-                partial_dot(operand.floats, sources[number], tree.directions[nodes[number]]),
-            )
+            store(operand.partials, (number, 0), partial_dot(scaled, sources[number], tree.directions[nodes[number]]))
         store(operand.terms, (0, 0), horizontal_sums(operand.partials, 16))
         for number in range(count):
             nodes[number] = tree.children[nodes[number], np.uint8(operand.terms[0, number] > tree.cuts[nodes[number]])]

@@ -28,7 +28,7 @@ from kmrt.kernels.assign.yinyang.bounds import (
 from kmrt.kernels.assign.yinyang.gaps import bound_by_gaps
 from kmrt.kernels.assign.yinyang.grouping import Tree, guess_groups
 from kmrt.kernels.assign.yinyang.packing import Panels, panels_of
-from kmrt.kernels.assign.yinyang.quantize import BATCH, copy_terms, find_terms
+from kmrt.kernels.assign.yinyang.quantize import BATCH, Operand, copy_terms, find_terms
 from kmrt.kernels.assign.yinyang.refine import Centroids, refine_candidates
 from kmrt.kernels.assign.yinyang.scores import find_minima, score_floats, score_integers
 from kmrt.kernels.assign.yinyang.scratch import YinyangScratch
@@ -36,7 +36,7 @@ from kmrt.kernels.definition import Points, nearest, rows_ahead
 from kmrt.kernels.simd.cpu import PANEL, TILE_ROWS
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.transpose import horizontal_sums
-from kmrt.kernels.simd.vectors import load, multiply_add, prefetch, splat, sqrt, store
+from kmrt.kernels.simd.vectors import Lanes, load, multiply_add, prefetch, splat, sqrt, store
 from kmrt.rows import Array
 
 _UNLABELLED = np.float32(2.0**50)  # above the distance to the nearest centroid, and its square is below FAR
@@ -45,21 +45,35 @@ _STREAM_BYTES = 400_000  # of the next chunk: what the second-level cache has ro
 
 
 @inlined
+def _take_projections(projected: Array, slots: Array, sources: Array, operand: Operand) -> Lanes:
+    """Copy a batch of projections into the operand, and return their squared lengths."""
+    for number in range(len(slots)):
+        squares = splat(ZERO, 16)
+        for column in range(0, projected.shape[1], 16):
+            values = load(projected, (slots[number], column), 16)
+            store(operand.floats, (sources[number], column), values)
+            squares = multiply_add(values, values, squares)
+        store(operand.partials, (number, 0), squares)
+    return horizontal_sums(operand.partials, 16)
+
+
+@inlined
 def _tighten(
     points: Points,
+    projected: Array,
     start: int,
     undecided: Array,
     centroids: Centroids,
     frame: Frame,
     bounds: GroupBounds,
     labelled: bool,
-    bits: int,
+    panels: Panels,
     tree: Tree,
     guessing: bool,
     scratch: YinyangScratch,
 ) -> None:
     """Scale the undecided rows and measure them to their own centroids. If `guessing`, open their likeliest groups."""
-    values, operand, ahead = points.values, scratch.operand, rows_ahead(points)
+    values, operand, ahead, bits = points.values, scratch.operand, rows_ahead(points), panels.bits
     for first in range(0, len(undecided), BATCH):
         slots = undecided[first : first + BATCH]
         sources = slots if bits == 32 else scratch.counting[: len(slots)]  # only float32 scores read them again
@@ -71,7 +85,7 @@ def _tighten(
             for column in range(0, values.shape[1], 16):
                 prefetch(values, (upcoming, column))
                 scaled = load_scaled(points, row, column, factor, frame)
-                store(operand.floats, (source, column), scaled)
+                store(scratch.scaled, (source, column), scaled)
                 squares = multiply_add(scaled, scaled, squares)
                 difference = scaled - load(centroids.scaled, (label, column), 16)
                 apart = multiply_add(difference, difference, apart)
@@ -81,10 +95,12 @@ def _tighten(
         store(scratch.estimates, 0, sqrt(horizontal_sums(scratch.own_partials, 16)))
         store(scratch.abs_errors, 0, abs_error_of(squared_lengths, frame.rounding))
         if guessing:
-            guess_groups(tree, operand, sources, scratch.nodes)
+            guess_groups(tree, scratch.scaled, operand, sources, scratch.nodes)
             for number in range(len(slots)):
                 reduce_lower(bounds.lower, slots[number], scratch.nodes[number], ZERO)
-        find_terms(operand, sources, slots, squared_lengths, bits, frame.rounding)
+        if len(projected):
+            squared_lengths = _take_projections(projected[start:], slots, sources, operand)
+        find_terms(operand, sources, slots, squared_lengths, bits, panels.rounding)
         for number in range(len(slots)):
             slot = slots[number]
             row = scratch.rows[slot]
@@ -110,6 +126,7 @@ def _plan_prefetch(upcoming: Array, n_scorings: int, bits: int, stream: Array) -
 @kernel
 def label_yinyang(
     points: Points,
+    projected: Array,
     centroids: Centroids,
     panels: Panels,
     frame: Frame,
@@ -119,7 +136,7 @@ def label_yinyang(
     all_bounds: GroupBounds,
     scratch: YinyangScratch,
 ) -> tuple[int, int, int, int]:
-    """Bring the bounds up to date. `gaps` may be empty.
+    """Bring the bounds up to date. `gaps` may be empty, and so may `projected`, unless the panels hold projections.
 
     Returns counts: of rows out of the filter's range, undecided rows, rows scored against a panel, and candidates.
     """
@@ -134,7 +151,9 @@ def label_yinyang(
         bounds = GroupBounds(all_bounds.labels[start:], all_bounds.upper[start:], all_bounds.lower[first_lower:])
         count = update_bounds(bounds, drift, n_rows, INFINITY if guessing else ZERO, scratch.undecided)
         undecided = scratch.undecided[:count]
-        _tighten(points, start, undecided, centroids, frame, bounds, labelled, panels.bits, tree, guessing, scratch)
+        _tighten(
+            points, projected, start, undecided, centroids, frame, bounds, labelled, panels, tree, guessing, scratch
+        )
         n_undecided += len(undecided)
         wanted = chunk if 2 * len(undecided) > n_rows else 0  # the next chunk is likely to be like this one
 

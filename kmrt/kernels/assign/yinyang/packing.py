@@ -22,6 +22,7 @@ class Panels(NamedTuple):
     """Only one of `floats` and `words` is filled."""
 
     bits: int  # of a coordinate: 32 in `floats`, 16 or 8 in `words`
+    rounding: Rounding  # from which the terms are worked out, for the rows too
     per_group: int  # panels in a group
     members: Array  # int32 (panels * PANEL,): the centroid in each lane, or -1
     terms: Array  # float32 (panels, 4, PANEL), in the order of TERMS; all but the norms are times -2
@@ -58,14 +59,14 @@ def _fill_lane(source: Array, words: Array, lane: int, bits: int) -> None:
 
 
 @kernel
-def _fill_panels(operand: Operand, order: Array, rounding: Rounding, panels: Panels) -> None:
+def _fill_panels(operand: Operand, order: Array, panels: Panels) -> None:
     """Lay the scaled centroids out in `order`, which `panels.members` already has. The rest arrives zeroed."""
     floats = operand.floats
     for first in range(0, len(panels.members), BATCH):
         slots, panel, first_lane = order[first : first + BATCH], first // PANEL, first % PANEL
         for number in range(len(slots)):
             store(operand.partials, (number, 0), partial_dot(floats, slots[number], floats[slots[number]]))
-        find_terms(operand, slots, slots, horizontal_sums(operand.partials, 16), panels.bits, rounding)
+        find_terms(operand, slots, slots, horizontal_sums(operand.partials, 16), panels.bits, panels.rounding)
         for term in range(len(operand.terms)):
             factor, padding = (_ONE, FAR) if term == NORM_TERM else (-_TWO, ZERO)
             values = where(first_lanes(len(slots), BATCH), load(operand.terms, (term, 0), BATCH) * factor, padding)
@@ -84,11 +85,12 @@ def pack_panels(scaled: Array, columns: int, groups: Groups, bits: int, rounding
     count, depth = len(groups.members) // PANEL, panel_depth(columns, bits)
     panels = Panels(
         bits=bits,
+        rounding=rounding,
         per_group=groups.size // PANEL,
         members=groups.members,
         terms=aligned_zeros((count, len(TERMS), PANEL), np.float32),
         floats=aligned_zeros((count if bits == 32 else 0, depth, PANEL), np.float32),
         words=aligned_zeros((count if bits < 32 else 0, depth, PANEL), np.int32),
     )
-    _fill_panels(new_operand(scaled, len(scaled), bits, are_rows=False), groups.order, rounding, panels)
+    _fill_panels(new_operand(scaled, len(scaled), bits, are_rows=False), groups.order, panels)
     return panels

@@ -17,7 +17,8 @@ class YinyangScratch(NamedTuple):
     """A *slot* is a row's position in the chunk."""
 
     rows: Array  # ROW (chunk,)
-    operand: Operand
+    scaled: Array  # float32 (BATCH, d padded to 16), or the whole chunk for float32 scores
+    operand: Operand  # its floats are `scaled` itself, or the projections
     undecided: Array  # uint32 (chunk,): slots whose updated bounds overlap
     listed: Array  # uint16 (groups * (chunk + BATCH),): a list of slots for each group
     ends: Array  # int64 (groups,): where each list ends
@@ -30,11 +31,14 @@ class YinyangScratch(NamedTuple):
     counting: Array  # uint32 (BATCH,): 0, 1, 2...
 
 
-def new_yinyang_scratch(chunk: int, columns: int, groups: Groups, bits: int) -> YinyangScratch:
-    floats = aligned_zeros((chunk if bits == 32 else BATCH, round_up(columns, 16)), np.float32)
+def new_yinyang_scratch(chunk: int, columns: int, groups: Groups, bits: int, width: int | None) -> YinyangScratch:
+    """`width` is that of the projections, if the rows are scored by them."""
+    scaled = aligned_zeros((chunk if bits == 32 else BATCH, round_up(columns, 16)), np.float32)
+    floats = aligned_zeros((len(scaled), width), np.float32) if width else scaled
     table = new_scores(groups.size)
     return YinyangScratch(
         rows=aligned_zeros((chunk,), ROW),
+        scaled=scaled,
         operand=new_operand(floats, chunk, bits, are_rows=True),
         undecided=np.empty(chunk, np.uint32),
         listed=np.zeros(groups.n_groups * (chunk + BATCH), np.uint16),

@@ -39,4 +39,15 @@ def test_gaps_for_rows_that_have_bounds(kind, cosine):
     rows[lengths(rows) == 0] = 1
     centroids = (rows / lengths(rows)[:, None] if cosine else rows)[:100].astype(np.float32)
     labeller = check_walk(rows, centroids, rng, "float32", steps=3, cosine=cosine)
-    assert len(labeller._gaps) or not labeller._all_near
+    assert "gaps" in labeller._made or not labeller._all_near
+
+
+@pytest.mark.parametrize(("rows_per_centroid", "measured"), [(8, False), (9, True)])
+def test_gaps_are_measured_only_for_many_rows_to_a_centroid(rows_per_centroid, measured):
+    rows = np.random.default_rng(10).random((1600, 3), np.float32)
+    points, centroids = rows[:600], rows[600:]
+    labeller = Labeller(centroids, rows.dtype, n_rows=1000 * rows_per_centroid, only="float32")
+    np.testing.assert_array_equal(labeller.label(as_points(points)).labels, defined_labels(points, centroids))
+    assert ("gaps" in labeller._made) == measured
+    if measured:
+        assert (labeller._made["gaps"].table.max(axis=1) > 0).all()
