@@ -127,6 +127,7 @@ class BlockCache:
                     self._drop_rows(block)
             self._owned, self.budget_bytes = owned, budget_bytes
             self.workspace.cache_bytes_per_row = self.budget_bytes / max(1, self.job.rows_in(owned))
+            self.workspace.share = self.job.rows_in(owned) / max(1, self.job.shape.n_rows)
         self._leave_room(self.budget_bytes - self.used_bytes)
         if last_pass and self.job.fingerprint is not None:  # views are read and checked again: their memory may change
             for block in self._blocks.values():
