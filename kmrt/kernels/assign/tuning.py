@@ -1,7 +1,7 @@
 """These are the switch points between the filters. None can change a label, and no kernel is compiled with them.
 
 Each comment gives the finding that set a value, with the timings where they were recorded. Time a change with
-scripts/benchmarks/sweep.py. The *work* of a row is k (d + 2), and crowding.py defines *crowding*.
+scripts/benchmarks/sweep/. The *work* of a row is k (d + 2), and crowding.py defines *crowding*.
 """
 
 from kmrt.kernels.simd.cpu import HAS_INT16, HAS_VNNI
