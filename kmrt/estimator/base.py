@@ -36,7 +36,7 @@ from kmrt.distances import Distances, DistancesOfSparseRows
 from kmrt.errors import BadRowError, InputError, cell_place
 from kmrt.estimator.parameters import Chance, Init, as_seed, as_start, whole_number
 from kmrt.estimator.placement import PlacementMixin
-from kmrt.estimator.searching import TopCollector, search_few
+from kmrt.estimator.searching import TopCollector, predict_few, search_few
 from kmrt.events import Event, Iteration, Seeding
 from kmrt.files import FileRows
 from kmrt.nodes.deploy.placement import Placement
@@ -111,6 +111,8 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
         """Return the index of each row's cluster."""
         if is_dask(table := self._checked(X)):
             return self._lazily("predict", table)
+        if not self._arrays() and (labels := predict_few(table, self.cluster_centers_, self.metric)) is not None:
+            return labels
         collector = LabelCollector(table.shape[0])
         self._label(table, None, collector)
         return collector.labels

@@ -10,6 +10,7 @@ from kmrt.kernels.definition import as_points, lengths
 from kmrt.rows import ROW_TYPES, Array
 
 _FEW_ROWS = 8  # at 1,024 x 384, a row takes 35 us by itself, and a job at least 300 us
+_LARGE_MODEL = 1 << 16  # values; with fewer, a `predict` is over too soon to be worth compiling another kernel
 _ROW_TYPES = frozenset(map(np.dtype, ROW_TYPES))
 
 
@@ -37,3 +38,12 @@ def search_few(table: Any, centroids: Array, metric: str, n: int) -> tuple[Array
         return None
     found = nearest_directly(as_points(values, None, norms), centroids, n)
     return None if found is None else (np.sqrt(found.squares), found.labels)
+
+
+def predict_few(table: Any, centroids: Array, metric: str) -> Array | None:
+    """Return the nearest centroids, or None unless finding them costs less than checking a prepared copy of them."""
+    columns = centroids.shape[1]
+    if centroids.size < _LARGE_MODEL or table.shape[0] * (columns + 16) > _FEW_ROWS * columns:
+        return None
+    found = search_few(table, centroids, metric, 1)
+    return None if found is None else found[1][:, 0]

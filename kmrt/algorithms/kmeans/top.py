@@ -16,7 +16,8 @@ from kmrt.kernels.sparse.distances import SparseDistances
 
 _RESULT_BYTES = 12  # a label and a distance
 _BLOCK_RESULT_BYTES = 64 * MAX_TOP * _RESULT_BYTES  # 3 MiB, which the smallest block may need
-_MEASURING_COST = 40  # the definition takes about as long for a centroid as int8 scores take for so many
+_MEASURING_COST = 24  # the definition takes about as long for a centroid as int8 scores take for so many
+_BLOCK_COST = 4  # with its scratch and its results, a block costs so many times what a plain one does
 
 
 def check_top(n: int, k: int) -> None:
@@ -66,7 +67,8 @@ class PredictTop(Predict, frozen=True, kw_only=True):
             self.tree.check(self.centroids)
 
     def operations_per_row(self, shape: Shape) -> int:
-        return super().operations_per_row(shape) + _MEASURING_COST * (self.n + 16) * (shape.row_width + 32) // 2
+        measuring = _MEASURING_COST * (self.n + 8) * (shape.row_width + 32) // 2
+        return (super().operations_per_row(shape) + measuring) // _BLOCK_COST
 
     def block_rows(self, shape: Shape) -> int:
         return min(super().block_rows(shape), _BLOCK_RESULT_BYTES // (_RESULT_BYTES * self.n) // 64 * 64)

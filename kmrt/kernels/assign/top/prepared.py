@@ -10,6 +10,7 @@ from kmrt.kernels.assign.frame import Frame, choose_frame, load_scaled, scale_ce
 from kmrt.kernels.assign.strategy import Filter, Yinyang
 from kmrt.kernels.assign.top.selection import (
     Nearest,
+    Scaled,
     SelectionScratch,
     new_nearest,
     new_selection_scratch,
@@ -87,8 +88,8 @@ def _search(
             if not abs_error < INFINITY:  # the row is out of the filter's range, so the definition meets every centroid
                 for place in range(len(members)):
                     scores[place] = ZERO
-            row = np.uint64(start + slot)
-            select_nearest(points, row, abs_error, scores, members, exact, scaled, frame, found, scratch)
+            row, in_frame = np.uint64(start + slot), Scaled(span.operand.floats[slot], abs_error, scaled)
+            select_nearest(points, row, in_frame, scores, members, exact, frame, found, scratch)
 
 
 class TopSearcher:
@@ -107,7 +108,7 @@ class TopSearcher:
     def nearest(self, points: Points, n: int) -> Nearest:
         """Return the n nearest centroids of each point, for n up to k."""
         k, columns = self._exact.shape
-        found, scratch = new_nearest(len(points.values), n), new_selection_scratch(k, columns, n)
+        found, scratch = new_nearest(len(points.values), n), new_selection_scratch(k, columns, n, self._exact.dtype)
         span = self._new_span(len(points.values), scores_width(k, scratch))
         _search(points, self._exact, self._scaled, self._panels, self._frame, found, span, scratch)
         return found

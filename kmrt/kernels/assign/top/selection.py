@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.assign.error_bounds import FAR, ROUND_UP, ZERO, lower_bound, pruning_threshold
+from kmrt.kernels.assign.error_bounds import FAR, INFINITY, ROUND_UP, ZERO, pruning_threshold
 from kmrt.kernels.assign.frame import Frame
-from kmrt.kernels.assign.yinyang.refine import estimate_distance
+from kmrt.kernels.assign.top.measuring import MEASURED_AT_ONCE, estimate_four, measure_eight, new_ring
 from kmrt.kernels.definition import Points
 from kmrt.kernels.simd.arrays import round_up
 from kmrt.kernels.simd.compress import append_rows, rows_before
 from kmrt.kernels.simd.jit import inlined
-from kmrt.kernels.simd.transpose import four_columns
 from kmrt.kernels.simd.vectors import (
     Index,
     bits,
@@ -34,8 +33,7 @@ from kmrt.kernels.simd.vectors import (
 )
 from kmrt.rows import Array
 
-MAX_TOP = 4096  # a row's nearest are sorted by insertion, which from here on takes several times as long as measuring
-_LANES = 16  # centroids that the definition measures at once
+MAX_TOP = 4096  # sorting a row's nearest takes time n^2, which from here on is several times that of measuring them
 _ONE = np.float32(1)
 
 
@@ -46,22 +44,34 @@ class Nearest(NamedTuple):
     labels: Array  # int32
 
 
+class Scaled(NamedTuple):
+    """These are what a row's float32 estimates need."""
+
+    point: Array  # float32 (d padded to 16,)
+    abs_error: np.float32
+    centroids: Array  # float32 (k, d padded to 16), or empty if the scores are such estimates already
+
+
 class SelectionScratch(NamedTuple):
     minima: Array  # float32 (classes,): the least score of the places that are equal modulo `classes`
     listed: Array  # int32 (k + 128,): places in the scores, and then their centroids
     point: Array  # float64 (d padded to 16,)
-    batch: Array  # int32 (16,): the centroids to measure
-    totals: Array  # float64 (16,)
+    labels: Array  # int32: the pool of centroids that may be among the nearest
+    squares: Array  # float64: their squared distances
+    ranks: Array  # float64 (16,)
+    ring: Array
 
 
 def new_nearest(n_rows: int, n: int) -> Nearest:
     return Nearest(np.empty((n_rows, n)), np.empty((n_rows, n), np.int32))
 
 
-def new_selection_scratch(k: int, columns: int, n: int) -> SelectionScratch:
-    """With six classes to a neighbour, few of the n least scores share a class."""
-    minima, listed = np.empty(round_up(min(6 * n, k), 64), np.float32), np.empty(k + 128, np.int32)
-    return SelectionScratch(minima, listed, np.empty(columns + _LANES), np.zeros(_LANES, np.int32), np.empty(_LANES))
+def new_selection_scratch(k: int, columns: int, n: int, centroid_type: np.dtype) -> SelectionScratch:
+    """With eight classes to a neighbour, few of the n least scores share a class."""
+    minima, listed = np.empty(round_up(min(8 * n, k), 64), np.float32), np.zeros(k + 128, np.int32)
+    pool = np.zeros(2 * n + 48, np.int32)
+    point, squares, ranks = np.empty(columns + 16), np.empty(len(pool)), np.empty(16)
+    return SelectionScratch(minima, listed, point, pool, squares, ranks, new_ring(centroid_type))
 
 
 def scores_width(k: int, scratch: SelectionScratch) -> int:
@@ -71,23 +81,24 @@ def scores_width(k: int, scratch: SelectionScratch) -> int:
 
 @inlined
 def _first_count(n: int) -> int:
-    """Return how many to measure at first. On embeddings, the int8 scores put a tenth of the n nearest further down."""
-    return (n + n // 4 + _LANES - 1) // _LANES * _LANES
+    """Return how many to measure at first. A quarter more gained nothing on embeddings."""
+    return (n + MEASURED_AT_ONCE - 1) // MEASURED_AT_ONCE * MEASURED_AT_ONCE
 
 
 @inlined
 def _first_cut(scores: Array, k: int, n: int, minima: Array) -> np.float32:
     """Return a value that at least n scores do not exceed, and not many more. The classes' minima stand in for all."""
-    least, wanted = splat(FAR, 64), _first_count(n)
-    fewest, most = min(max(n, wanted - _LANES + 4), k), wanted - wanted // 8
-    for first in range(0, len(minima), 64):
-        lows = splat(FAR, 64)
+    least, greatest, wanted = splat(FAR, 32), splat(ZERO, 32), _first_count(n)
+    most = max(n, wanted - wanted // 10)
+    fewest = min(max(n, most - 2), k)
+    for first in range(0, len(minima), 32):
+        lows = splat(FAR, 32)
         for place in range(first, k, len(minima)):
-            lows = minimum(lows, load(scores, place, 64))
+            lows = minimum(lows, load(scores, place, 32))
         store(minima, first, lows)
-        least = minimum(least, lows)
+        least, greatest = minimum(least, lows), maximum(greatest, lows)
     # Floats above zero are in the order of their bits, so this ends within 31 steps whatever their range.
-    low, high = np.int64(float_bits(maximum(lane_min(least), ZERO))) - 1, np.int64(float_bits(FAR))
+    low, high = np.int64(float_bits(maximum(lane_min(least), ZERO))) - 1, np.int64(float_bits(abs(lane_min(-greatest))))
     while high - low > 1:
         middle = (low + high) >> 1
         cut, counts = float_from_bits(splat(np.int32(middle), 16)), splat(ZERO, 16)
@@ -104,10 +115,10 @@ def _first_cut(scores: Array, k: int, n: int, minima: Array) -> np.float32:
 @inlined
 def _list_between(scores: Array, members: Array, low: np.float32, high: np.float32, listed: Array, end: int) -> int:
     """Add to listed[:end] the centroids whose scores are above `low` and at most `high`, and return the new end."""
-    start = end
+    start, above = end, float_from_bits(splat(float_bits(minimum(high, FAR)), 64) + 1)
     for first in range(0, len(members), 64):
         some = load(scores, first, 64)
-        mask = bits(some > low) & ~bits(some > high) & rows_before(len(members), first)
+        mask = bits(where(some > low, some, INFINITY) < above) & rows_before(len(members), first)
         if mask != 0:
             end = append_rows(listed, end, first, mask)
     for number in range(np.uint64(start), np.uint64(end)):
@@ -116,72 +127,72 @@ def _list_between(scores: Array, members: Array, low: np.float32, high: np.float
 
 
 @inlined
-def _measure(centroids: Array, scratch: SelectionScratch) -> None:
-    """Find the totals of the batch. Each lane adds as `squared_distance` does."""
-    point, batch, columns, totals = scratch.point, scratch.batch, centroids.shape[1], splat(0.0, _LANES)
-    for column in range(0, columns - 3, 4):
-        for offset, values in enumerate(four_columns(centroids, batch, column)):
-            differences = point[np.uint64(column + offset)] - to_float64(values)
-            totals = totals + differences * differences
-    store(scratch.totals, 0, totals)
-    for column in range(columns & ~3, columns):
-        for lane in range(_LANES):
-            difference = point[np.uint64(column)] - centroids[np.uint32(batch[lane]), np.uint64(column)]
-            scratch.totals[lane] += difference * difference
-
-
-@inlined
-def _insert(count: int, squares: Array, labels: Array, scratch: SelectionScratch) -> None:
-    """Insert the first `count` of the batch among a row's nearest so far."""
-    for lane in range(count):
-        square, label, place = scratch.totals[lane], scratch.batch[lane], len(labels)
-        while place > 0:
-            before = np.uint64(place - 1)
-            if squares[before] < square or (squares[before] == square and labels[before] < label):
-                break
-            if place < len(labels):
-                squares[np.uint64(place)], labels[np.uint64(place)] = squares[before], labels[before]
-            place -= 1
-        if place < len(labels):
-            squares[np.uint64(place)], labels[np.uint64(place)] = square, label
+def _sort_pool(count: int, squares: Array, labels: Array, scratch: SelectionScratch) -> None:
+    """Put the nearest of the pool's first `count` in order. Counting those that are nearer takes no branch."""
+    for place in range(len(labels)):
+        labels[place] = -1
+    for first in range(0, count, 16):
+        some, ranks = load(scratch.squares, first, 16), splat(0.0, 16)
+        for other in range(np.uint64(count)):
+            ranks = ranks + where(some > scratch.squares[other], splat(1.0, 16), 0.0)
+        store(scratch.ranks, 0, ranks)
+        for lane in range(min(16, count - first)):
+            square, label = scratch.squares[np.uint64(first + lane)], scratch.labels[np.uint64(first + lane)]
+            for place in range(np.uint64(np.int64(scratch.ranks[lane])), np.uint64(len(labels))):
+                tied, squares[place] = labels[place], square
+                if tied < 0:
+                    labels[place] = label
+                    break
+                labels[place], label = min(tied, label), max(tied, label)
 
 
 @inlined
 def select_nearest(
     points: Points,
     row: Index,
-    abs_error: np.float32,
+    scaled: Scaled,
     scores: Array,
     members: Array,
     exact: Array,
-    scaled: Array,
     frame: Frame,
     found: Nearest,
     scratch: SelectionScratch,
 ) -> None:
-    """Fill a row of `found`. `members` (k,) has the centroid of each score. With `scaled` empty, none is estimated."""
+    """Fill a row of `found`. `members` (k,) has the centroid of each score."""
     squares, labels, listed, columns = found.squares[row], found.labels[row], scratch.listed, exact.shape[1]
-    n, norm = len(labels), points.norms[row] if len(points.norms) else 1.0
-    for column in range(0, columns, _LANES):
-        values = to_float64(load_first(points.values, (row, column), columns - column, _LANES))
+    n, norm, pool = len(labels), points.norms[row] if len(points.norms) else 1.0, scratch.labels
+    for column in range(0, columns, 16):
+        values = to_float64(load_first(points.values, (row, column), columns - column, 16))
         store(scratch.point, column, values / norm if len(points.norms) else values)
     cut = _first_cut(scores, len(members), n, scratch.minima)
-    end = _list_between(scores, members, -np.float32(np.inf), cut, listed, 0)
-    for place in range(n):
-        squares[place] = np.inf
-    taken, upper, complete = 0, np.float32(np.inf), False
-    while taken < end:
-        count = 0
-        while taken < end and count < _LANES:
-            centroid = scratch.batch[np.uint64(count)] = listed[np.uint64(taken)]
-            taken += 1
-            estimate = estimate_distance(points, row, scaled, centroid, frame) if complete and len(scaled) else ZERO
-            count += not lower_bound(estimate, abs_error, frame.rounding) > upper
-        if count:
-            filled = n if complete else min(taken, n)
-            _measure(exact, scratch)
-            _insert(count, squares[:filled], labels[:filled], scratch)
+    end = _list_between(scores, members, -INFINITY, cut, listed, 0)
+    taken = count = min(end, _first_count(n))
+    for place in range(count):
+        pool[place] = listed[place]
+    n_measured = 0
+    while count > n_measured:
+        for first in range(n_measured, count, MEASURED_AT_ONCE):
+            measure_eight(scratch.point, exact, pool[first:], scratch.squares[first:], scratch.ring)
+        _sort_pool(count, squares, labels, scratch)
         upper = np.float32(np.sqrt(squares[n - 1]) * frame.scale) * ROUND_UP
-        if taken >= min(end, _first_count(n)) and not complete:
-            threshold = pruning_threshold(upper, abs_error, frame.rounding)
-            end, complete = _list_between(scores, members, cut, threshold, listed, end), True
+        threshold = pruning_threshold(upper, scaled.abs_error, frame.rounding)
+        if not n_measured:
+            end = _list_between(scores, members, cut, threshold, listed, end)
+        count = n_measured = n
+        while taken < end and count < len(pool) - 24:
+            last = end - 1
+            four = (
+                listed[taken],
+                listed[min(taken + 1, last)],
+                listed[min(taken + 2, last)],
+                listed[min(taken + 3, last)],
+            )
+            estimates = ZERO, ZERO, ZERO, ZERO
+            if len(scaled.centroids):
+                estimates = estimate_four(scaled.point, scaled.centroids, four)
+            for lane in range(4):
+                pool[np.uint64(count)] = four[lane]
+                count += taken + lane < end and not estimates[lane] > threshold
+            taken += 4
+        for place in range(n if count > n else 0):
+            pool[place], scratch.squares[place] = labels[place], squares[place]
