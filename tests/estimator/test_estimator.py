@@ -146,6 +146,16 @@ def test_predict_is_the_definition_for_one_row_and_for_many_blocks():
     assert [model.predict(row[None])[0] for row in rows[:50]] == expected[:50].tolist()
 
 
+def test_a_large_model_labels_a_few_rows_as_it_does_many():
+    rows, model = np.random.default_rng(0).integers(0, 2, (600, 128)).astype(float), KMeans(512)
+    model.cluster_centers_ = rows[:512]
+    labels = model.predict(rows[-3:])
+    np.testing.assert_array_equal(labels, oracle.nearest(rows[-3:], rows[:512])[0].astype(np.int32), strict=True)
+    rows[-1, 5] = np.nan
+    with pytest.raises(ValueError, match="row 2"):
+        model.predict(rows[-3:])
+
+
 def test_predict_follows_centroids_changed_in_place():
     model = KMeans(4).fit(X)
     before = model.predict(X)

@@ -18,6 +18,8 @@ from kmrt.kernels.simd.vectors import Index, absolute, bits, keep_branch, load_f
 from kmrt.kernels.sums import two_sum
 from kmrt.rows import Array, Csr
 
+_CACHED_CELLS = 1 << 20  # of the centroids; with fewer, prefetching them costs more than it saves
+
 
 class SparsePoints(NamedTuple):
     """These are sparse rows as kernels see them. The indexes are unsigned, which numba follows faster."""
@@ -52,6 +54,14 @@ def prefetch_row(points: SparsePoints, values: Array, row: Index) -> None:
     for entry in (start, start + np.uint64(16), start + np.uint64(32)):
         prefetch(points.indices, entry)
         prefetch(values, entry)
+
+
+@inlined
+def prefetch_values(points: SparsePoints, row: Index, centroids: Centroids, centroid: Index) -> None:
+    """A centroid's values in a row's columns lie far apart, and come sooner if all are asked for at once."""
+    for entry in entries(points, row):
+        keep_branch()
+        prefetch(centroids.values, (np.uint64(centroid), points.indices[entry]))
 
 
 @inlined
@@ -121,6 +131,9 @@ def squared_length(points: SparsePoints, row: Index) -> float:
 @kernel
 def _measure(points: SparsePoints, centroids: Centroids, labels: Array, distances: Array) -> None:
     for row in range(len(distances)):
+        if centroids.values.size > _CACHED_CELLS:
+            upcoming = min(row + 1, len(distances) - 1)
+            prefetch_values(points, upcoming, centroids, labels[upcoming])
         distances[row] = squared_distance(points, row, centroids, labels[row])
 
 

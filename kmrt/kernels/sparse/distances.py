@@ -14,7 +14,7 @@ from kmrt.kernels.sparse.definition import (
     unpack,
     with_squares,
 )
-from kmrt.kernels.sparse.panels import Panel, Panels
+from kmrt.kernels.sparse.panels import Panel, Panels, line_of
 from kmrt.rows import Array
 
 _TABLE_CELLS = 1 << 20  # in the table that `nearest` holds at a time
@@ -28,7 +28,7 @@ def _estimate(points: SparsePoints, centroids: Centroids, panel: Panel, table: A
         for first in range(0, panel.n_centroids, 16):
             dots = splat(0.0, 16)
             for entry in entries(points, row):
-                line = load(panel.lines, (panel.line_of[points.indices[entry]], first), 16)
+                line = load(panel.lines, (line_of(panel, points.indices[entry]), first), 16)
                 dots = multiply_add(line, points.data[entry], dots)
             lengths = load(panel.lengths, first, 16)
             store(scratch, first, multiply_add(lengths, multiply_add(dots, -2 * scale, lengths), square))

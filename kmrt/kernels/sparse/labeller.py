@@ -42,12 +42,13 @@ from kmrt.kernels.sparse.definition import (
     completed,
     entries,
     prefetch_row,
+    prefetch_values,
     squared_distance,
     squared_length,
     squared_lengths,
     unpack,
 )
-from kmrt.kernels.sparse.panels import UNIT, Panel, Panels, cache_line_of, products, width_of
+from kmrt.kernels.sparse.panels import UNIT, Panel, Panels, cache_line_of, line_of, products, width_of
 from kmrt.rows import Array
 
 _NARROW_LENGTH = 2.0**40  # of rows and centroids, up to which their scores fit float32
@@ -107,13 +108,14 @@ def _begin(rows: _Rows, chosen: Array, leaders: _Leaders) -> None:
 @inlined
 def _floors(rows: _Rows, row: Index, panel: Panel) -> Lanes:
     points, lines, width = rows.points, panel.lines, width_of(panel.sixteens)
-    dots, last = splat(lines[0, 0], width), np.uint64(len(points.indices) - 1)
+    dots = splat(lines[0, 0], width)
+    ahead = np.uint64(_AHEAD * (np.int64(points.indptr[np.uint64(row + 1)]) + _AHEAD < len(points.indices)))
     for entry in entries(points, row):
         keep_branch()
-        upcoming = panel.line_of[points.indices[min(entry + np.uint64(_AHEAD), last)]]
+        upcoming = line_of(panel, points.indices[entry + ahead])
         for lane in range(0, width, cache_line_of(lines)):
-            prefetch(lines, (upcoming, lane))
-        line = load(lines, (panel.line_of[points.indices[entry]], 0), width)
+            prefetch(lines, (0, upcoming * width + lane))
+        line = load(lines, (0, line_of(panel, points.indices[entry]) * width), width)  # a shift, and no multiply
         dots = dots + products(line, rows.values[entry])
     length, error = 1.0 if len(points.norms) else rows.lengths[row], rows.errors[row]
     scale = length * _STEP if lines.itemsize == 2 else 1 / points.norms[row] if len(points.norms) else 1.0
@@ -158,17 +160,25 @@ def _settle(rows: _Rows, chosen: Array, panel: Panel, centroids: Centroids, lead
     """Measure the centroids whose floors are not above a row's ceiling."""
     points = rows.points
     for place, row in enumerate(chosen):
-        prefetch_row(points, rows.values, chosen[min(place + 2, len(chosen) - 1)])
+        prefetch(points.indptr, chosen[min(place + 4, len(chosen) - 1)])
+        upcoming = chosen[min(place + 2, len(chosen) - 1)]
+        prefetch_row(points, rows.values, upcoming)
+        prefetch_row(points, points.data, upcoming)
         store(floors, 0, _floors(rows, row, panel))
         for first in range(0, panel.n_centroids, 16):
             close = ~bits(load(floors, first, 16) > leaders.floors[row]) & (1 << min(16, panel.n_centroids - first)) - 1
             sharing, square = -1, 0.0
-            if close & (close - 1):  # perhaps a tie among centroids that share no column with it, and need no gather
+            others = close & (close - 1)
+            if others & (others - 1):  # perhaps a tie among centroids that share no column with it, and need no gather
                 shared = splat(panel.lines[0, 0], 16)
                 for entry in entries(points, row):
-                    line = load(panel.lines, (panel.line_of[points.indices[entry]], first), 16)
+                    line = load(panel.lines, (line_of(panel, points.indices[entry]), first), 16)
                     shared = where(line == 0, shared, line)
                 sharing, square = ~bits(shared == 0), squared_length(points, row)
+            left = close & sharing
+            while left:
+                prefetch_values(points, row, centroids, panel.first + first + lowest_bit(left))
+                left &= left - 1
             while close:
                 lane, close = lowest_bit(close), close & (close - 1)
                 centroid = panel.first + first + lane

@@ -1,6 +1,7 @@
 """A panel is up to 128 centroids, transposed, so that one of a row's columns meets them all in a few vectors.
 
-It holds their directions, in int16 or in float64, and has a line only for each column in which one of them is not zero.
+It holds their directions, in int16 or in float64, with a line for each column. If most columns are zero in all of them,
+those share one line.
 """
 
 import threading
@@ -12,24 +13,33 @@ from numba import types
 
 from kmrt.kernels.simd.arrays import aligned_zeros
 from kmrt.kernels.simd.cpu import HAS_INT16
-from kmrt.kernels.simd.jit import kernel
-from kmrt.kernels.simd.vectors import I32, call, intrinsic, joined, lowest_bit, spread
+from kmrt.kernels.simd.jit import inlined, kernel
+from kmrt.kernels.simd.vectors import I32, Index, call, intrinsic, joined, keep_branch, lowest_bit, spread
 from kmrt.kernels.sparse.definition import Centroids, nonzero_lanes
 from kmrt.rows import Array
 
 UNIT = 31744  # a length of 1 in int16, which leaves room for rounding in a dot product
 _LINE_BYTES = 256  # eight of AVX2's sixteen registers
+_MOST_SHARED = 0.6  # of the columns; with fewer unused, sharing is not worth the look-up, which costs a third more
 _SHORTEST = 1e-140  # a shorter centroid's squares may have vanished
 
 
 class Panel(NamedTuple):
     first: int  # centroid
     n_centroids: int
-    line_of: Array  # uint32 (d,)
+    numbers: Array  # uint32 (d,): each column's line; empty if the line of column c is c + 1
     lines: Array  # (lines, width); line 0 is all zeros
     lengths: Array  # (width,), in float32 beside int16; those of the padding are huge
     lanes: Array  # 0, 1, 2 and so on, as integers of the lengths' size
     sixteens: tuple[int, ...]  # one for each 16 lanes, so that the width is part of the panel's type
+
+
+@inlined
+def line_of(panel: Panel, column: Index) -> Index:
+    if len(panel.numbers):
+        keep_branch()
+        return np.int64(panel.numbers[column])
+    return np.int64(column) + 1
 
 
 @intrinsic
@@ -68,21 +78,21 @@ def products(_: Any, line: Any, value: Any) -> Any:
 
 
 @kernel
-def _number_lines(values: Array, line_of: Array) -> int:
+def _number_lines(values: Array, numbers: Array) -> int:
     for centroid in range(len(values)):  # the first of each 32 places collects their bits
         for first in range(0, values.shape[1], 32):
-            line_of[np.uint64(first)] |= nonzero_lanes(values, centroid, first)
+            numbers[np.uint64(first)] |= nonzero_lanes(values, centroid, first)
     count = 1
     for first in range(0, values.shape[1], 32):
-        left, line_of[first] = int(np.int64(line_of[first])), 0
+        left, numbers[first] = int(np.int64(numbers[first])), 0
         while left:
-            line_of[np.uint64(first + lowest_bit(left))] = count
+            numbers[np.uint64(first + lowest_bit(left))] = count
             count, left = count + 1, left & (left - 1)
     return count
 
 
 @kernel
-def _transpose(values: Array, scales: Array, line_of: Array, lines: Array, least: float) -> None:
+def _transpose(values: Array, scales: Array, numbers: Array, lines: Array, least: float) -> None:
     """Nothing is rounded to zero, so that a zero in the lines is one in the centroids."""
     for tile in range(0, values.shape[1], 1024):
         for centroid in range(np.uint64(len(values))):
@@ -92,7 +102,7 @@ def _transpose(values: Array, scales: Array, line_of: Array, lines: Array, least
                     column, left = np.uint64(first + lowest_bit(left)), left & (left - 1)
                     value = values[centroid, column] * scales[centroid]
                     value = np.copysign(max(abs(value), least), value)
-                    lines[line_of[column], centroid] = np.rint(value) if lines.itemsize == 2 else value
+                    lines[numbers[column], centroid] = np.rint(value) if lines.itemsize == 2 else value
 
 
 class Panels:
@@ -122,11 +132,16 @@ class Panels:
 
     def _make(self, first: int) -> Panel:
         values, lengths = (whole[first : first + self._widest] for whole in (self._values, self.lengths))
-        narrow, line_of = self._dtype == np.int16, np.zeros(values.shape[1], np.uint32)
+        narrow, numbers = self._dtype == np.int16, np.zeros(values.shape[1], np.uint32)
         width = max(32 if narrow else 16, 1 << (len(values) - 1).bit_length())
-        lines = aligned_zeros((_number_lines(values, line_of), width), self._dtype)
-        _transpose(values, (UNIT if narrow else 1) / lengths, line_of, lines, 1.0 if narrow else 1e-300)
+        count = _number_lines(values, numbers)
+        if is_full := count > (1 - _MOST_SHARED) * len(numbers):
+            count, numbers = len(numbers) + 1, np.arange(1, len(numbers) + 1, dtype=np.uint32)
+        lines = aligned_zeros((count, width), self._dtype)
+        _transpose(values, (UNIT if narrow else 1) / lengths, numbers, lines, 1.0 if narrow else 1e-300)
         padded = np.full(width, 2.0**60 if narrow else 1e153, np.float32 if narrow else np.float64)
         padded[: len(values)] = lengths
         lanes = np.arange(width, dtype=f"i{padded.itemsize}")
-        return Panel(first, len(values), line_of, lines, padded, lanes, (0,) * (width // 16))
+        return Panel(
+            first, len(values), numbers[:0] if is_full else numbers, lines, padded, lanes, (0,) * (width // 16)
+        )
