@@ -39,22 +39,29 @@ def add_in_order(_: Any, totals: Any, table: Any) -> Any:
 
 @intrinsic
 def four_columns(_: Any, values: Any, rows: Any, column: Any) -> Any:
-    """Lane i of vector j is values[rows[i], column + j], for 16 rows. It may read on into the next row's memory."""
+    """Lane i of vector j is values[rows[i], column + j], for 16 rows. It may read on into the next row's memory.
+
+    The rows may instead be a tuple of 8, whose addresses then stay in registers through a loop over the columns.
+    """
     assert values.layout == "C"
-    columns = types.UniTuple(Vector(values.dtype, 16), 4)
+    count = len(rows) if isinstance(rows, types.UniTuple) else 16
+    columns = types.UniTuple(Vector(values.dtype, count), 4)
 
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         def piece(lane: int) -> Any:
-            row = builder.zext(builder.load(address(context, builder, rows, arguments[1], [I64(lane)])), I64)
-            start = address(context, builder, values, arguments[0], [row, arguments[2]])
+            if isinstance(rows, types.UniTuple):
+                row = builder.extract_value(arguments[1], lane)
+            else:
+                row = builder.load(address(context, builder, rows, arguments[1], [I64(lane)]))
+            start = address(context, builder, values, arguments[0], [builder.zext(row, I64), arguments[2]])
             return load_at(builder, start, ir.VectorType(context.get_value_type(values.dtype), 4))
 
         def pick(left: Any, right: Any, *places: int) -> Any:
             """Shuffle each four lanes alike, which is the cheapest kind of shuffle."""
-            lanes = [four + place % 4 + 16 * (place // 4) for four in range(0, 16, 4) for place in places]
-            return builder.shuffle_vector(left, right, ir.VectorType(I32, 16)(lanes))
+            lanes = [four + place % 4 + count * (place // 4) for four in range(0, count, 4) for place in places]
+            return builder.shuffle_vector(left, right, ir.VectorType(I32, count)(lanes))
 
-        vectors = [joined(builder, [piece(lane) for lane in range(first, 16, 4)]) for first in range(4)]
+        vectors = [joined(builder, [piece(lane) for lane in range(first, count, 4)]) for first in range(4)]
         found = []
         for places in (0, 4, 1, 5), (2, 6, 3, 7):
             upper, lower = pick(*vectors[:2], *places), pick(*vectors[2:], *places)

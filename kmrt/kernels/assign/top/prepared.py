@@ -100,7 +100,7 @@ class TopSearcher:
         self._scaled = aligned_zeros((k, round_up(columns, 16)), np.float32)
         frame = choose_frame(self._exact, np.dtype(row_type), cosine, None)
         scale_centroids(self._exact, frame, self._scaled)
-        strategy = Yinyang(self._scaled, columns, 0, only)
+        strategy = Yinyang(self._scaled, columns, bytes_per_row=0, n_rows=0, only=only)
         in_lanes = frame._replace(rounding=for_sums_in_lanes(frame.rounding, columns))
         self._frame = frame if strategy.bits == 32 else in_lanes
         self._panels = pack_panels(self._scaled, columns, strategy.groups, strategy.bits, self._frame.rounding)
