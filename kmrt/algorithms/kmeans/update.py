@@ -4,6 +4,7 @@ import math
 from typing import ClassVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from kmrt.algorithms.init.parallel import Draw
 from kmrt.algorithms.kmeans.choosing import Choosing, choose
@@ -11,6 +12,7 @@ from kmrt.algorithms.kmeans.labels import Emit
 from kmrt.algorithms.kmeans.lloyd import Means, directions
 from kmrt.algorithms.kmeans.memory import iterating_bytes
 from kmrt.algorithms.kmeans.merging import Cells, merge_cheapest, pool
+from kmrt.algorithms.kmeans.narrowing import narrow, narrowed, widen
 from kmrt.algorithms.kmeans.programs import Labelling, Predict, labelling_of
 from kmrt.algorithms.kmeans.tally import Assign, Tally
 from kmrt.algorithms.profile import Profile, Survey
@@ -56,18 +58,25 @@ class Update(Predict, frozen=True, kw_only=True):
         return iterating_bytes(shape, 2 * len(self.centroids), threads)
 
     def run(self, shape: Shape, state: UpdateState, report: Report) -> Steps[Updated]:  # type: ignore[override]
-        selection, k = Selection(self.metric == "cosine", self.skip_invalid), len(self.centroids)
+        selection = Selection(self.metric == "cosine", self.skip_invalid)
         report(Phase("profiling"))
         state.profile = state.profile or (yield Survey(selection))
         assert state.profile is not None
+        selection, shape = narrowed(selection, shape, state.profile, self.centroids)
+        in_used_columns = replace(self, centroids=narrow(self.centroids, selection))
+        updated = yield from in_used_columns._update(selection, shape, state.profile, report)
+        return replace(updated, centroids=widen(updated.centroids, selection))
+
+    def _update(self, selection: Selection, shape: Shape, profile: Profile, report: Report) -> Steps[Updated]:
+        k = len(self.centroids)
         earlier, homes = self._earlier_cells(selection.cosine), np.arange(k)
         cells, centroids = earlier, self.centroids
-        if state.profile.n_valid and state.profile.largest[-2] > 0:
-            state.profile.check_scale()
-            if state.profile.largest[:-2].max() > float(np.finfo(centroids.dtype).max) and not selection.cosine:
+        if profile.n_valid and profile.largest[-2] > 0:
+            profile.check_scale()
+            if profile.largest[:-2].max() > float(np.finfo(centroids.dtype).max) and not selection.cosine:
                 raise InputError(f"the rows hold values beyond the range of the model's {centroids.dtype} centroids")
             report(Phase("iterating"))
-            cells, homes = yield from self._take_in(earlier, selection, state.profile.grid(shape, selection.cosine))
+            cells, homes = yield from self._take_in(earlier, selection, profile.grid(shape, selection.cosine))
             means, has_mean = directions(cells.means) if selection.cosine else (cells.means, True)
             has_changed = has_mean & (cells.means != earlier.means).any(axis=1)
             centroids = np.where(has_changed[:, None], means, centroids).astype(centroids.dtype)
