@@ -41,7 +41,7 @@ def auto_start(request: StartRequest, profile: Profile, state: SeedingState, eve
             return None
         state.growth = GrowthState(with_uniform_samples(first_level(coreset)) if even else first_level(coreset))
     quick |= even and not repays_effort(n_points, columns, k)
-    stages, pool = plan_stages(base, k, n_points, columns, quick), 96 if quick else 256
+    stages, pool = plan_stages(base, k, n_points, columns, quick, even), 96 if quick else 256
     growth = (EvenGrowth if even else Growth)(rules.selection, profile, shape, stages, pool, not (even and quick))
     return (yield from growth.run(state.growth, on_stage))
 

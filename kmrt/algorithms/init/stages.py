@@ -39,6 +39,7 @@ class _Job(NamedTuple):
     n_points: int
     columns: int
     top: int  # the size of the sample on which the centres are placed
+    even: bool
 
     def sample(self, size: int) -> int | None:
         """A sample of half the rows or more would not repay its copy."""
@@ -55,8 +56,12 @@ class _Job(NamedTuple):
 
     @property
     def is_lean(self) -> bool:
-        """Return whether few centres share few wide rows. Plain k-means then needs few passes, and so must this."""
-        return self.columns > NARROW and self.k <= _CHEAP_K[True] and self.n_points < self.columns * self.k
+        """Return whether few centres share few wide rows. Plain k-means then needs few passes, and so must this.
+
+        Even clusters are never lean: it is the later steps that free their centres from the rows that hold them.
+        """
+        is_small = self.k <= _CHEAP_K[True] and self.n_points < self.columns * self.k
+        return is_small and self.columns > NARROW and not self.even
 
     @property
     def is_deep(self) -> bool:
@@ -64,12 +69,12 @@ class _Job(NamedTuple):
         return self.columns > NARROW and self.k <= _CHEAP_K[False]
 
 
-def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool) -> list[Stage]:
+def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool, even: bool) -> list[Stage]:
     """Return the stages from `base` centres to k."""
     fewest, most = _QUICK_ROWS if quick else _NORMAL_ROWS
     wanted = n_points // (5 * k) if quick else max(n_points // (12 * k), min(n_points // (3 * k), most // 2))
     fewest_rows = min(_FEWEST_ROWS, _FEWEST_CELLS // columns + 32 * base)
-    job = _Job(k, n_points, columns, max(fewest_rows, min(min(max(fewest, wanted), most) * k, n_points)))
+    job = _Job(k, n_points, columns, max(fewest_rows, min(min(max(fewest, wanted), most) * k, n_points)), even)
     if job.is_lean:
         lean_rows = min(max(_QUICK_ROWS[0] * k, n_points // 4), _QUICK_ROWS[1] * k)
         job = job._replace(top=min(job.top, max(fewest_rows, lean_rows)))
@@ -120,7 +125,7 @@ def _breaths(job: _Job) -> list[Stage]:
 
 def _enlargements(job: _Job) -> list[Stage]:
     """Iterate on ever larger samples, for as long as that is much cheaper than exact iterations on all rows."""
-    (k, n_points, columns, top), stages = job, []
+    (k, n_points, columns, top, _), stages = job, []
     if job.is_lean:
         return [Stage(k, None, 14, exact=True)]
     size = 4 * top
