@@ -149,7 +149,7 @@ def test_later_rows_fill_the_clusters_that_the_first_left_empty():
 def test_every_method_takes_sparse_rows_as_it_takes_dense_ones(metric):
     rng = np.random.default_rng(0)
     dense = rng.random((400, 30)) * (rng.random((400, 30)) < 0.3)
-    dense[7] = 0
+    dense[7] = dense[:, ::3] = 0  # so many unused columns that they are left out
     rows, options = sparse.coo_matrix(dense), {"metric": metric, "skip_invalid": True}
     one, other = (BisectingKMeans(6, **options).fit(table) for table in (rows, dense))
     np.testing.assert_array_equal(one.labels_, other.labels_)
