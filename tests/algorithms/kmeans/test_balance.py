@@ -53,9 +53,8 @@ def test_weights_are_what_is_evened_out():
 
 
 def test_the_normal_effort_frees_centroids_that_few_wide_rows_would_hold():
-    rows = np.random.default_rng(0).normal(size=(600, 40))
-    with small_growth():
-        quick, normal = (run(Fit(k=40, balance=True, effort=effort), rows).result for effort in ("quick", "normal"))
+    rows = np.random.default_rng(0).normal(size=(4000, 40))
+    quick, normal = (run(Fit(k=270, balance=True, effort=effort), rows).result for effort in ("quick", "normal"))
     assert normal.imbalance <= 1.2
     assert normal.labelling.inertia < 0.98 * quick.labelling.inertia
 
