@@ -16,6 +16,7 @@ from kmrt.tui import history
 
 KMRT = [sys.executable, "-m", "kmrt"]
 POLL_S = 0.005
+KILLED = 1 if sys.platform == "win32" else -9  # the status of a process that was killed
 
 Kind = TypeVar("Kind", bound=Event)
 Arguments = Sequence[str | Path]
@@ -69,7 +70,7 @@ def run_kmrt(
         try:
             if meanwhile:
                 meanwhile(child, log)
-            killed_on_purpose = meanwhile is not None and child.returncode == -9
+            killed_on_purpose = meanwhile is not None and child.returncode == KILLED
             if child.wait() and not killed_on_purpose:
                 said.seek(0)
                 sys.exit(f"kmrt {' '.join(map(str, arguments))} ended with status {child.returncode}:\n{said.read()}")
@@ -85,5 +86,5 @@ def digests(out: Path) -> dict[str, str]:
         name = path.relative_to(out)
         if path.is_file() and name.name != HISTORY and "journal" not in name.parts:
             with path.open("rb") as file:
-                found[str(name)] = hashlib.file_digest(file, "sha256").hexdigest()
+                found[name.as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
     return found

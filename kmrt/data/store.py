@@ -22,7 +22,8 @@ MAX_TRANSFER_BYTES = 1 << 30  # macOS refuses 2 GiB in one call
 
 def spool_folder() -> str:
     """Prefer /var/tmp to /tmp, which is often memory itself."""
-    return "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()
+    is_usable = sys.platform != "win32" and os.access("/var/tmp", os.W_OK)
+    return "/var/tmp" if is_usable and "TMPDIR" not in os.environ else tempfile.gettempdir()
 
 
 @contextmanager
