@@ -85,14 +85,18 @@ def as_rows(table: Any) -> Any:
     return np.asarray(table.combine_chunks().to_batches()[0].to_tensor())
 
 
-def write_spark(path: Path, rows: Any) -> None:
+def as_spark(rows: Any) -> Any:
     parts = {
         "type": pa.array(np.ones(len(rows), np.int8)),
         "size": pa.nulls(len(rows), pa.int32()),
         "indices": pa.nulls(len(rows), pa.list_(pa.int32())),
         "values": as_lists(rows)[0].combine_chunks().cast(pa.list_(pa.float64())),
     }
-    parquet.write_table(pa.table({"features": pa.StructArray.from_arrays(list(parts.values()), list(parts))}), path)
+    return pa.table({"features": pa.StructArray.from_arrays(list(parts.values()), list(parts))})
+
+
+def write_spark(path: Path, rows: Any) -> None:
+    parquet.write_table(as_spark(rows), path)
 
 
 def load_spark(path: Path) -> Any:

@@ -21,12 +21,14 @@ import numpy as np
 import pyarrow as pa
 import rasterio
 from numpy.lib import format as npy
+from pyarrow import parquet
 
-from scripts.benchmarks.load_speed import LOCATED, as_lists
+from scripts.benchmarks.load_speed import LOCATED, as_lists, as_spark
 from scripts.tables import markdown
 
 ROWS = np.tile(np.random.default_rng(0).integers(1, 10, (16, 256)), (128, 1)).astype(np.float32)
 BANDS, TILE_SIDE, TILES_ACROSS = 12, 512, 32
+PIPED = "CSV on standard input"
 
 
 def write_npz(path: Path, size: int, compression: int) -> None:
@@ -76,6 +78,19 @@ def write_arrow(path: Path, size: int) -> None:
             writer.write(table)
 
 
+def write_one_batch(path: Path, size: int, compression: str | None) -> None:
+    table = as_lists(np.tile(ROWS, (size // ROWS.nbytes + 1, 1)))
+    with pa.ipc.new_file(path, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+        writer.write(table)
+
+
+def write_spark(path: Path, size: int) -> None:
+    table = as_spark(np.tile(ROWS, (16, 1)))
+    with parquet.ParquetWriter(path, table.schema) as writer:
+        for _ in range(size // table.nbytes + 1):
+            writer.write(table)
+
+
 def write_text(path: Path, size: int, head: str, line: str) -> None:
     """Text is given ten times the memory on disk too, with long numbers."""
     piece = "".join(line % ",".join(map(str, row)) for row in (ROWS.astype(float) / 7).tolist()).encode()
@@ -96,25 +111,32 @@ WRITERS: dict[str, Callable[[Path, int], None]] = {
     "gzip.h5": write_hdf5,
     "bands.tif": write_raster,
     "lists.arrow": write_arrow,
+    "one-batch.arrow": partial(write_one_batch, compression=None),
+    "one-batch-lz4.arrow": partial(write_one_batch, compression="lz4"),
+    "spark.parquet": write_spark,
+    "text-vectors.csv": partial(write_text, head="embedding\n", line='"[%s]"\n'),
     "lists.jsonl": partial(write_text, head="", line='{"embedding":[%s]}\n'),
     "rows.arff": partial(write_text, head=ARFF_HEAD, line="%s\n"),
     "csv.zip": partial(write_text, head="", line="%s\n"),
+    PIPED: partial(write_text, head="", line="%s\n"),
 }
 
 
 def peak_bytes(path: Path, memory_mib: int) -> int:
-    fit = ["fit", path, "-k", 4, "--init", "first", "--max-iter", 1, "--memory", f"{memory_mib}M", "--quiet"]
+    source = "-" if path.name == PIPED else path
+    fit = ["fit", source, "-k", 4, "--init", "first", "--max-iter", 1, "--memory", f"{memory_mib}M", "--quiet"]
     # A child's peak begins at its parent's size, so a small process stands between them.
     starter = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
     report = "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     command = [sys.executable, "-c", starter + report, sys.executable, "-m", "kmrt", *fit, "--out", f"{path}.out"]
-    return int(subprocess.check_output(list(map(str, command)))) << 10
+    with path.open("rb") as content:
+        return int(subprocess.check_output(list(map(str, command)), stdin=content)) << 10
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the files' names")
-    parser.add_argument("--memory", type=int, default=512, metavar="MIB")
+    parser.add_argument("--memory", type=int, default=400, metavar="MIB")
     arguments = parser.parse_args()
     lines = []
     for name in (name for name in WRITERS if any(part in name for part in arguments.only)):

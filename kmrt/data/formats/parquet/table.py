@@ -42,6 +42,7 @@ BUFFER_BYTES = 1 << 16  # for each column, so that a row group of any size is re
 REMOTE_BUFFER_BYTES = 1 << 20
 MOST_PANEL_COLUMNS = 32  # decoded together: each takes a few MiB for its page and its dictionary
 PIECE_BYTES = 96 << 10  # less than this at a time is not worth a call
+RUN_BYTES = 2 << 20  # of a panel, decoded in one call: with 128 KiB, waiting for the GIL made a load 1.7 times as long
 GROUPS_AHEAD = 8
 RAW_BATCH_ROWS = 1 << 16
 TEXT_BATCH_ROWS = 1 << 13  # the sizes in a footer say little of text that is in a dictionary
@@ -257,13 +258,15 @@ class ParquetTable(ParsedTable):
         """A column's page and dictionary stay in the CPU's cache only while few others are decoded beside it."""
         column_bytes = min(tiles.step, tiles.stop - tiles.start) * self.dtype.itemsize
         width = min(MOST_PANEL_COLUMNS, PIECE_BYTES // column_bytes + 1)
+        runs = tiles[:: RUN_BYTES // (width * column_bytes) + 1]
 
         def fill(thread: int) -> None:
             columns = range(thread * width, len(names), n_threads * width)
             panels = tuple(names[column : column + width] for column in columns)
-            pieces = self.shards[group.shard].file.read(_tiles, group, tiles.step, panels, self._layout)
-            for (column, first), values in zip(product(columns, tiles), pieces, strict=True):
-                self._values.put_columns(first, column, values)
+            pieces = self.shards[group.shard].file.read(_tiles, group, runs.step, panels, self._layout)
+            for (column, first), values in zip(product(columns, runs), pieces, strict=True):
+                for at in range(0, len(values), tiles.step):
+                    self._values.put_columns(first + at, column, values[at : at + tiles.step])
 
         _run_all([partial(fill, thread) for thread in range(n_threads)], n_threads)
         _run_all([partial(self._values.transpose, *span) for span in pairwise([*tiles, tiles.stop])], n_threads)

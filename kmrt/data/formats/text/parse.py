@@ -71,7 +71,7 @@ class Parser:
             decimal_point=dialect.decimal or ("\x7f" if dialect.delimiter == ";" else "."),  # 1.200 is still in doubt
         )
         # Looking for gaps takes a fifteenth of pyarrow's time, so it begins once a chunk has failed without that.
-        self._conversions = [conversion(null_values=gaps) for gaps in ([], GAPS) if is_simple]
+        self._conversions = [conversion(null_values=gaps) for gaps in ((), GAPS) if is_simple]
         self._names, self._number_names = list(map(str, range(self._width))), list(map(str, self._numbers))
 
     def parse(self, chunk: bytes) -> Parsed:
