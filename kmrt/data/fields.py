@@ -27,6 +27,7 @@ NAMED_ID = "it is named like an id"
 DATES = "it holds dates"
 MAY_BE_IDS = "its whole numbers may be ids; if they are not, name it in --columns"
 VECTOR_NAME = re.compile(r"emb|vec|feature", re.IGNORECASE)
+ENCODED = re.compile(r"(\\x)?[A-Za-z0-9+/]{80,}=*")  # longer than a usual hash
 PROBED_VECTORS = 8
 LEAST_PLAIN_LENGTH = 8  # a shorter vector beside other numbers, such as a position, need not be the features
 LEAST_FIRST_ID = 10_000  # a first column of different whole numbers may be ids if they are mostly this large
@@ -52,7 +53,7 @@ CODE_NAME = re.compile(
 )
 ID_IF_DISTINCT = re.compile(rf"{ENTITY}( ref)?|key|no|nr|pin|mobile|seqn|(.* )?num(ber)?|.* id .*")
 MEASURE_NAME = re.compile(r"(is|has|flag|(number|num|no) of) .*|.* (since|until|per) .*|.* (count|flag)")
-ENDS_LIKE_ID = re.compile(r"(?!(.* )?(b|k|l|m|a|ar|gr|madr|dav)id$).*id")
+ENDS_LIKE_ID = re.compile(r"(?!(.* )?(b|k|l|m|a|ar|gr|la|ma|sk|madr|dav)id$).*id")
 WORD_IN_ID = re.compile(
     r".*(ac|lip|hum|pa|ca|val|sol|qu|flu|rap|hybr|cov|rig|rb|pyram|res|orch|carot|eucl|[chilmnprsv]o)id"
 )
@@ -88,8 +89,11 @@ NEAR_NUMBER = re.compile(
     | [-+]?\d[\d.,]*+(?<!\.)(?!st$|nd$|rd$|th$)\s?  # a unit, which `7.png` and `2nd` lack
       ([a-z°µ][a-z/²³]{{0,7}}([ ][a-z]{{1,4}})?\.? | °[CF] | [KMGT]B?)
     | [-+]?\d+(\.\d+\s?|\s)[^\d\s.]{{1,4}} | [$€£]\d[\d.,]*+[kKMB] | Rs\.?\s?[\d.,]+ | [A-Z]{{3}}\s[\d,]+\.\d+
-    | =?['"]{_N}['"]?  # a number marked as text
-    | \w*[\[({{]+{_N}[\])}}]*,? | {_N}([\])}}]+[,;]? | [,;])  # one end of a list
+    | [=b]?['"]{_N}['"]?  # a number marked as text
+    | [\w.]*[\[({{]+'?{_N}'?[\])}}]*,? | {_N}([\])}}]+[,;]? | [,;])  # one end of a list, or Python's own spelling
+    | \(?{_N}[-+][\d.]+[ij]\)? | {_N}\s?[\u00d7x*]\s?10[\^*⁻²³⁴-⁹].* | [NSEW]?\s?-?\d+°.* | \d'\s?\d\d?("|'')?
+    | -?\d+\.\d+(-\d+\.\d+)+  # a range, or columns of a fixed width that touch
+    | (?!0\d|(.*/)?(19|20)\d\d\b)\d{{1,3}}(\.\d+)?/[1-9]\d*  # a fraction, and no date
     | (?!\d\d?:\d\d$)(\d+:|\w+=|\w+:(?=.*\.)){_N} | .*["']:\s?\[?-?\d+\.\d.*  # a key and its value
     | (?>.*?[A-Za-z"'](\d\d\(|[:=(])\s?{_N}(?=[,;)}}\s]|$)){{2}}.*  # several
     | \S*[,;|\t]-?\d+(\.\d+)?  # cells that another delimiter would part""",
@@ -156,6 +160,8 @@ def _of_text(name: str | None, words: str, cells: Sequence[str]) -> Field:
     unusable = f"{HOLDS_TEXT}, such as {texts[0][:30]!r}"
     if ID_NAME.fullmatch(words) or CODE_NAME.fullmatch(words) or INDEX_NAME.fullmatch(words):
         return Field(name, unusable, NAMED_ID)
+    if VECTOR_NAME.search(words) and all(map(ENCODED.fullmatch, texts[:PROBED_VECTORS])):
+        return Field(name, unusable, doubt="it holds vectors in base64 or hexadecimal; write them as lists of numbers")
     lengths = Counter(map(vector_length, texts[:PROBED_VECTORS]))
     if (length := max(lengths, key=lengths.__getitem__)) > 1 and 4 * lengths[length] >= 3 * lengths.total():
         return Field(name, is_vector=True, length=length)

@@ -51,7 +51,7 @@ FORMATS = [
         "a MATLAB file", _python("numpy.save('rows.npy', scipy.io.loadmat(FILE)[NAME])"), "", rb"MATLAB \d\.\d MAT"
     ),
     _unread("an ESRI grid", SAVE_ARRAY, "", rb"(?i)\s*ncols\s+\d+\s+nrows\s"),
-    _unread("a PLY mesh", SAVE_ARRAY, ".ply", rb"ply\r?\nformat "),
+    _unread("a 3D mesh", SAVE_ARRAY, ".ply .obj .off .stl", rb"ply\r?\nformat |OFF\r?\n\d+ \d+ \d"),
     _unread("XML or HTML", "save its table as CSV", ".xml .html .htm", rb"(?i)\s*<(\?xml|!doctype|html|table)"),
     _unread("a PDF", "save its table as CSV", ".pdf", rb"%PDF-"),
     _unread(

@@ -15,6 +15,7 @@ OTHERS = {
     "pickle": pickle.dumps(ROWS),
     "compressed": gzip.compress(b"1,2\n"),
     "ESRI": b"ncols 2\nnrows 1\nNODATA_value -9999\n1 -9999\n",
+    "mesh": b"OFF\n2 0 0\n1 2 3\n4 5 6\n",
     "HTML": b"<table><tr><td>1.5</td></tr></table>",
 }
 

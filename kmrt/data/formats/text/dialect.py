@@ -162,7 +162,8 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
         advice = f"; {NOT_TEXT_ADVICE}" * (not re.sub(r"[\s\x01]", "", text[:999]).isprintable())
         if len(lines) > 1 or advice:
             last = "".join(f": line {line.number} begins {', '.join(line.cells)[:60]!r}" for line in lines[-1:])
-            advice = advice or f"; {CATEGORIES_ADVICE}"
+            is_unsplit = not advice and len(lines[-1].cells) == 1 and re.search(r"\d[~^:!@&]+-?\d", lines[-1].cells[0])
+            advice = advice or ("; give its delimiter with --delimiter" if is_unsplit else f"; {CATEGORIES_ADVICE}")
             raise InputError(f"found no table of numbers in {name}{last}{advice}")
         return None
     numeric = [at for at, cells in enumerate(zip(*(line.cells for line in body), strict=True)) if holds_numbers(cells)]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from kmrt.data.arrow import to_arrow_text, to_matrix, to_vector
-from kmrt.data.cells import is_text, number, unreadable
+from kmrt.data.cells import is_number, number, unreadable
 from kmrt.data.columns import EXCLUDED, Choice
 from kmrt.data.fields import COUNTS_ROWS, EMPTY
 from kmrt.data.formats.columnar.left_out import (
@@ -26,6 +26,7 @@ from kmrt.data.formats.columnar.values import text_vectors
 from kmrt.data.formats.text.chunks import count_lines, require_short
 from kmrt.data.formats.text.dialect import Dialect, two_readings
 from kmrt.data.formats.text.lines import ALIGNED, BadLineError, Line, split_lines
+from kmrt.data.source import ReadOptions
 from kmrt.rows import Array
 
 GAPS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "?", "-", ".", "#N/A")
@@ -48,12 +49,17 @@ def _single_spaced(chunk: bytes) -> Array:
 
 
 class Parser:
-    def __init__(self, dialect: Dialect, choice: Choice, sample: Sequence[Sequence[str]], fills_gaps: bool) -> None:
-        self._fills_gaps, self._ragged = fills_gaps, np.inf if fills_gaps else None
+    def __init__(self, dialect: Dialect, choice: Choice, sample: Sequence[Sequence[str]], options: ReadOptions) -> None:
+        self._fills_gaps, self._ragged = options.fills_gaps, np.inf if options.fills_gaps else None
         self.dialect, self._choice, fields = dialect, choice, choice.fields
         self._numbers, self._width, self._sample = choice.numbers, len(fields), sample
         self._units = [fields[at].unit for at in self._numbers]
         self._length = choice.first.length
+        # Joined files repeat their header. If only --header told that its numbers are names, a row may equal it.
+        names = dialect.top.names
+        self._header = None if options.header and all(map(is_number, names or ())) else names
+        named = [number(self._header[at], dialect.decimal or ".") for at in self._numbers] if self._header else []
+        self._header_as_row = np.array(named, np.float64) if named and None not in named else None
         self._watched = dict.fromkeys(must_lack_numbers(choice), HAS_NUMBERS)
         for at in (*choice.left_out, choice.id or 0) if choice.is_default and not self._length else ():
             if fields[at].no_feature == COUNTS_ROWS and choice.left_out.get(at) != EXCLUDED:
@@ -121,10 +127,12 @@ class Parser:
             numbers = np.column_stack(list(map(self._column, batch.select(self._number_names).columns, self._units)))
         else:
             numbers = to_matrix(batch.select(self._number_names))
-        if (self._units[0] or self._length or batch[self._number_names[0]].null_count) and np.isnan(numbers).all(
-            axis=1
-        ).any():
+        may_lack_first = self._units[0] or self._length or batch[self._number_names[0]].null_count
+        if may_lack_first and np.isnan(numbers).all(axis=1).any():
             return None  # perhaps a comment, or a line of bare delimiters
+        named = None if self._length else self._header_as_row
+        if named is not None and (numbers[numbers[:, 0] == named[0]] == named).all(axis=1).any():
+            return None
         for at in self._watched:
             self._check_left_out(at, getattr(batch[str(at)], "dictionary", batch[str(at)]))
         ids = None if self._choice.id is None else batch[str(self._choice.id)]
@@ -144,7 +152,7 @@ class Parser:
         """Yield the lines that are rows, valid or not, and count the kinds of all that are not blank."""
         kinds = Counter() if kinds is None else kinds
         for line in split_lines(chunk.decode(), self.dialect.delimiter, self._width):
-            is_header = line.cells == self.dialect.top.names and any(map(is_text, line.cells))  # of joined files
+            is_header = line.cells == self._header
             if is_header or (line.is_marked and line.is_comment(self.is_ragged(line), self._numbers)):
                 kinds["header" if is_header else "comment"] += line.last - line.number + 1
             else:

@@ -130,7 +130,7 @@ class TextTable(ParsedTable):
             row_bytes = sum(len(" ".join(row)) + 1 for row in dialect.sample) / len(dialect.sample)
             self._make_room(width, 1.2 * sum(each.size for each in self.files) / row_bytes, is_guess=True)
             self.notes += ["The comma is the decimal mark"] * (dialect.decimal == ",")
-        text, stop = _Text(file, Parser(dialect, choice, sample, self.options.fills_gaps), len(sample)), start
+        text, stop = _Text(file, Parser(dialect, choice, sample, self.options), len(sample)), start
         totals = Totals(self._values, start, width)
         self.lines += dialect.top.kinds
         for chunk, (numbers, ids, lines) in text.parsed(self._threads):
@@ -151,7 +151,7 @@ class TextTable(ParsedTable):
             with _naming_line(file):
                 self._check_top(dialect, start, stop)
             if (row := totals.first_mismatch) is not None and row >= max(stop - TAIL_ROWS, start + TAIL_ROWS):
-                problem = "it is labelled like a line of totals, but does not match the rows above it"
+                problem = "it is labelled like a line of totals, but is not the sum or mean of the rows above it"
                 raise InputError(f"{self.locate(row, None)}: {problem}; delete it, or give it another label")
 
     def _check_top(self, dialect: Dialect, start: int, stop: int) -> None:

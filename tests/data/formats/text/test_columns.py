@@ -24,6 +24,13 @@ from tests.data.helpers import ids, opened, saved, values
         "a:1.5 b:2",
         "164 127 104",
         "POINT (1.5 2)",
+        "np.float64(1.5)",
+        "Decimal('1.5')",
+        "(1.5+2j)",
+        "120/80",
+        "51°30'N",
+        "1.5x10^3",
+        "1.25-3.50",
     ],
 )
 def test_what_is_meant_as_a_number_is_not_quietly_left_out(tmp_path, cell):
@@ -32,6 +39,17 @@ def test_what_is_meant_as_a_number_is_not_quietly_left_out(tmp_path, cell):
         with pytest.raises(InputError, match="column 'y': it holds"):
             opened(path, **options)
     assert opened(path, exclude=("y",)).columns.names == ["x"]
+
+
+def test_an_encoded_embedding_is_not_quietly_left_out(tmp_path):
+    with pytest.raises(InputError, match="column 'embedding': it holds vectors in base64"):
+        opened(saved(tmp_path / "a.csv", "tokens,embedding\n" + f"7,{'PQpN+lK/' * 64}\n" * 2))
+
+
+def test_an_unusual_delimiter_is_asked_for(tmp_path):
+    with pytest.raises(InputError, match="--delimiter"):
+        opened(path := saved(tmp_path / "a.csv", "x~y\n1.5~2\n3~4\n"))
+    assert values(opened(path, delimiter="~")).tolist() == [[1.5, 2], [3, 4]]
 
 
 def test_a_few_numbers_among_many_words_are_words(tmp_path):

@@ -1,6 +1,7 @@
 """Every line is accounted for, and a bad one is named."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from kmrt.data.formats.text import chunks
@@ -51,6 +52,8 @@ def test_stray_text_is_an_invalid_cell_with_a_place(tmp_path, small_chunks, line
         ("id,x,y\n1,2,5,3,5\n2,4,5,6,5\n", "line 1: it has 3 names, but the rows have 5"),
         ("n,x\nTotal,20\n" + "a,2\n" * 10, "line 2: it holds the totals"),
         ("n,x\n" + "a,2\n" * 10 + "Total,33\n", "line 12: it is labelled like a line of totals"),
+        ("n,x\n" + "a,2\n" * 10 + "median,2\n", "line 12: it is labelled like a line of totals"),
+        ("n,x\n" + "a,2\n" * 10 + "Max,2\n", "line 12: it is labelled like a line of totals"),
         (("1," * (1 << 20) + "1\n") * 3, "line 1: it has over 1,048,576 columns"),
     ],
     ids=lambda value: value[:24],
@@ -72,6 +75,35 @@ def test_every_line_is_accounted_for(tmp_path, small_chunks):
 def test_a_last_line_of_exact_sums_needs_no_label(tmp_path):
     assert opened(saved(tmp_path / "a.csv", "x,y\n" + "1.5,2\n" * 20 + "30,40\n")).n_rows == 20
     assert opened(saved(tmp_path / "a.csv", "x,y\n" + "1.5,2\n" * 20 + "30,41\n")).n_rows == 21
+
+
+@pytest.mark.parametrize("summary", [pd.DataFrame.describe, lambda frame: frame.agg(["min", "max", "median"])])
+def test_statistics_below_the_table_are_no_rows(tmp_path, summary):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
+    table = opened(saved(tmp_path / "a.csv", pd.concat([frame, summary(frame)]).to_csv()))
+    assert np.array_equal(values(table), frame) and table.account().lines["total"] == len(summary(frame))
+
+
+@pytest.mark.parametrize("label", ["Standard", "N", "25%"])
+def test_the_group_below_a_subtotal_is_no_statistic(tmp_path, label):
+    text = "plan,x,y\n" + "Basic,1.5,2\n" * 10 + "Basic Total,15,20\n" + f"{label},2.5,7\n" * 3
+    assert opened(saved(tmp_path / "a.csv", text)).n_rows == 13
+
+
+def test_a_row_may_be_labelled_like_a_statistic(tmp_path):
+    rows = "".join(f"{('Mean', 'Median', 'max')[at % 3]},{at % 3}.5,{at % 3 * 9}\n" for at in range(30))
+    assert opened(saved(tmp_path / "a.csv", f"n,x,y\n{rows}Max,1.5,6\n")).n_rows == 31
+
+
+@pytest.mark.parametrize("header", ["0,1,2", "2019,2020,2021"])
+def test_joined_files_repeat_a_header_of_numbers(tmp_path, header):
+    rows = np.random.default_rng(0).normal(50, 5, (30, 3))
+    part = f"{header}\n" + "".join(f"{x},{y},{z}\n" for x, y, z in rows)
+    assert np.array_equal(values(opened(saved(tmp_path / "a.csv", 2 * part))), np.tile(rows, (2, 1)))
+
+
+def test_a_row_may_equal_a_header_that_the_user_vouched_for(tmp_path):
+    assert opened(saved(tmp_path / "a.csv", "0,1\n1,1\n0,1\n"), header=True).n_rows == 2
 
 
 def test_a_number_beside_the_word_rows_is_a_row(tmp_path):
