@@ -99,7 +99,9 @@ class Listing:
         rest = [file for file in files if not PROSE.fullmatch(PurePosixPath(file.name).name)] or files
         wanted = set(self.suffixes) - COMPANIONS
         data = [file for file in rest if file.suffix in wanted or re.fullmatch(r"(\.\d+)?", file.suffix)] or rest
-        chosen = set(data)
+        chosen, names = set(data), {file.name for file in data}
+        for packed in (file.name for file in data if file.codec and file.name.rpartition(".")[0] in names):
+            raise InputError(f"{packed} lies beside its unpacked copy; give a pattern for one kind")
         other = max(
             (file for file in rest if file not in chosen and file.suffix not in PICTURES), key=_size, default=None
         )

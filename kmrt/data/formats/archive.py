@@ -3,6 +3,7 @@
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
@@ -61,11 +62,13 @@ def _unpacking(file: InputFile, given: str | None, listing: Listing, spooler: Sp
     with file.open() as stream, opened_zip(file, stream) as archive:
         entries = {printable(entry.filename): entry for entry in archive.infolist() if entry.filename[-1:] not in "/"}
         members = listing.members(file, {path: entry.file_size for path, entry in entries.items()}, bool(given))
-        chosen = _chosen(file, members, given)
+        chosen, counts = _chosen(file, members, given), Counter(archive.namelist())
         check_unpacked(file, sum(member.size for member in chosen))  # `zipfile` reads no more than is declared
         unpacked: list[InputFile] = []
         for member in chosen:
             entry = entries[member.name.removeprefix(f"{file.name}/")]
+            if counts[entry.filename] > 1:
+                raise InputError(f"{file.name} has several members named {printable(entry.filename)}; pack it anew")
             if entry.flag_bits & ENCRYPTED:
                 raise InputError(f"{member.name} needs a password; unpack it first")
             unpacked.append(spooler.add(file, member.name, _content(file, archive, entry), entry.file_size))

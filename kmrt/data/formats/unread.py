@@ -47,6 +47,7 @@ FORMATS = [
         rb"\x1f\x8b|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
     ),
     _unread("a NetCDF file", SAVE_ARRAY, ".nc", rb"CDF[\x01\x02\x05]"),
+    _unread("a MATLAB 7.3 file", _python("numpy.save('rows.npy', h5py.File(FILE)[NAME][:].T)"), "", rb"MATLAB 7\.3 "),
     _unread(
         "a MATLAB file", _python("numpy.save('rows.npy', scipy.io.loadmat(FILE)[NAME])"), "", rb"MATLAB \d\.\d MAT"
     ),

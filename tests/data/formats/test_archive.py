@@ -62,6 +62,12 @@ def test_shards_are_read_together_and_other_tables_are_listed(tmp_path):
     assert opened(path, dataset="test.csv").account().passed_over == [f"{path}/{name}" for name in shards]
 
 
+def test_two_members_of_one_name_are_refused(tmp_path):
+    path = zipped(tmp_path / "a.zip", {"a.csv": "x\n1\n", "b.csv": "x\n2\n"})
+    with pytest.raises(InputError, match=r"several members named a\.csv"):
+        opened(saved(path, path.read_bytes().replace(b"b.csv", b"a.csv")))
+
+
 def test_a_zip_that_cannot_be_read_says_why(tmp_path, monkeypatch):
     whole = zipped(path := tmp_path / "a.zip", {"a.csv": "".join(f"{at},2\n" for at in range(999))}).read_bytes()
     for damaged in (whole[:-30], whole[:9], whole[:200] + bytes(9) + whole[209:]):

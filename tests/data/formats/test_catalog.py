@@ -60,6 +60,14 @@ def test_the_account_names_what_a_folder_holds_beside_its_rows(tmp_path):
         opened(tmp_path)
 
 
+def test_a_file_and_its_packed_copy_are_not_both_read(tmp_path):
+    saved(tmp_path / "a.csv", "1,2\n")
+    saved(tmp_path / "a.csv.gz", gzip.compress(b"1,2\n"))
+    with pytest.raises(InputError, match=r"a\.csv\.gz lies beside its unpacked copy"):
+        opened(tmp_path)
+    assert opened(tmp_path / "*.gz").n_rows == 1
+
+
 @pytest.mark.parametrize(("url", "is_secret"), [("s3://token@bucket/a.csv", True), ("abfs://box@host/a.csv", False)])
 def test_a_name_before_the_host_may_be_a_token(url, is_secret):
     assert may_hold_secret(url) is is_secret

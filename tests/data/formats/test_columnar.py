@@ -89,6 +89,20 @@ def test_a_batch_that_would_unpack_past_the_limit_is_refused_by_its_stated_size(
             opened(saved(tmp_path / "b.feather", changed))
 
 
+@pytest.mark.parametrize("name", ["a.feather", "polars.arrow", "stream"])
+def test_joined_files_are_not_read_by_half(tmp_path, name):
+    WRITERS[name](COLUMNS[:2], path := tmp_path / name)
+    with pytest.raises(InputError, match="more follows the end of its table"):
+        opened(saved(path, 2 * path.read_bytes()))
+
+
+def test_a_declared_class_label_is_no_feature(tmp_path):
+    noted = {"huggingface": json.dumps({"info": {"features": {"kind": {"names": ["a", "b"], "_type": "ClassLabel"}}}})}
+    path = stream(pa.table({"x": [1.5, 3], "kind": [0, 1]}, metadata=noted), tmp_path / "a.arrow")
+    assert opened(path).account().left_out == [("kind", "it is declared a class label")]
+    assert values(opened(path, columns=("x", "kind"))).tolist() == [[1.5, 0], [3, 1]]
+
+
 def test_shards_take_the_type_that_holds_them_all(tmp_path):
     stream({"id": pa.array([1], "int8"), "x": np.uint8([1]), "w": [2]}, tmp_path / "1.arrow")
     assert opened(tmp_path, weights="w").dtype == "u1"

@@ -24,6 +24,8 @@ from kmrt.rows import Array
 
 FILE_SIGNATURE = b"ARROW1"
 SLICE_BYTES = 8 << 20  # of a mapped batch, after which its pages are given back
+MOST_PADDING_BYTES = 128
+JOINED = "more follows the end of its table; if files were joined, give them apart"
 CODECS = ("lz4", "zstd")
 NOT_PACKED = (-1).to_bytes(8, "little", signed=True)  # in place of the unpacked size that begins a packed buffer
 # The numbers of the fields in Arrow's Message.fbs and File.fbs:
@@ -103,15 +105,21 @@ class BatchReader:
         source, stream = pa.PythonFile(_Readable(self._read), "r"), self._stream
         if not is_file:
             yield from pa.ipc.MessageReader.open_stream(source)
+            if stream.read(MOST_PADDING_BYTES).strip(b"\0"):
+                raise pa.ArrowInvalid(JOINED)
             return
         schema = pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(ensure_native_endian=False)).schema
         yield pa.ipc.read_message(schema.serialize())
         stream.seek(-4 - len(FILE_SIGNATURE), io.SEEK_END)
         stream.seek(-4 - (size := int.from_bytes(stream.read(4), "little")), io.SEEK_CUR)
+        footer_start, ends = stream.tell(), []
         footer = bytearray(stream.read(size))
         for offset, _, _ in (*_structs(footer, 3, DICTIONARIES), *_structs(footer, 3, BATCHES)):
             stream.seek(offset)
             yield pa.ipc.read_message(source)
+            ends.append(stream.tell())
+        if ends and footer_start - max(ends) > MOST_PADDING_BYTES:
+            raise pa.ArrowInvalid(JOINED)
 
     def _unpacked(self, body: Any, buffers: Array, sizes: list[int], codec: str) -> Iterator[bytes]:
         """Yield a body whose buffers are marked as not packed, and note their new places."""

@@ -21,6 +21,14 @@ class _PandasMetadata(msgspec.Struct):
     index_columns: list[Any] = []
 
 
+class _DatasetInfo(msgspec.Struct):
+    features: dict[str, Any] = {}
+
+
+class _DatasetsMetadata(msgspec.Struct):
+    info: _DatasetInfo
+
+
 def is_string(kind: Any) -> bool:
     return (
         getattr(kind, "value_type", kind) in (pa.string(), pa.large_string(), pa.string_view()) and not kind.num_fields
@@ -71,11 +79,21 @@ def _by_type(name: str, kind: Any, is_index: bool) -> Field:
     return Field(name, unusable, id_rank=3 if may_be_id else None)
 
 
-def _stored_index(schema: Any) -> list[Any]:
+def _metadata(schema: Any, key: bytes, kind: type) -> Any:
+    """Return what a library has noted under its key, or None."""
     try:
-        return msgspec.json.decode((schema.metadata or {}).get(b"pandas", b"{}"), type=_PandasMetadata).index_columns
+        return msgspec.json.decode((schema.metadata or {}).get(key, b""), type=kind)
     except (msgspec.DecodeError, UnicodeError):
-        return []
+        return None
+
+
+def _stored_index(schema: Any) -> list[Any]:
+    return list(noted.index_columns) if (noted := _metadata(schema, b"pandas", _PandasMetadata)) else []
+
+
+def _class_labels(schema: Any) -> set[str]:
+    features = noted.info.features if (noted := _metadata(schema, b"huggingface", _DatasetsMetadata)) else {}
+    return {name for name, kind in features.items() if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"}
 
 
 def first_cells(column: Any) -> list[str]:
@@ -118,6 +136,8 @@ def read_fields(
         if are_plain(cells) and (VECTOR_NAME.search(names[at]) or any("." in cell for cell in cells)):
             problem = f"it holds lists of numbers as text, such as {cells[0][:30]!r}"
             samples[at] = Field(names[at], problem, doubt=f"{problem}; store them as numbers")
+    for name in _class_labels(schema).intersection(names):
+        samples[names.index(name)] = Field(name, no_feature="it is declared a class label")
     fields = describe(names, samples, [at for at, name in enumerate(names) if name in index])
     return [_of_strings(field, samples[at]) if is_string(types[at]) else field for at, field in enumerate(fields)]
 
