@@ -203,7 +203,9 @@ def accepts(contender: str, columns: int, k: int) -> bool:
 
 def environment(trial: Trial) -> dict[str, str]:
     """Return each library's best settings on this CPU, or those that hold it to AVX2."""
-    settings = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    # An installed library has its bytecode, so a checkout may keep its own.
+    dropped = "OPENBLAS_", "PYTHONDONTWRITEBYTECODE"
+    settings = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     settings |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(trial.threads))
     if trial.checkout:
         settings["PYTHONPATH"] = trial.checkout
