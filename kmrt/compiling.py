@@ -16,7 +16,13 @@ from kmrt.kernels.simd.cache import is_first_use
 from kmrt.nodes.deploy.placement import Placement
 
 _LEAST_LIMIT_BYTES = 1 << 30  # the default limit leaves as much again free, and a helper takes under 300 MB
-_rehearsed: set[str] = set()  # types of rows
+_rehearsed: set[str] = set()
+
+
+def _is_first(use: str) -> bool:
+    is_new = use not in _rehearsed  # so that a process asks the disk once
+    _rehearsed.add(use)
+    return is_new and is_first_use(rehearsal.__name__, use)
 
 
 def _may_start_helpers(placement: Placement) -> bool:
@@ -30,11 +36,11 @@ def _may_start_helpers(placement: Placement) -> bool:
 def compiling_ahead(program: Program[Any], shape: Shape, placement: Placement) -> Iterator[None]:
     """Run helpers within the block, if this is the cache's first fit of such rows. They only fill the cache."""
     with contextlib.ExitStack() as stack:
-        if isinstance(program, Fit) and not shape.sparse and shape.dtype not in _rehearsed:
-            _rehearsed.add(shape.dtype)
-            if is_first_use(rehearsal.__name__, shape.dtype) and _may_start_helpers(placement):
-                case = rehearsal.Case(shape.dtype, centroid_type(shape).name, shape.n_columns, program.k)
-                names, n_helpers = list(rehearsal.REHEARSALS), placement.reading_threads - 1
+        if isinstance(program, Fit) and not shape.sparse:
+            case = rehearsal.Case(shape.dtype, centroid_type(shape).name, shape.n_rows, shape.n_columns, program.k)
+            names = rehearsal.rehearsals_for(case)
+            if _is_first(" ".join([shape.dtype, *names])) and _may_start_helpers(placement):
+                n_helpers = placement.reading_threads - 1
                 for name in names[:n_helpers]:
                     with contextlib.suppress(OSError):
                         stack.callback(stack.enter_context(_start_helper(name, case)).kill)

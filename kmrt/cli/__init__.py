@@ -8,6 +8,7 @@ import gc
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make objects that all stay, and walking them is a tenth of a small fit
     from kmrt.cli.streams import protect_streams
     from kmrt.nodes.deploy.resources import conserve_address_space
 

@@ -5,11 +5,12 @@ Run as a module, this takes a name from REHEARSALS, and the fields of a `Case` a
 
 import json
 import sys
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.assign import Labeller
+from kmrt.kernels.assign import PLAIN_MAX_WORK, Labeller, plain_work
 from kmrt.kernels.definition import Points, as_points, squared_distances
 from kmrt.kernels.momentum import extrapolate
 from kmrt.kernels.simd.arrays import aligned_zeros, readonly
@@ -26,6 +27,7 @@ class Case(NamedTuple):
 
     row_type: str
     centroid_type: str
+    n_rows: int
     columns: int
     k: int
 
@@ -38,8 +40,9 @@ def _made_up(case: Case) -> tuple[Points, Array]:
 
 def rehearse_labels(case: Case) -> None:
     points, centroids = _made_up(case)
-    first = Labeller(centroids, case.row_type, bytes_per_row=_BOUND_BYTES)
-    Labeller(centroids + 1, case.row_type, bytes_per_row=_BOUND_BYTES, earlier=first).label(points, first.label(points))
+    make = partial(Labeller, row_type=case.row_type, bytes_per_row=_BOUND_BYTES, n_rows=case.n_rows)
+    first = make(centroids)
+    make(centroids + 1, earlier=first).label(points, first.label(points))
 
 
 def rehearse_sums(case: Case) -> None:
@@ -57,6 +60,12 @@ def rehearse_sums(case: Case) -> None:
 
 
 REHEARSALS = {"labels": rehearse_labels, "sums": rehearse_sums}
+
+
+def rehearsals_for(case: Case) -> list[str]:
+    """Return their names, the longest first. A small fit uses no filter."""
+    return list(REHEARSALS) if plain_work(case.n_rows, case.k, case.columns) > PLAIN_MAX_WORK else ["sums"]
+
 
 if __name__ == "__main__":
     REHEARSALS[sys.argv[1]](Case(*json.loads(sys.argv[2])))

@@ -11,7 +11,14 @@ from kmrt.algorithms.backends.devices import gpu_of
 from kmrt.algorithms.backends.sparse import OnSparseRows
 from kmrt.algorithms.program import Block, Workspace
 from kmrt.algorithms.views import Selection, View
-from kmrt.kernels.assign import DeduplicatedLabeller, Labeller, distinct_indexes
+from kmrt.kernels.assign import (
+    PLAIN_MAX_WORK,
+    DeduplicatedLabeller,
+    Labeller,
+    PlainLabeller,
+    distinct_indexes,
+    plain_work,
+)
 from kmrt.kernels.definition import Points, squared_distances
 from kmrt.kernels.simd.arrays import aligned_zeros
 from kmrt.kernels.sparse.sums import SparseSums
@@ -76,6 +83,8 @@ class OnCpu:
     def labeller(self, centroids: Array, bytes_per_row: float, earlier: AnyLabeller | None) -> AnyLabeller:
         shape = self._workspace.shape
         n_rows = int((self._selection.sample or shape.n_rows) * self._workspace.share)
+        if plain_work(n_rows, *centroids.shape) <= PLAIN_MAX_WORK:
+            return PlainLabeller(centroids, shape.dtype)
         make = partial(Labeller, row_type=shape.dtype, cosine=self._selection.cosine, n_rows=n_rows)
         if not isinstance(earlier, Labeller):
             earlier = None

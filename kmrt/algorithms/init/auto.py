@@ -16,8 +16,8 @@ from kmrt.algorithms.kmeans.choosing import Choosing, Found, choose
 from kmrt.algorithms.kmeans.lloyd import Rules
 from kmrt.algorithms.profile import Profile
 from kmrt.algorithms.program import Steps
-from kmrt.kernels.definition import as_points, squared_distances
-from kmrt.kernels.seeding.settling import nearest_centres
+from kmrt.kernels.assign import measure_all
+from kmrt.kernels.definition import as_points
 from kmrt.rows import Array
 
 # An operation is one column of one distance. All of these are spent on one thread.
@@ -92,7 +92,7 @@ def _coreset(rules: Rules, profile: Profile, count: int, k: int, key: tuple[int,
             return None
         pilot = Found(np.empty(0, np.int64), rows, profile.largest[-2:-1])
     centres = _search(Summary(pilot.rows, pilot.weights), count, key, budget=0).astype(np.float64)
-    errors = squared_distances(as_points(pilot.rows), centres, nearest_centres(pilot.rows, centres)) * pilot.weights
+    errors = measure_all(as_points(pilot.rows), centres).squares * pilot.weights
     # A far row in the pilot would claim the whole error, though it can be taken only once.
     error = math.fsum(np.sort(errors)[: len(errors) - len(errors) // 200].tolist())
     weight = math.fsum(pilot.weights.tolist())

@@ -16,7 +16,8 @@ from kmrt.algorithms.kmeans.labels import START, Labellers
 from kmrt.algorithms.kmeans.tally import NO_LABELS, SummingPass, TallyMapper
 from kmrt.algorithms.program import Block, Mapper, Pass, Record, Workspace
 from kmrt.algorithms.views import Selection, View, view_of
-from kmrt.kernels.definition import Points, as_points
+from kmrt.kernels.assign import measure_all, plain_work
+from kmrt.kernels.definition import Points, as_centroids, as_points
 from kmrt.kernels.keyed import uniform
 from kmrt.kernels.seeding.appraisal import Tallies, add_rows, merge, new_tallies
 from kmrt.kernels.seeding.neighbours import Lists, as_lists, children_near, lists_by, own_lists, search, shortlists
@@ -27,6 +28,8 @@ Name = tuple[int, ...]  # the seed, the run and a count; within a job, equal nam
 
 _SAMPLE_KEY, _LOTTERY_KEY = 1 << 40, 1 << 41
 _PARENTS_AT_ONCE = 4096
+# Centres far fewer than the fit's would compile a filter of their own, for seconds, to save at most 20 ms.
+_MOST_PLAIN_WORK = 250_000_000
 
 
 class Coreset(Record, frozen=True):
@@ -147,23 +150,26 @@ class Searcher:
         hop = self._route.hops[last]
         if (labels := self.recall(hop.name)) is None:
             if hop.candidates is None:
-                labels = self._label(self.view(hop).points, hop.centres)[0].copy()
+                labels = self._label(self.view(hop).points, hop.centres).copy()
             else:
                 lists = lists_by(self._follow(last - 1), hop.candidates, hop.centres)
                 labels = search(self.view(hop).points, lists, hop.centres).labels
             self._known.labels[hop.name] = labels
         return labels
 
-    def _label(self, points: Points, centres: Array) -> tuple[Array, Array]:
+    def _label(self, points: Points, centres: Array) -> Array:
+        n_rows = self._selection.sample or self._workspace.shape.n_rows
+        if 4 * len(centres) <= self._route.coreset.k and plain_work(n_rows, *centres.shape) <= _MOST_PLAIN_WORK:
+            return measure_all(points, centres).labels
         labellers = Labellers.of(self._workspace, self._selection, START, on_cpu=True)
-        labeller = labellers.get(centres, afresh=True, again=False)
-        return labeller.label(points).labels, labeller.exact
+        labels: Array = labellers.get(centres, afresh=True, again=False).label(points).labels
+        return labels
 
     def _draw(self, whole: View, size: int) -> None:
         known, coreset, weights, indexes = self._known, self._route.coreset, whole.points.weights, whole.indexes
         if known.shares is None:
-            labels, centres = self._label(whole.points, coreset.centres)
-            shares = OnCpu.distances(whole.points, centres, labels)
+            centres = as_centroids(coreset.centres, self._workspace.shape.dtype)
+            shares = OnCpu.distances(whole.points, centres, self._label(whole.points, coreset.centres))
             with np.errstate(over="ignore", invalid="ignore"):  # infinity is certainty, and NaN has no weight
                 shares *= coreset.per_square
                 shares += coreset.per_weight

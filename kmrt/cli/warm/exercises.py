@@ -14,6 +14,7 @@ import kmrt
 from kmrt.clustering import predict_program
 from kmrt.data.arrays import ArraySource
 from kmrt.data.model import load_model
+from kmrt.kernels.assign import PLAIN_MAX_WORK, plain_work
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.rows import ROW_TYPES
 from kmrt.runner import run_program
@@ -24,7 +25,7 @@ Exercise = Callable[[], object]
 KINDS = (*ROW_TYPES, "sparse")
 _SPARSE_TYPES = ("sparse float64", "sparse float32")
 # Rows, columns and k for each filter: narrow, wide, narrow in int16, Yinyang's and the k-d tree. The last four grow.
-_SHAPES = ((4000, 8, 6), (2000, 128, 6), (12_000, 40, 160), (12_000, 320, 160), (24_000, 2, 4000), (24_000, 12, 400))
+_SHAPES = ((20_000, 8, 6), (2000, 128, 6), (12_000, 40, 160), (12_000, 320, 160), (24_000, 2, 4000), (24_000, 12, 400))
 
 
 def _rows(row_type: str, count: int, columns: int) -> Any:
@@ -49,8 +50,8 @@ def _fit_and_label(row_type: str, count: int, columns: int, k: int) -> None:
 
 
 def _fit_variants(row_type: str) -> None:
-    rows, options = _rows(row_type, 3000, 24), {"n_clusters": 6, "max_iter": 8, "threads": 1}
-    weights = np.linspace(1, 2, 3000)
+    rows, weights = _rows(row_type, 3000, 24), np.linspace(1, 2, 3000)
+    options: dict[str, Any] = {"n_clusters": 6, "max_iter": 8, "threads": 1}
     for init in "k-means++", "random":
         kmrt.KMeans(init=init, n_init=2, **options).fit(rows, sample_weight=weights).partial_fit(rows)
     kmrt.BisectingKMeans(**options).fit(rows).predict(rows)
@@ -80,11 +81,11 @@ def _label_with(folder: Path, row_type: str) -> None:
     model = load_model(folder)
     k, columns = model.centroids.shape
     count = min(max(3 * k, 500), 1 + (1 << 22) // columns)
-    rows = _rows(row_type, count, columns)
-    for top in None, min(k, 2):
+    rows = _rows(row_type, max(count, 1 + PLAIN_MAX_WORK // plain_work(1, k, columns)), columns)
+    for some, top in (rows[:1], None), (rows, None), (rows[:count], min(k, 2)):
         options = {"metric": model.info.metric, "skip_invalid": True, "distances": True}
         program = predict_program(model.centroids, model.info.arrays, top, **options)
-        run_program(program, ArraySource(as_table(rows, None)[0]), Placement(threads=1))
+        run_program(program, ArraySource(as_table(some, None)[0]), Placement(threads=1))
     if model.info.preparation is None:
         kmrt.load(folder).set_params(skip_invalid=True).search(rows[:1], 1)
 

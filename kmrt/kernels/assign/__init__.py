@@ -3,7 +3,7 @@
 Start at labeller.py. strategy.py chooses a *filter* at the switch points in tuning.py: hamerly/ for few centroids,
 yinyang/ for many, or kdtree/ for many in few columns. The first two estimate distances in the float32 frame of
 frame.py, within the error bounds that error_bounds.py proves, and leave close calls to the definition. With the same
-bounds, top/ finds a point's several nearest centroids, and pairs.py the nearer of two.
+bounds, top/ finds a point's several nearest centroids, and pairs.py the nearer of two. plain.py needs no filter.
 
 Other packages import only the names below. The frame and its error bounds are among them for the GPU's filter.
 """
@@ -15,14 +15,17 @@ from kmrt.kernels.assign.frame import Frame, choose_frame, scale_centroids, scal
 from kmrt.kernels.assign.labeller import Labelled, Labeller
 from kmrt.kernels.assign.memory import labeller_bytes
 from kmrt.kernels.assign.pairs import PairLabeller
+from kmrt.kernels.assign.plain import PlainLabeller, measure_all, plain_work
 from kmrt.kernels.assign.top.direct import nearest_directly
 from kmrt.kernels.assign.top.prepared import TopSearcher, searching_bytes
 from kmrt.kernels.assign.top.selection import MAX_TOP, Nearest
+from kmrt.kernels.assign.tuning import PLAIN_MAX_WORK
 
 __all__ = [
     "FAR",
     "MAX_COLUMNS",
     "MAX_TOP",
+    "PLAIN_MAX_WORK",
     "ZERO",
     "DeduplicatedLabeller",
     "Frame",
@@ -30,6 +33,7 @@ __all__ = [
     "Labeller",
     "Nearest",
     "PairLabeller",
+    "PlainLabeller",
     "Rounding",
     "TopSearcher",
     "abs_error_of",
@@ -37,7 +41,9 @@ __all__ = [
     "distinct_indexes",
     "labeller_bytes",
     "lower_bound",
+    "measure_all",
     "nearest_directly",
+    "plain_work",
     "scale_centroids",
     "scale_factor",
     "searching_bytes",

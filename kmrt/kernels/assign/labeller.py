@@ -46,7 +46,7 @@ class Labelled:
     """These are a block's labels under some centroids, with the bounds that make the next labelling cheap."""
 
     centroids: Array  # the `exact` of the Labeller
-    strategy: Strategy
+    strategy: Strategy | None  # None when no filter was used
     n_rows: int
     bounds: Any  # MarginBounds under Hamerly, GroupBounds under Yinyang, and TreeBounds under TreeSearch
     finite: bool  # every row that was looked at is known to be: none was out of the filter's range

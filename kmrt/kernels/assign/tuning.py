@@ -6,6 +6,9 @@ scripts/benchmarks/sweep/. The *work* of a row is k (d + 2), and crowding.py def
 
 from kmrt.kernels.simd.cpu import HAS_INT16, HAS_VNNI
 
+# Up to this `plain_work`, meeting every centroid takes about 0.1 ms, and no longer than a filter's first labelling.
+PLAIN_MAX_WORK = 1_500_000
+
 # Hamerly's wide kernel. Beyond this k, integer scores repay quantising the rows. Middling widths, under
 # WIDE_COLUMNS_PER_CENTROID * k + WIDE_MIN_COLUMNS, are left to the narrow kernel.
 WIDE_MAX_K = 20
