@@ -44,11 +44,12 @@ def _extrapolate(
             along = along + pull * (centroid - to_float64(load_first(previous, at, left, _LANES)))
         gains[cluster] = weights[cluster] * _total(squares, scratch)
         overshoot, momentum = (_OVERSHOOT, _MOMENTUM) if accelerated and _total(along, scratch) > 0 else (0.0, 0.0)
-        for column in range(columns):
-            centroid = np.float64(centroids[cluster, column])
-            mean = means[cluster, column] if weights[cluster] > 0 else centroid
-            step = overshoot * (mean - centroid) + momentum * (centroid - previous[cluster, column])
-            moved[cluster, column] = mean + step if abs(mean + step) < _LARGEST and weights[cluster] > 0 else mean
+        has_weight = weights[cluster] > 0  # read once, or the loop would not be vectorised
+        for place in range(np.uint64(columns)):
+            centroid = np.float64(centroids[cluster, place])
+            mean = means[cluster, place] if has_weight else centroid
+            step = overshoot * (mean - centroid) + momentum * (centroid - previous[cluster, place])
+            moved[cluster, place] = mean + step if (abs(mean + step) < _LARGEST) & has_weight else mean
 
 
 def extrapolate(means: Array, weights: Array, centroids: Array, previous: Array | None) -> tuple[Array, Array]:

@@ -35,6 +35,7 @@ MAX_LIMBS = 8
 _LANES = 8
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which is then in the low bits
 _SPLITTER = 2.0**27 + 1
+_CACHED_SUMS = 1 << 17  # that the second-level cache holds; beyond that, each row's sums are fetched ahead
 
 
 class Grid(NamedTuple):
@@ -90,6 +91,7 @@ def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, 
     n_rows, columns = points.values.shape
     n_moved, count, ahead = 0, 0, min(rows_ahead(points), 16)
     last = columns - columns % _LANES  # the vector that holds the weight
+    are_far = sums.size > _CACHED_SUMS
     for first in range(0, n_rows, 64):
         left = n_rows - first
         moved = rows_before(n_rows, first)
@@ -112,8 +114,13 @@ def _move(points: Points, before: Array, after: Array, grid: Grid, sums: Array, 
             if not (touched[target] and touched[source]):  # threads share this line of memory
                 touched[target] = touched[source] = True
             adding, taking = sums[target], sums[source] if len(before) else sums[target, :0]
+            following = listed[np.uint64(min(number + 1, count - 1))]
+            next_target, next_source = after[following], before[following] if len(before) else after[following]
             for column in range(0, last, _LANES):
                 prefetch(points.values, (upcoming, column))
+                if are_far:
+                    prefetch(sums, (next_target, 0, column))
+                    prefetch(sums, (next_source, 0, column))
                 terms = _coordinates(points, row, load(points.values, (row, column), _LANES))
                 _add_terms(terms * weight, column, grid, adding, taking)
             prefetch(points.values, (upcoming, columns - 1))

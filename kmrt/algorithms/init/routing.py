@@ -22,14 +22,15 @@ from kmrt.kernels.keyed import uniform
 from kmrt.kernels.seeding.appraisal import Tallies, add_rows, merge, new_tallies
 from kmrt.kernels.seeding.neighbours import Lists, as_lists, children_near, lists_by, own_lists, search, shortlists
 from kmrt.kernels.seeding.squares import quantize
+from kmrt.kernels.simd.arrays import round_up
 from kmrt.rows import Array
 
 Name = tuple[int, ...]  # the seed, the run and a count; within a job, equal names mean equal content
 
 _SAMPLE_KEY, _LOTTERY_KEY = 1 << 40, 1 << 41
-_PARENTS_AT_ONCE = 4096
 # Centres far fewer than the fit's would compile a filter of their own, for seconds, to save at most 20 ms.
 _MOST_PLAIN_WORK = 250_000_000
+_FEWEST_PARENTS, _PARENTS_AT_ONCE = 64, 4096  # fewer would not repay the calls
 
 
 class Coreset(Record, frozen=True):
@@ -282,7 +283,8 @@ class FindNeighbours(Pass[NeighbourLists], frozen=True):
 
     def map(self, block: Block, workspace: Workspace) -> NeighbourLists:
         n_parents, n_rows = len(self.parents_neighbours), workspace.shape.n_rows
-        share = range(block.start * n_parents // n_rows, block.stop * n_parents // n_rows)
+        edges = (round_up(row * n_parents // n_rows, _FEWEST_PARENTS) for row in (block.start, block.stop))
+        share = range(n_parents)[slice(*edges)]
         return NeighbourLists(
             [self._find(share[at : at + _PARENTS_AT_ONCE]) for at in range(0, len(share), _PARENTS_AT_ONCE)]
         )

@@ -12,6 +12,7 @@ NARROW = 8  # columns, up to which exact labels are cheap at any k
 _FEWEST_ROWS, _FEWEST_CELLS = 4096, 1 << 20  # a sample has at least one or the other
 # The sample on which the centres are placed has between so many rows for each.
 _QUICK_ROWS, _NORMAL_ROWS = (32, 96), (96, 400)
+_HURRIED_ROWS = 16  # for each centre while they double, at large k; against 32, it ends 0.7% higher in 0.7 of the time
 _MOST_BREATHS = 12
 _FEWEST_TO_BREATHE = 48  # rows to a cluster, at large k; with fewer, growth alone ends well below k-means++
 _SMALL_SAMPLE = 200_000
@@ -78,13 +79,15 @@ def plan_stages(base: int, k: int, n_points: int, columns: int, quick: bool, eve
     if job.is_lean:
         lean_rows = min(max(_QUICK_ROWS[0] * k, n_points // 4), _QUICK_ROWS[1] * k)
         job = job._replace(top=min(job.top, max(fewest_rows, lean_rows)))
-    stages = _doublings(job, base, job.beyond(2 if job.is_deep and not quick else 5), fewest_rows)
+    is_hurried = quick and not job.affords_exact  # so that the growth stays well below the cost of the labels
+    doubling = job._replace(top=max(fewest_rows, min(job.top, _HURRIED_ROWS * k))) if is_hurried else job
+    stages = _doublings(doubling, base, job.beyond(2 if job.is_deep and not quick else 5), fewest_rows)
     stages.append(Stage(k, job.sample(job.top), 3 if quick else 6))
     for at, stage in enumerate(stages):
         is_cheap = not at or columns <= NARROW or stages[at - 1].n_centres <= _CHEAP_K[quick]
         if not at or stage.size != stages[at - 1].size:
             stages[at] = stage._replace(exact=is_cheap)
-        if quick and not job.affords_exact:  # so that the growth stays well below the cost of the labels
+        if is_hurried:
             stages[at] = stages[at]._replace(iterations=min(stage.iterations, 2 + (stage.n_centres == k)))
         elif not is_cheap:
             stages[at] = stages[at]._replace(candidates=2 * CANDIDATES)

@@ -91,7 +91,11 @@ class Fetch(Pass[Finds], frozen=True):
             if not len(wanted):
                 return Finds([])
         view = view_of(block, self.selection, workspace.shape)
-        rows = slice(None) if wanted is None else np.flatnonzero(np.isin(view.indexes, wanted, assume_unique=True))
+        if wanted is None:
+            return Finds([self.found(view, slice(None))])
+        rows = wanted - block.start
+        if view.kept is not None:
+            rows = np.flatnonzero(np.isin(view.kept, rows, assume_unique=True))
         return Finds([self.found(view, rows)])
 
     def found(self, view: View, rows: Array | slice) -> Found:

@@ -105,10 +105,11 @@ class Labeller:
         self._strategy: Strategy
         if earlier is None or earlier._frame.scale != self._frame.scale:
             self._strategy = choose_strategy(self._scaled, self._columns, bytes_per_row, n_rows, only)
-        elif isinstance(earlier._strategy, Yinyang) and earlier._strategy.may_regroup:
-            self._strategy = earlier._strategy.after_first_step(self._scaled, (earlier.exact == self.exact).all(axis=1))
         else:
             self._strategy = earlier._strategy
+            if isinstance(self._strategy, Yinyang) and self._strategy.regroups_at(self._generation):
+                drift = measure_drift(earlier.exact, self.exact, self._frame.scale)
+                self._strategy = self._strategy.regrouped(self._scaled, drift, self._generation)
 
     def label(self, points: Points, known: Labelled | None = None) -> Labelled:
         """Label the points. `known`, an earlier labelling of the same points, is used up."""

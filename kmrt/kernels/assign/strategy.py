@@ -12,8 +12,8 @@ from typing import Literal
 from kmrt.kernels.assign import tuning
 from kmrt.kernels.assign.crowding import crowding
 from kmrt.kernels.assign.hamerly.top2 import MAX_PRODUCT_COLUMNS
-from kmrt.kernels.assign.yinyang.bounds import BOUND_ROWS
-from kmrt.kernels.assign.yinyang.grouping import group_centroids, regroup_still
+from kmrt.kernels.assign.yinyang.bounds import BOUND_ROWS, group_drift
+from kmrt.kernels.assign.yinyang.grouping import group_centroids, regroup_by_drift
 from kmrt.kernels.assign.yinyang.quantize import MAX_INTEGER_COLUMNS
 from kmrt.kernels.assign.yinyang.subspace import candidate_cycles, may_repay, product_cycles
 from kmrt.kernels.simd.arrays import round_up
@@ -60,16 +60,22 @@ class Yinyang:
             size = max(size, round_up(-(-k // room_for), PANEL))
         self.may_project = not self.keeps_bounds and may_repay(n_rows, k, columns)
         self.groups = group_centroids(scaled, size, self.uses_gaps or self.keeps_bounds or self.may_project)
-        self.may_regroup = self.keeps_bounds and not crowded > tuning.INT8_MAX_CROWDING
+        self._may_regroup = self.keeps_bounds and not crowded > tuning.INT8_MAX_CROWDING
         self.regrouped_from: Yinyang | None = None
 
-    def after_first_step(self, scaled: Array, still: Array) -> "Yinyang":
-        """One moving centroid spoils a group's bounds, so those that stand still, such as lone rows, go together."""
-        self.may_regroup, n_still = False, int(still.sum()) // self.groups.size * self.groups.size
-        if not tuning.REGROUP_SHARES[0] < n_still / len(still) < tuning.REGROUP_SHARES[1]:
+    def regroups_at(self, step: int) -> bool:
+        """Several tiers would spread each group out, which gaps cannot afford."""
+        n_tiers = tuning.REGROUP_TIERS.get(step, 0) * self._may_regroup
+        return n_tiers == 1 or (n_tiers > 1 and not self.uses_gaps)
+
+    def regrouped(self, scaled: Array, drift: Array, step: int) -> "Yinyang":
+        """One fast centroid spoils a group's bounds, so those of a like drift go together, if they differ enough."""
+        groups = regroup_by_drift(scaled, self.groups, drift, tuning.REGROUP_TIERS[step])
+        before, after = (group_drift(drift, each).of_group.sum() for each in (self.groups, groups))
+        if not after < tuning.REGROUP_MAX_DRIFT * before:
             return self
         regrouped = copy.copy(self)
-        regrouped.regrouped_from, regrouped.groups = self, regroup_still(scaled, self.groups, still, n_still)
+        regrouped.regrouped_from, regrouped.groups = self, groups
         return regrouped
 
     def chunk_rows(self, n_rows: int) -> int:

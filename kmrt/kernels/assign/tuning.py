@@ -73,7 +73,9 @@ SHARE_MET_WITH_GAPS = 0.4  # of the centroids; DAISY descriptors meet 0.44 at k 
 GROUP_EXTRA_COLUMNS, GROUP_UPKEEP_COLUMNS = 8, 16
 MAX_GROUP_WITH_BOUNDS, MAX_GROUP = 1024, 256
 GROUP_SQUARE_PER_CENTROID = 3  # with gaps and no bounds, a group holds about sqrt(3 k)
-REGROUP_SHARES = 0.1, 0.9  # centroids that stand still are grouped apart if their share is between these
+# After these steps, the moving centroids are regrouped in so many tiers of drift, if that leaves the groups at most
+# this share of their drift. On token embeddings, the first spares 10 to 30% of the scores, and the others a tenth more.
+REGROUP_TIERS, REGROUP_MAX_DRIFT = {1: 1, 3: 4, 7: 4, 15: 4}, 0.8
 
 # Yinyang's chunks of rows. Many panels are fetched from afar once for each chunk, so a large k asks for more rows.
 CHUNK_BYTES = 300_000  # the scaled rows stay in the second-level cache

@@ -83,9 +83,10 @@ def _least(_: Any, keys: Any) -> Any:
 
 
 @inlined
-def _measure(centres: Array, listed: Array, first: int, scratch: _Scratch) -> Lanes:
+def _measure(centres: Array, listed: Array, first: int, next_listed: Array, scratch: _Scratch) -> Lanes:
     """Return and store the keys of four candidates. Padding is infinitely far."""
-    squares = where(load(listed, first, 4) > -1, four_squares(scratch.row, centres, listed, first), np.inf)
+    upcoming = listed[first + 4 :] if first + 4 < len(listed) and len(next_listed) else next_listed
+    squares = where(load(listed, first, 4) > -1, four_squares(scratch.row, centres, listed, first, upcoming), np.inf)
     keys = (float_bits(squares) & ~scratch.limits[0]) | load(scratch.places, first, 4)
     store(scratch.keys, first, keys)
     return keys
@@ -111,15 +112,18 @@ def _search(
 ) -> None:
     (anchors, candidates, order), ahead = lists, min(rows_ahead(points), 8)
     mask, none, square_bits = scratch.limits[0], scratch.limits[1], found.squares.view(scratch.keys.dtype)
+    n_fetched = 4 * (centres.size * centres.itemsize > 4 * _CACHED_BYTES)
     for place in range(len(order)):
         row, upcoming = order[place], order[np.uint64(min(place + ahead, len(order) - 1))]
         prefetch(candidates, (anchors[upcoming], 0))
         stage_row(points, row, upcoming, scratch.row)
         listed, count = candidates[np.uint32(anchors[row])], 4
-        leasts = _measure(centres, listed, 0, scratch)
+        following = order[np.uint64(min(place + 1, len(order) - 1))]
+        next_listed = candidates[np.uint32(anchors[following]), :n_fetched]
+        leasts = _measure(centres, listed, 0, next_listed, scratch)
         seconds = maximum(leasts, none)
         while count < len(listed) and listed[np.uint64(count)] >= 0:
-            keys = _measure(centres, listed, count, scratch)
+            keys = _measure(centres, listed, count, next_listed, scratch)
             leasts, seconds, count = minimum(leasts, keys), minimum(seconds, maximum(leasts, keys)), count + 4
         best = _least(leasts)
         second = _least(where(leasts == best, seconds, leasts))

@@ -130,8 +130,11 @@ def _four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @inlined
-def four_squares(staged: Array, centres: Array, listed: Array, first: int) -> Lanes:
-    """Return the squared distances to the four centres from listed[first] on. Centre 0 stands in for -1."""
+def four_squares(staged: Array, centres: Array, listed: Array, first: int, upcoming: Array) -> Lanes:
+    """Return the squared distances to the four centres from listed[first] on. Centre 0 stands in for -1.
+
+    Meanwhile the first four of `upcoming` are fetched, unless it is empty.
+    """
     a, b = max(listed[np.uint64(first)], 0), max(listed[np.uint64(first + 1)], 0)
     c, d = max(listed[np.uint64(first + 2)], 0), max(listed[np.uint64(first + 3)], 0)
     rest = centres.shape[1] % LANES
@@ -143,7 +146,14 @@ def four_squares(staged: Array, centres: Array, listed: Array, first: int) -> La
         to_b = _squared_differences(row, load_first(centres, (b, last), rest, LANES))
         to_c = _squared_differences(row, load_first(centres, (c, last), rest, LANES))
         to_d = _squared_differences(row, load_first(centres, (d, last), rest, LANES))
+    ahead = upcoming if len(upcoming) else listed
+    e, f, g, h = ahead[0], ahead[1], ahead[2], ahead[3]
     for column in range(0, last, LANES):
+        if len(upcoming) and not column * centres.itemsize % 64:
+            prefetch(centres, (e, column))
+            prefetch(centres, (f, column))
+            prefetch(centres, (g, column))
+            prefetch(centres, (h, column))
         row = load(staged, column, LANES)
         to_a = to_a + _squared_differences(row, load(centres, (a, column), LANES))
         to_b = to_b + _squared_differences(row, load(centres, (b, column), LANES))

@@ -96,11 +96,14 @@ def group_centroids(scaled: Array, size: int, by_position: bool) -> Groups:
     return _as_groups(order, size, _sort_neighbours(scaled, order, size if by_position else len(scaled)))
 
 
-def regroup_still(scaled: Array, groups: Groups, still: Array, n_still: int) -> Groups:
-    """Group `n_still` of the centroids that are marked `still` apart from the rest."""
-    order = np.argsort(~still).astype(np.uint32)
-    for part in order[:n_still], order[n_still:]:
-        _sort_neighbours(scaled, part, groups.size)
+def regroup_by_drift(scaled: Array, groups: Groups, drift: Array, n_tiers: int) -> Groups:
+    """Group neighbours within tiers: the centroids that stand still, and `n_tiers` of the rest by their drift."""
+    order = np.argsort(drift, kind="stable").astype(np.uint32)
+    n_still = int(np.count_nonzero(drift == drift.min())) // groups.size
+    edges = np.linspace(n_still, groups.n_groups, n_tiers + 1).astype(int) * groups.size
+    for tier in np.split(order, edges[:-1]):
+        if len(tier):
+            _sort_neighbours(scaled, tier, groups.size)
     return _as_groups(order, groups.size, groups.tree)
 
 

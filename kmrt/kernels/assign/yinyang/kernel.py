@@ -80,10 +80,12 @@ def _tighten(
         for number in range(len(slots)):
             row, source, label = np.uint64(start + slots[number]), sources[number], bounds.labels[slots[number]]
             upcoming = start + undecided[np.uint64(min(first + number + ahead, len(undecided) - 1))]
+            next_label = bounds.labels[undecided[np.uint64(min(first + number + 1, len(undecided) - 1))]]
             factor = scale_factor(points, row, frame)
             squares = apart = splat(ZERO, 16)
             for column in range(0, values.shape[1], 16):
                 prefetch(values, (upcoming, column))
+                prefetch(centroids.scaled, (next_label, column))
                 scaled = load_scaled(points, row, column, factor, frame)
                 store(scratch.scaled, (source, column), scaled)
                 squares = multiply_add(scaled, scaled, squares)

@@ -22,12 +22,15 @@ from kmrt.kernels.simd.vectors import (
     lowest_bit,
     minimum,
     multiply_add,
+    prefetch,
     splat,
     sqrt,
     store,
     where,
 )
 from kmrt.rows import Array
+
+_CACHED_VALUES = 1 << 18  # of centroids; beyond the second-level cache, candidates are fetched ahead
 
 CANDIDATE = np.dtype([("table_row", "u4"), ("slot", "u4"), ("centroid", "i4"), ("estimate", "f4")])
 
@@ -127,6 +130,7 @@ def refine_candidates(
     Each step is a loop of its own, so that a branch that is hard to predict holds up no arithmetic.
     """
     count = total = 0
+    n_fetched = points.values.shape[1] * (centroids.scaled.size > _CACHED_VALUES)
     ruled_out = bits(load(table.minima, 0, MAX_TABLE_ROWS) > load(table.thresholds, 0, MAX_TABLE_ROWS))
     pending = rows_before(len(slots), 0) & ~ruled_out
     while pending:
@@ -136,7 +140,11 @@ def refine_candidates(
         current, total, count = candidates[:count], total + count, 0
         for candidate in current:
             candidate.slot = slots[candidate.table_row]
+            for column in range(0, n_fetched, 16):
+                prefetch(points.values, (start + candidate.slot, column))
             candidate.centroid = _take_least(table, candidate.table_row, members)
+            for column in range(0, n_fetched, 16):
+                prefetch(centroids.scaled, (candidate.centroid, column))
         for candidate in current:
             row = np.uint64(start + candidate.slot)
             candidate.estimate = estimate_distance(points, row, centroids.scaled, candidate.centroid, frame)

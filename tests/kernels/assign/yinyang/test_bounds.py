@@ -18,17 +18,19 @@ def test_bounds_carry_over_as_the_scores_widen():
         np.testing.assert_array_equal(known.labels, defined_labels(rows, centroids))
 
 
-def test_bounds_carry_over_a_regrouping():
+@pytest.mark.parametrize(("only", "expected"), [("int8", [1, 3, 7]), ("int16", [1])])  # the latter has gaps
+def test_bounds_carry_over_each_regrouping(only, expected):
     rng = np.random.default_rng(8)
-    rows = rng.normal(size=(2000, 40)).astype(np.float32)
-    labeller = known = None
-    for step in range(3):
-        centroids = rows[:192].copy()
-        centroids[::2] += np.float32(0.02 * step) * rows[200:296]
-        labeller = Labeller(centroids, rows.dtype, bytes_per_row=1000, earlier=labeller, only="int16")
+    rows = rng.normal(size=(1500, 40)).astype(np.float32)
+    centroids, labeller, known, regrouped = rows[:384], None, None, []
+    for step in range(9):
+        labeller = Labeller(centroids, rows.dtype, bytes_per_row=1000, earlier=labeller, only=only)
+        regrouped += [step] if known and labeller._strategy.regrouped_from is known.strategy else []
         known = labeller.label(as_points(rows), known)
         np.testing.assert_array_equal(known.labels, defined_labels(rows, centroids))
-    assert known.strategy.regrouped_from is not None
+        speeds = rng.choice([0, 1e-3, 0.1], (384, 1))
+        centroids = (centroids + speeds * rng.normal(size=centroids.shape)).astype(np.float32)
+    assert regrouped == expected
 
 
 @pytest.mark.parametrize("cosine", [False, True])
