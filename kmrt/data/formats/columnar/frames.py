@@ -47,13 +47,10 @@ def _layout(column: Any) -> Layout | None:
     return Layout(row_type(dtype), int(lengths[lengths > 0][0])) if lengths.any() else None
 
 
-def _holds_matrices(column: Any) -> bool:
-    for cell in column[:SAMPLE_ROWS]:
-        if (value := cell.as_py() if isinstance(cell, pa.Scalar) else cell) is not None:
-            value = value.to_list() if hasattr(value, "to_list") else value
-            is_nested = isinstance(value, list) and any(isinstance(each, list | np.ndarray) for each in value[:1])
-            return is_nested or getattr(value, "ndim", 0) > 1
-    return False
+def _is_matrix(cell: Any) -> bool:
+    value = cell.as_py() if isinstance(cell, pa.Scalar) else cell.to_list() if hasattr(cell, "to_list") else cell
+    is_nested = isinstance(value, list) and any(isinstance(each, list | np.ndarray) for each in value[:1])
+    return is_nested or getattr(value, "ndim", 0) > 1
 
 
 def find_vectors(frame: Any) -> tuple[Any, Layout] | None:
@@ -62,7 +59,9 @@ def find_vectors(frame: Any) -> tuple[Any, Layout] | None:
     found = {name: layout for name, column in others.items() if (layout := _layout(column))}
     if len(found) > 1:
         raise InputError(f"X has vectors in the columns {listed(list(found))}; pass one of them")
-    for name in () if found else (name for name, column in others.items() if _holds_matrices(column)):
+    for name in (
+        () if found else (name for name, column in others.items() if any(map(_is_matrix, column[:SAMPLE_ROWS])))
+    ):
         place = "X" if name is None else f"the column {name!r} of X"
         advice = "for one row a cell, flatten each or take its mean; for one row a line of a matrix, use numpy.vstack"
         raise InputError(f"{place} holds a matrix in each cell, not a vector; {advice}")

@@ -191,7 +191,8 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
         for line in block + may_be_header:
             n_words = sum(is_text(cell) and " " not in cell for cell in line.cells) * (not line.is_marked)
             if not names.get(line.number) and (line in block or n_words > 2):
-                raise BadLineError(line.number, f"it has {len(line.cells)} names, but the rows have {width} fields")
+                problem = f"it has {len(line.cells)} names, but the rows have {width} fields"
+                raise BadLineError(line.number, problem + "; if it is a title, give --no-header" * (wanted is None))
     elif not by_pandas and len(set(names[block[-1].number])) < width - 1 and not plain.cells[0] and rows[-1].cells[0]:
         is_named = any(len(set(names[line.number]) - {""}) == width for line in block)
         if not (is_named and 0 in numeric):  # else only the units repeat, and this is a row with a gap

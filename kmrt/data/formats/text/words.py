@@ -15,8 +15,7 @@ POSITIONS = re.compile(r"\s*\d+(-\d+)?\s*")
 
 def _body(text: str, delimiter: str) -> list[Line]:
     """Return those of the first lines that have the most usual count of fields."""
-    lines = list(islice(split_lines(text, delimiter), SAMPLE_ROWS))
-    lines = [line for line in lines if not line.is_comment(False, ())]
+    lines = list(islice((line for line in split_lines(text, delimiter) if not line.is_comment(False, ())), SAMPLE_ROWS))
     widths = Counter(len(line.cells) for line in lines)
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     return [line for line in lines if len(line.cells) == width]

@@ -123,6 +123,11 @@ def test_a_table_of_words_is_pointed_to_categories(tmp_path, text):
         opened(saved(tmp_path / "a.csv", text))
 
 
+def test_categories_are_found_below_many_comments(tmp_path):
+    path = saved(tmp_path / "a.csv", "# about\n" * 300 + "town,kind\nOslo,a\nRome,b\n")
+    assert opened(path, categorical=("town", "kind")).n_rows == 2
+
+
 def test_titles_and_fences_are_no_categories(tmp_path):
     titled = saved(tmp_path / "a.csv", "Homes,\n,\ntown,kind\nOslo,a\nRome,b\n")
     fenced = saved(tmp_path / "b.csv", "```csv\ntown\nOslo\nRome\n```\n")
