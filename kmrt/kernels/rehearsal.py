@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmrt.kernels.assign import PLAIN_MAX_WORK, Labeller, plain_work
+from kmrt.kernels.assign import PLAIN_MAX_WORK, Labeller, measure_all, plain_work
 from kmrt.kernels.definition import Points, as_points, squared_distances
 from kmrt.kernels.momentum import extrapolate
 from kmrt.kernels.simd.arrays import aligned_zeros, readonly
@@ -31,10 +31,15 @@ class Case(NamedTuple):
     columns: int
     k: int
 
+    @property
+    def is_small(self) -> bool:
+        return plain_work(self.n_rows, self.k, self.columns) <= PLAIN_MAX_WORK
+
 
 def _made_up(case: Case) -> tuple[Points, Array]:
     columns, draw = min(case.columns, _MOST_COLUMNS), np.random.default_rng(0)
-    rows, centroids = (draw.uniform(1, 100, (count, columns)) for count in (64, min(case.k, _MOST_CELLS // columns)))
+    plane = draw.uniform(1, 7, (2, columns))  # centroids crowd on it, so their gaps are compiled too
+    rows, centroids = (draw.uniform(1, 7, (count, 2)) @ plane for count in (64, min(case.k, _MOST_CELLS // columns)))
     return as_points(rows.astype(case.row_type)), centroids.astype(case.centroid_type)
 
 
@@ -57,6 +62,8 @@ def rehearse_sums(case: Case) -> None:
     extrapolate(means, weights, centroid, None)
     exact_total(squared_distances(points, centroid, labels), points.weights)
     count_labels(labels.copy(), 1)
+    if case.is_small:  # its labels are not worth a helper of their own
+        measure_all(points, centroid)
 
 
 REHEARSALS = {"labels": rehearse_labels, "sums": rehearse_sums}
@@ -64,7 +71,7 @@ REHEARSALS = {"labels": rehearse_labels, "sums": rehearse_sums}
 
 def rehearsals_for(case: Case) -> list[str]:
     """Return their names, the longest first. A small fit uses no filter."""
-    return list(REHEARSALS) if plain_work(case.n_rows, case.k, case.columns) > PLAIN_MAX_WORK else ["sums"]
+    return ["sums"] if case.is_small else list(REHEARSALS)
 
 
 if __name__ == "__main__":

@@ -76,23 +76,23 @@ def count_kernels() -> int:
     return len(list(cache_folder().glob("*.kernel")))
 
 
-def _parse(source: bytes, package: str) -> tuple[str, list[str]]:
-    """Return a digest of the code without comments and docstrings, and the name of every module it may import."""
-    tree, names = ast.parse(source), set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
-            del node.body[0]
-        elif isinstance(node, ast.Import):  # `import a.b` gives access to `a` as well
+def _imports(source: bytes, package: str) -> list[str]:
+    """Return the name of every module that the source may import."""
+    nodes: list[ast.AST] = [ast.parse(source)]
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Import):  # `import a.b` gives access to `a` as well
             names |= {alias.name.rsplit(".", up)[0] for alias in node.names for up in range(alias.name.count(".") + 1)}
         elif isinstance(node, ast.ImportFrom):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
-    return _digest(ast.dump(tree)), sorted(names)
+        nodes += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
+    return sorted(names)
 
 
 @functools.cache
 def _summarise(module: str) -> tuple[str, list[str]] | None:
-    """Return `_parse` of a module, or None if there is no such module. Parsing is slow, so the result is stored."""
+    """Return a module's digest and imports, or None if there is no such module. Parsing is slow, so they are stored."""
     top, *inner = module.split(".")
     if inner:  # by path, as it may not have been imported yet
         stems = [Path(folder, *inner) for folder in getattr(sys.modules[top], "__path__", [])]
@@ -101,10 +101,10 @@ def _summarise(module: str) -> tuple[str, list[str]] | None:
         paths = [Path(getattr(sys.modules[top], "__file__", None) or "")]
     for path in filter(Path.is_file, paths):
         source, package = path.read_bytes(), module if path.stem == "__init__" else module.rpartition(".")[0]
-        key = f"source-{_digest(_OWN_SOURCE, xxhash.xxh3_64_intdigest(source), package)}"
-        if (summary := _read(key)) is None:
-            _write(key, summary := _parse(source, package))
-        return summary[0], summary[1]
+        digest = xxhash.xxh3_64_hexdigest(source)
+        if (imports := _read(key := f"source-{_digest(_OWN_SOURCE, digest, package)}")) is None:
+            _write(key, imports := _imports(source, package))
+        return digest, imports
     return None
 
 

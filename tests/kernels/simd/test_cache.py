@@ -75,6 +75,7 @@ def digest_of(tmp_path, monkeypatch):
         "from .steps import *",
         "from ..sums.steps import STEP",
         "if True: from .steps import STEP",
+        "def late():\n    try: pass\n    except OSError: from .steps import STEP",
         "from shop import STEP",
         "import shop.sums",
     ],
@@ -88,12 +89,6 @@ def test_every_form_of_import_is_hashed(digest_of, statement):
     )
     assert digest_of({"sums/unused.py": "STEP = 2"}) == before
     assert digest_of({"sums/steps.py": "import shop.sums.adding\nSTEP = 2"}) != before
-
-
-def test_comments_and_docstrings_are_not_hashed(digest_of):
-    before = digest_of({"sums/adding.py": "def add(value):\n    return 'a'"})
-    assert digest_of({"sums/adding.py": "'Module.'\n\ndef add(value):\n    'Add.'\n    return 'a'  # why"}) == before
-    assert digest_of({"sums/adding.py": "def add(value):\n    return 'b'"}) != before
 
 
 def test_a_cache_that_cannot_be_written_says_so_and_what_to_set(tmp_path, monkeypatch, caplog):
