@@ -27,6 +27,7 @@ from kmrt.rows import Array
 MOST_IMBALANCE = 1.2
 
 _GOALS = {False: 1.08, True: 1.13}  # quick or not; to these is added what chance alone gives clusters of few rows
+_HIGHEST_GOAL = MOST_IMBALANCE - 0.02
 _FEWEST_TO_POLISH = 32  # columns; narrow rows have no hubs
 _POLISH_SLACK = 0.04  # more imbalance, which costs an index far less than its hubs do
 _SAMPLE_ROWS = 96  # for each cluster, at least
@@ -34,6 +35,7 @@ _SPARE_OPERATIONS = {False: 3_000_000_000, True: 300_000_000}  # for rounds that
 _SPARE_ROUNDS = 40
 _PATIENCE = 8  # rounds without a better result
 _LEAST_GAIN = 0.005  # in imbalance, for an uneven result to count as better
+_STEEP_FALL = 0.01  # of the inertia; after a round that gains more, the normal effort takes another
 _NEIGHBOURS = 8
 _ADJACENT = 3  # times the least squared distance, beyond which a neighbour counts for less
 _SHIFT = 0.5  # of the way to a neighbour with all the rows; 0.5 to 1 do as well on image descriptors
@@ -64,6 +66,7 @@ class Rounds(msgspec.Struct, forbid_unknown_fields=True):
     splits: Array  # (2, any): the clusters that the last round split, and the centroids that it moved to them
     pull: float = 1.0  # the share of Lloyd's step that is taken; it falls while that step undoes the others
     best: Candidate | None = None
+    inertia: float = 0.0  # in the last round
 
 
 class BalanceState(msgspec.Struct, forbid_unknown_fields=True):
@@ -101,6 +104,13 @@ def balance(
     size = max(_SAMPLE_ROWS * k, _SPARE_OPERATIONS[state.quick] // (_SPARE_ROUNDS * k * (columns + 24)))
     everything = replace(rules.selection, sample=None, seed=0)
     stages = [rules] if (sampled := on_sample(rules, size, seed)) is rules else [sampled, rules]
+    weigh = Weigh(everything, load_scale(profile, shape), current.centroids)
+    if state.quick and state.imbalance is None and len(stages) == 1 and not _spare_rounds(rules, current, True):
+        # A grown start is usually even, and labels alone show that sooner than a round does.
+        weighed: Loads = yield weigh
+        state.imbalance = imbalance(weighed.loads)
+        if state.imbalance <= _HIGHEST_GOAL and weighed.loads.all():
+            state.stage, current.converged = len(stages), True
     while state.stage < len(stages):
         stage = stages[state.stage]
         # Without a sample, one more round would take as long as the final labels.
@@ -112,12 +122,17 @@ def balance(
             yield from even_out(stage, current, state, on_iteration)
             state.phase = "checking"
         # The workers keep these labels, so the final labelling costs no more for it.
-        weighed: Loads = yield Weigh(everything, load_scale(profile, shape), current.centroids)
+        weighed = yield replace(weigh, centroids=current.centroids)
         is_even = (
             imbalance(weighed.loads if state.is_whole is None else weighed.loads[~state.is_whole]) <= MOST_IMBALANCE
         )
         state.imbalance, state.phase = imbalance(weighed.loads), "evening"
         state.stage = len(stages) if is_even else state.stage + 1
+
+
+def _spare_rounds(rules: Rules, current: LloydState, quick: bool) -> int:
+    k, columns = current.centroids.shape
+    return int(min(_SPARE_OPERATIONS[quick] // (rules.n_points * k * (columns + 24)), _SPARE_ROUNDS))
 
 
 def even_out(
@@ -129,11 +144,11 @@ def even_out(
 ) -> Steps[None]:
     """Take rounds until the clusters are even or get no better, and end on the best centroids.
 
-    With `settles`, a split is followed by one more round, which parts its halves.
+    With `settles`, a split is followed by one more round, which parts its halves, and so is a steep fall in inertia.
     """
     (k, columns), is_polishing = current.centroids.shape, state.phase == "polishing"
-    goal = min(_GOALS[state.quick] + 2 * k / rules.n_points + _POLISH_SLACK * is_polishing, MOST_IMBALANCE - 0.02)
-    spare = min(_SPARE_OPERATIONS[state.quick] // (rules.n_points * k * (columns + 24)), _SPARE_ROUNDS)
+    goal = min(_GOALS[state.quick] + 2 * k / rules.n_points + _POLISH_SLACK * is_polishing, _HIGHEST_GOAL)
+    spare = _spare_rounds(rules, current, state.quick)
     if state.rounds is None:
         state.rounds = Rounds(np.ones(k), np.ones(k), np.empty((2, 0), np.int64))
     rounds, running, is_done = state.rounds, None, current.iteration >= rules.max_iter
@@ -158,7 +173,9 @@ def even_out(
         found = Candidate(centroids, (n_empty, uneven, math.inf if is_rough else inertia), current.iteration)
         if rounds.best is None or found.beats(rounds.best, uneven == goal):
             rounds.best = found
-        may_end = is_even and not is_rough and not (settles and rounds.splits.size)
+        is_falling = not state.quick and inertia < (1 - _STEEP_FALL) * rounds.inertia
+        may_end = is_even and not is_rough and not (settles and (rounds.splits.size or is_falling))
+        rounds.inertia = inertia
         current.converged = current.iteration >= rounds.best.iteration + max(_PATIENCE, spare // 2) or (
             may_end and (current.iteration > spare or not changed)
         )

@@ -114,3 +114,13 @@ def test_any_blocks_and_any_resumption_give_one_answer(monkeypatch, is_wide):
     for other in others:
         assert other.result.centroids.tobytes() == whole.result.centroids.tobytes()
         assert other.labels.tolist() == whole.labels.tolist()
+
+
+@pytest.mark.parametrize(("init", "takes_rounds"), [("auto", False), ("first", True)])
+def test_the_quick_effort_takes_no_round_from_a_start_that_is_even(monkeypatch, init, takes_rounds):
+    monkeypatch.setattr(balance, "_SPARE_OPERATIONS", {False: 0, True: 0})
+    rows = np.sort(np.random.default_rng(0).random((6000, 2)), axis=0)
+    fitted = run(Fit(k=150, balance=True, effort="quick", init=init), rows)
+    assert (fitted.result.n_iter > 0) == takes_rounds
+    assert fitted.result.imbalance == pytest.approx(imbalance(fitted.labels, 150))
+    assert fitted.result.imbalance <= 1.2
