@@ -46,7 +46,7 @@ def unset_options(program: Fit) -> list[str]:
 def describe_fit(program: Fit, model: Model) -> ModelInfo:
     options = {name: getattr(program, name) for name in RECORDED_OPTIONS}
     options |= {name: getattr(program, name) for name in OPTIONS_IF_SET if name not in unset_options(program)}
-    if program.start is not None:
+    if program.start is not None or (isinstance(program, Bisect) and program.splits is not None):
         options["init"] = "given"
     arrays, labelled = {}, describe_labelling(model.labelling) | {"imbalance": model.imbalance}
     if model.limited is not None:

@@ -61,7 +61,8 @@ class View:
     def part(self, rows: Array) -> "View":
         """Return a copy of some of the points."""
         values, *rest = self.points
-        points = as_points(values[rows], *(array[rows] if len(array) else None for array in rest))
+        taken = values[rows] if isinstance(values, Csr) else values.take(rows, axis=0)  # sooner than an index
+        points = as_points(taken, *(array[rows] if len(array) else None for array in rest))
         return View(points, self.start, rows if self.kept is None else self.kept[rows])
 
     @property

@@ -34,7 +34,7 @@ from kmrt.clustering import (
 )
 from kmrt.distances import Distances, DistancesOfSparseRows
 from kmrt.errors import BadRowError, InputError, cell_place
-from kmrt.estimator.parameters import Chance, Init, as_seed, as_start, whole_number
+from kmrt.estimator.parameters import Chance, Init, as_chance, as_seed, as_start, whole_number
 from kmrt.estimator.placement import PlacementMixin
 from kmrt.estimator.searching import TopCollector, predict_few, search_few
 from kmrt.events import Event, Iteration, Seeding
@@ -232,9 +232,7 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
             n_init = whole_number(self.n_init, "n_init")
         seed, start = as_seed(self.random_state), None
         if callable(self.init):
-            chance = np.random.RandomState(np.random.MT19937(seed))
-            rows = table[:].to_scipy() if is_sparse(table) else table[:]
-            start = np.stack([as_start(self.init(rows, k, random_state=chance)) for _ in range(n_init)])
+            start = self._called_start(self.init, table, k, n_init, seed)
         elif not named:
             if n_init != 1:
                 message = f"init gives the starting centroids, so there is one run and not n_init={n_init}."
@@ -253,6 +251,11 @@ class BaseKMeans(PlacementMixin, ClassNamePrefixFeaturesOutMixin, TransformerMix
             "progress": bool(self.verbose or self.master or self.checkpoint_dir),
             "picture": bool(self.master),  # for whoever watches the cluster
         }
+
+    def _called_start(self, init: Callable[..., Any], table: Any, k: int, n_init: int, seed: int) -> Array | None:
+        """Return a start for each run, from the user's function."""
+        chance, rows = as_chance(seed), in_memory(table)
+        return np.stack([as_start(init(rows, k, random_state=chance)) for _ in range(n_init)])
 
     def _run_fit(
         self, program: Program[Result], table: Any, sample_weight: ArrayLike | None
@@ -323,6 +326,11 @@ def _print_progress(event: Event) -> None:
         print_line(f"Iteration {event.iteration}, inertia {event.inertia}, {event.changed} rows moved.", sys.stdout)
     elif isinstance(event, Seeding):
         print_line(f"Seeding, {event.centres} of {event.k} centres, about {event.done:.0%} done.", sys.stdout)
+
+
+def in_memory(table: Any) -> Any:
+    """Return all the rows, as a function of the user's expects them."""
+    return table[:].to_scipy() if is_sparse(table) else table[:]
 
 
 def _same(kept: Array, centroids: Array) -> bool:

@@ -1,17 +1,20 @@
 """`kmrt.BisectingKMeans` puts the bisecting program behind scikit-learn's interface of that name."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
+from msgspec.structs import replace
+from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from kmrt.algorithms.bisecting.program import STARTS, Bisect
 from kmrt.clustering import tree_of
 from kmrt.errors import InputError
-from kmrt.estimator.base import BaseKMeans
+from kmrt.estimator.base import BaseKMeans, in_memory
 from kmrt.estimator.parameters import Chance, check_algorithm
 from kmrt.rows import Array
 
@@ -24,8 +27,9 @@ class BisectingKMeans(BaseKMeans):
 
     Parameters
     ----------
-    init : "auto", "k-means++" or "random", default="auto"
-        How each split starts. "auto" starts both centres beside the cluster's mean.
+    init : "auto", "k-means++", "random" or callable, default="auto"
+        How each split starts. "auto" starts both centres beside the cluster's mean. A function is called as
+        `init(rows, 2, random_state)` for each split, and the splits are then made one at a time, in this process.
     n_init, max_iter, tol
         They apply to each split, which ends when a step gains less than `tol` of the cluster's inertia.
     bisecting_strategy : "biggest_inertia" or "largest_cluster", default="biggest_inertia"
@@ -41,7 +45,7 @@ class BisectingKMeans(BaseKMeans):
         self,
         n_clusters: int = 8,
         *,
-        init: str = "auto",
+        init: str | Callable[..., ArrayLike] = "auto",
         n_init: int = 1,
         random_state: Chance = 0,
         max_iter: int = 300,
@@ -87,8 +91,24 @@ class BisectingKMeans(BaseKMeans):
             raise InputError("cluster_centers_ does not come from a fit or from kmrt.load, so it has no tree")
         return tree.cut(check_scalar(n_clusters, "n_clusters", Integral, min_val=1, max_val=len(tree.children) + 1))
 
-    def _fit_program(self, table: Any) -> Bisect:
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the clusters of X, of shape (n_samples, n_features). `y` is ignored."""
+        return self._fit(X, sample_weight, partial(self._fit_program, sample_weight=sample_weight))
+
+    def _fit_program(self, table: Any, sample_weight: ArrayLike | None = None) -> Bisect:
         check_algorithm(self.algorithm)
-        if not isinstance(self.init, str):
-            raise InputError(f"init must be one of {', '.join(STARTS)}, since the workers start each split")
-        return Bisect(strategy=self.bisecting_strategy, **self._fit_options(table))
+        if not (isinstance(self.init, str) or callable(self.init)):
+            raise InputError(
+                f"init must be a function or one of {', '.join(STARTS)}, since each split has its own start"
+            )
+        program = Bisect(strategy=self.bisecting_strategy, **self._fit_options(table))
+        if not callable(self.init):
+            return program
+        from kmrt.estimator.splitting import split_in_turn
+
+        with self._advising_on_bad_rows():
+            splits = split_in_turn(program, self.init, in_memory(table), sample_weight, self.threads)
+        return replace(program, splits=splits)
+
+    def _called_start(self, init: Callable[..., Any], table: Any, k: int, n_init: int, seed: int) -> None:
+        """The function starts each split, and not the whole fit."""

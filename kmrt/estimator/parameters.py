@@ -44,3 +44,8 @@ def as_seed(random_state: Any) -> int:
         return whole_number(random_state, "random_state", least=0)
     chance = random_state if isinstance(random_state, np.random.Generator) else check_random_state(random_state)
     return int.from_bytes(chance.bytes(4), "little")
+
+
+def as_chance(seed: int) -> np.random.RandomState:
+    """Return what a function of the user's takes as its `random_state`."""
+    return np.random.RandomState(np.random.MT19937(seed))

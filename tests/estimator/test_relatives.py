@@ -6,6 +6,7 @@ import pytest
 import sklearn.cluster
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import estimator_checks
 
 import kmrt
@@ -161,3 +162,32 @@ def test_every_method_takes_sparse_rows_as_it_takes_dense_ones(metric):
     np.testing.assert_allclose(one.cluster_centers_, other.cluster_centers_)
     centres, indexes = kmrt.kmeans_plusplus(rows, 5)
     np.testing.assert_array_equal(centres, dense[indexes])
+
+
+def two_rows(rows, n_clusters, random_state):
+    return rows[random_state.choice(rows.shape[0], n_clusters, replace=False)]
+
+
+@pytest.mark.parametrize("kind", [KMeans, MiniBatchKMeans, BisectingKMeans])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_function_gives_the_start(kind, form):
+    rows, sizes = np.repeat([[0.0, 1], [0, 2], [50, 1], [50, 4]], [10, 20, 30, 40], axis=0), []
+
+    def init(rows, n_clusters, random_state):
+        sizes.append(rows.shape[0])
+        return two_rows(rows, n_clusters, random_state)
+
+    model = kind(4, init=init, n_init=1).fit(form(rows))
+    assert (sorted(np.bincount(model.labels_)), model.inertia_) == ([10, 20, 30, 40], 0)
+    assert sizes == ([100, 70, 30] if kind is BisectingKMeans else [100])
+    np.testing.assert_array_equal(model.predict(form(rows)), model.labels_)
+
+
+def test_bisecting_from_a_function_skips_rows_and_stops_at_equal_ones():
+    rows = np.array([[0.0], [0], [np.nan], [7], [7], [9], [30]])
+    with pytest.raises(ValueError, match="row 2"):
+        BisectingKMeans(2, init=two_rows).fit(rows)
+    with pytest.warns(ConvergenceWarning):
+        model = BisectingKMeans(5, init=two_rows, skip_invalid=True).fit(rows, sample_weight=[1, 1, 1, 1, 2, 1, 0])
+    np.testing.assert_array_equal(model.cluster_centers_[model.labels_[[0, 3, 5, 6]], 0], [0, 7, 9, 9])
+    assert model.labels_[2] == -1

@@ -15,7 +15,7 @@ from kmrt.algorithms.kmeans.programs import Fit, Model, labelling_of
 from kmrt.algorithms.kmeans.runs import FitState
 from kmrt.algorithms.kmeans.tally import Tally
 from kmrt.algorithms.profile import Profile, centroid_type
-from kmrt.algorithms.program import Report, Shape, State, Steps
+from kmrt.algorithms.program import Record, Report, Shape, State, Steps
 from kmrt.errors import InputError
 from kmrt.events import Phase, Seeding
 from kmrt.kernels.sums import Grid, choose_grid
@@ -33,6 +33,14 @@ _CELLS_AT_ONCE = 1 << 21  # leaves times columns
 
 class TreeModel(Model, frozen=True, kw_only=True):
     tree: Tree
+
+
+class GivenSplits(Record, frozen=True):
+    """The root is node 0, and split i divides node parents[i] into nodes 2 i + 1 and 2 i + 2."""
+
+    parents: Array
+    pairs: Array  # (splits, 2, d)
+    most_steps: int
 
 
 class Nodes(msgspec.Struct, forbid_unknown_fields=True):
@@ -60,6 +68,7 @@ class Bisect(Fit, frozen=True, kw_only=True):
     version: ClassVar[int] = 1
 
     strategy: str = "biggest_inertia"  # one of STRATEGIES
+    splits: GivenSplits | None = None  # up to k - 1, which then leave only the centroids and labels to be found
 
     def check(self, shape: Shape) -> None:
         if self.start is not None or self.init not in STARTS:
@@ -86,28 +95,40 @@ class Bisect(Fit, frozen=True, kw_only=True):
         report(Phase("seeding"))
         if state.nodes is None:
             state.nodes = yield from _root(rules, shape, grid)
+        if self.splits is None:
+            order = yield from self._grow(rules, shape, grid, state, report)
+            centres, children = state.nodes.centres, state.nodes.children
+        else:
+            order, centres = self.splits.parents, np.concatenate([state.nodes.centres, *self.splits.pairs])
+            children = np.full((len(centres), 2), -1, np.int32)
+            children[order] = np.arange(1, len(centres)).reshape(-1, 2)
+            state.most_steps = self.splits.most_steps
+        report(Phase("labelling"))
+        tree, clusters = _finished_tree(centres, children, order, self.k)
+        leaves = Leaves(selection, centres, children, state.n_undone, order[:0])
+        running = Means(self.k, shape.n_columns, rules.grid)
+        running.add((yield SumLeaves(selection, tree.centres[: self.k], *rules.grid, leaves, clusters)))
+        means, weights = running.targets(selection.cosine)
+        centroids = np.where(weights[:, None] > 0, means, tree.centres[: self.k]).astype(tree.centres.dtype)
+        measures = yield EmitLeaves(selection, centroids, distances=self.distances, leaves=leaves, clusters=clusters)
+        n_distinct = len(order) + 1 if len(order) + 1 < self.k else None
+        converged = state.most_steps < self.max_iter
+        return TreeModel(centroids, labelling_of(measures, shape), state.most_steps, converged, n_distinct, tree=tree)
+
+    def _grow(self, rules: Rules, shape: Shape, grid: Grid, state: BisectState, report: Report) -> Steps[Array]:
+        """Take rounds until every node that has a turn is split, and return those nodes."""
+        assert state.nodes is not None
         while True:
             order = self._turns(state.nodes)
             unsplit = order[state.nodes.children[order, 0] < 0]
             found = len(order) - len(unsplit) + 1
             report(Seeding(found, self.k, found.bit_length() / self.k.bit_length()))
             if not len(unsplit):
-                break
+                return order
             failures = state.nodes.failures[unsplit]
             yield from self._round(
                 unsplit[failures == failures[0]][: _leaves_at_once(shape)], rules, shape, grid, state
             )
-        report(Phase("labelling"))
-        tree, clusters = _finished_tree(state.nodes, order, self.k)
-        leaves = Leaves(selection, state.nodes.centres, state.nodes.children, state.n_undone, order[:0])
-        running = Means(self.k, shape.n_columns, rules.grid)
-        running.add((yield SumLeaves(selection, tree.centres[: self.k], *rules.grid, leaves, clusters)))
-        means, weights = running.targets(selection.cosine)
-        centroids = np.where(weights[:, None] > 0, means, tree.centres[: self.k]).astype(tree.centres.dtype)
-        measures = yield EmitLeaves(selection, centroids, distances=self.distances, leaves=leaves, clusters=clusters)
-        n_distinct = found if found < self.k else None
-        converged = state.most_steps < self.max_iter
-        return TreeModel(centroids, labelling_of(measures, shape), state.most_steps, converged, n_distinct, tree=tree)
 
     def _turns(self, nodes: Nodes) -> Array:
         """Return the nodes that the k - 1 splits go to, in order. Nodes that are still unknown take turns too."""
@@ -189,13 +210,13 @@ def _root(rules: Rules, shape: Shape, grid: Grid) -> Steps[Nodes]:
     return Nodes(mean.centroids, children, zero, counts, errors, zero)
 
 
-def _finished_tree(nodes: Nodes, order: Array, k: int) -> tuple[Tree, Array]:
+def _finished_tree(centres: Array, children: Array, order: Array, k: int) -> tuple[Tree, Array]:
     """Return the tree of the splits in `order`, and the cluster that each of the nodes is or lies under.
 
     Clusters are numbered from left to right. Too few distinct rows leave empty ones at the end.
     """
-    splits: dict[int, list[int]] = {node: nodes.children[node].tolist() for node in order.tolist()}
-    sources, leaves, waiting = list(range(len(nodes.centres))), list[int](), [0]
+    splits: dict[int, list[int]] = {node: children[node].tolist() for node in order.tolist()}
+    sources, leaves, waiting = list(range(len(centres))), list[int](), [0]
     while waiting:
         node = waiting.pop()
         if node not in splits and not waiting and len(splits) < k - 1:
@@ -207,9 +228,9 @@ def _finished_tree(nodes: Nodes, order: Array, k: int) -> tuple[Tree, Array]:
             leaves.append(node)
     numbers, kept = np.empty(len(sources), np.int32), [*leaves, *splits]
     numbers[kept] = np.arange(len(kept))
-    centres, children = nodes.centres[np.take(sources, kept)], np.array(list(splits.values()), np.int64).reshape(-1, 2)
-    clusters = np.zeros(len(nodes.centres), np.int32)
+    pairs = np.array(list(splits.values()), np.int64).reshape(-1, 2)
+    clusters = np.zeros(len(centres), np.int32)
     clusters[np.take(sources, leaves[: len(order) + 1])] = np.arange(len(order) + 1)
-    for node in np.setdiff1d(np.flatnonzero(nodes.children[:, 0] >= 0), order):  # their splits got no turn
-        clusters[nodes.children[node]] = clusters[node]
-    return Tree(numbers[children], centres), clusters
+    for node in np.setdiff1d(np.flatnonzero(children[:, 0] >= 0), order):  # their splits got no turn
+        clusters[children[node]] = clusters[node]
+    return Tree(numbers[pairs], centres[np.take(sources, kept)]), clusters

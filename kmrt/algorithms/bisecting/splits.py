@@ -25,7 +25,7 @@ _SAMPLING_NOISE, _ENOUGH = 0.5, 0.4
 # A large leaf takes the best of some first stages: on pixels5 at k = 80, three lower the inertia by 1%.
 _TOSSES, _LARGE_LEAF = 3, 32 * _FIRST_SAMPLE
 # A smaller sample is brought to the master, where its steps give the same sums sooner than passes over all blocks do.
-GATHERED_BYTES = 24 << 20
+GATHERED_BYTES = 6 << 20
 
 
 class Splits(NamedTuple):
