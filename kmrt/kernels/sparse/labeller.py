@@ -54,7 +54,7 @@ from kmrt.rows import Array
 _NARROW_LENGTH = 2.0**40  # of rows and centroids, up to which their scores fit float32
 _MOST_OPEN = 0.4  # the share of rows that are measured rather than filtered again
 _STEP = 2.0**15 / UNIT**2  # of a dot product in int16, as a share of |x| |c|
-_AHEAD = 24  # entries, by which a line is prefetched
+_AHEAD = 80  # entries, by which a line is prefetched; with 24, TF-IDF rows took a sixth longer on Zen 5
 
 
 class _Rows(NamedTuple):
@@ -106,10 +106,9 @@ def _begin(rows: _Rows, chosen: Array, leaders: _Leaders) -> None:
 
 
 @inlined
-def _floors(rows: _Rows, row: Index, panel: Panel) -> Lanes:
+def _dots(rows: _Rows, row: Index, panel: Panel, ahead: Index) -> Lanes:
     points, lines, width = rows.points, panel.lines, width_of(panel.sixteens)
     dots = splat(lines[0, 0], width)
-    ahead = np.uint64(_AHEAD * (np.int64(points.indptr[np.uint64(row + 1)]) + _AHEAD < len(points.indices)))
     for entry in entries(points, row):
         keep_branch()
         upcoming = line_of(panel, points.indices[entry + ahead])
@@ -117,6 +116,19 @@ def _floors(rows: _Rows, row: Index, panel: Panel) -> Lanes:
             prefetch(lines, (0, upcoming * width + lane))
         line = load(lines, (0, line_of(panel, points.indices[entry]) * width), width)  # a shift, and no multiply
         dots = dots + products(line, rows.values[entry])
+    return dots
+
+
+@inlined
+def _floors(rows: _Rows, row: Index, panel: Panel, wanted_ahead: int) -> Lanes:
+    points, lines, width = rows.points, panel.lines, width_of(panel.sixteens)
+    has_room = np.int64(points.indptr[np.uint64(row + 1)]) + wanted_ahead < len(points.indices)
+    ahead = np.uint64(wanted_ahead * has_room)
+    if len(panel.numbers):  # so each kind of panel has a loop of its own, with no test in it
+        keep_branch()
+        dots = _dots(rows, row, panel, ahead)
+    else:
+        dots = _dots(rows, row, panel, ahead)
     length, error = 1.0 if len(points.norms) else rows.lengths[row], rows.errors[row]
     scale = length * _STEP if lines.itemsize == 2 else 1 / points.norms[row] if len(points.norms) else 1.0
     lengths = load(panel.lengths, 0, width)
@@ -130,7 +142,9 @@ def _filter(rows: _Rows, chosen: Array, panel: Panel, leaders: _Leaders) -> None
     for row in chosen:
         if rows.errors[row] == np.inf:
             continue
-        floors = float_from_bits((float_bits(_floors(rows, row, panel)) & -width) | load(panel.lanes, 0, width))
+        prefetch_row(rows.points, rows.values, min(row + 32, len(rows.errors) - 1))
+        untagged = float_bits(_floors(rows, row, panel, _AHEAD)) & -width
+        floors = float_from_bits(untagged | load(panel.lanes, 0, width))
         lowest = lane_min(floors)
         if lowest < leaders.seconds[row]:
             second, leading = np.float64(lane_min(where(floors == lowest, np.inf, floors))), leaders.floors[row]
@@ -164,7 +178,7 @@ def _settle(rows: _Rows, chosen: Array, panel: Panel, centroids: Centroids, lead
         upcoming = chosen[min(place + 2, len(chosen) - 1)]
         prefetch_row(points, rows.values, upcoming)
         prefetch_row(points, points.data, upcoming)
-        store(floors, 0, _floors(rows, row, panel))
+        store(floors, 0, _floors(rows, row, panel, 0))
         for first in range(0, panel.n_centroids, 16):
             close = ~bits(load(floors, first, 16) > leaders.floors[row]) & (1 << min(16, panel.n_centroids - first)) - 1
             sharing, square = -1, 0.0

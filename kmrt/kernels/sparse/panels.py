@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 
 from kmrt.kernels.simd.arrays import aligned_zeros
-from kmrt.kernels.simd.cpu import HAS_INT16
+from kmrt.kernels.simd.cpu import HAS_INT16, HAS_MASKS
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.vectors import I32, Index, call, intrinsic, joined, keep_branch, lowest_bit, spread
 from kmrt.kernels.sparse.definition import Centroids, nonzero_lanes
@@ -63,10 +63,11 @@ def products(_: Any, line: Any, value: Any) -> Any:
         if line.dtype == types.float64:
             return builder.fmul(values[0], spread(builder, values[1], line.lanes))
         if HAS_INT16:
-            levels, sixteen = spread(builder, values[1], 16), ir.VectorType(I32, 16)
-            masks = [sixteen(list(range(at, at + 16))) for at in range(0, line.lanes, 16)]
+            count, name = (32, "avx512.pmul.hr.sw.512") if HAS_MASKS else (16, "avx2.pmul.hr.sw")
+            levels, lanes = spread(builder, values[1], count), ir.VectorType(I32, count)
+            masks = [lanes(list(range(at, at + count))) for at in range(0, line.lanes, count)]
             parts = [builder.shuffle_vector(values[0], values[0], mask) for mask in masks]
-            return joined(builder, [call(builder, "llvm.x86.avx2.pmul.hr.sw", p.type, p, levels) for p in parts])
+            return joined(builder, [call(builder, f"llvm.x86.{name}", p.type, p, levels) for p in parts])
         wide = ir.VectorType(I32, line.lanes)
         products = builder.mul(
             builder.sext(values[0], wide), builder.sext(spread(builder, values[1], line.lanes), wide)
