@@ -35,7 +35,7 @@ _SPARE_OPERATIONS = {False: 3_000_000_000, True: 300_000_000}  # for rounds that
 _SPARE_ROUNDS = 40
 _PATIENCE = 8  # rounds without a better result
 _LEAST_GAIN = 0.005  # in imbalance, for an uneven result to count as better
-_STEEP_FALL = 0.01  # of the inertia; after a round that gains more, the normal effort takes another
+_STEEP_FALL = 0.01  # of the inertia; after a round on all rows that gains more, the normal effort takes another
 _NEIGHBOURS = 8
 _ADJACENT = 3  # times the least squared distance, beyond which a neighbour counts for less
 _SHIFT = 0.5  # of the way to a neighbour with all the rows; 0.5 to 1 do as well on image descriptors
@@ -173,7 +173,7 @@ def even_out(
         found = Candidate(centroids, (n_empty, uneven, math.inf if is_rough else inertia), current.iteration)
         if rounds.best is None or found.beats(rounds.best, uneven == goal):
             rounds.best = found
-        is_falling = not state.quick and inertia < (1 - _STEEP_FALL) * rounds.inertia
+        is_falling = not state.quick and rules.selection.sample is None and inertia < (1 - _STEEP_FALL) * rounds.inertia
         may_end = is_even and not is_rough and not (settles and (rounds.splits.size or is_falling))
         rounds.inertia = inertia
         current.converged = current.iteration >= rounds.best.iteration + max(_PATIENCE, spare // 2) or (

@@ -32,6 +32,11 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
+def median_s(search: Callable[[np.ndarray, int], Any], batches: list[np.ndarray], n: int) -> float:
+    time.sleep(0.1)  # the other side's idle threads spin for a while
+    return float(np.median([timed(partial(search, batch, n))[0] for batch in batches]))
+
+
 def race_search(name: str, rows: np.ndarray, k: int, repeats: int) -> Iterator[list[object]]:
     import faiss
 
@@ -42,13 +47,10 @@ def race_search(name: str, rows: np.ndarray, k: int, repeats: int) -> Iterator[l
     )
     index.add(model.cluster_centers_)
     for n in 3, 32:
-        for batches in [queries] * repeats, np.split(queries[:SINGLE_CALLS], SINGLE_CALLS):
-            medians = []
-            for search in index.search, model.search:
-                search(batches[0][:1000], n)
-                time.sleep(0.2)  # the other side's idle threads spin for a while
-                medians.append(np.median([timed(partial(search, batch, n))[0] for batch in batches]))
-            times = [f"{seconds:.2f} s" if seconds > 0.01 else f"{1e6 * seconds:.0f} us" for seconds in medians]
+        for batches in [queries] * 3, np.split(queries[:SINGLE_CALLS], SINGLE_CALLS):
+            turns = [[median_s(search, batches, n) for search in (index.search, model.search)] for _ in range(repeats)]
+            medians = np.median(turns, axis=0)
+            times = [f"{1e3 * each:.0f} ms" if each > 0.01 else f"{1e6 * each:.0f} us" for each in medians]
             yield [f"{name}, {k:,}", n, f"{len(batches[0]):,}", *times, f"{medians[0] / medians[1]:.1f}"]
 
 
@@ -84,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("race", choices=RACES)
     parser.add_argument("workloads", nargs="*", help=f"of {', '.join(ALL_WORKLOADS)}")
-    parser.add_argument("--repeats", type=int, default=3, help="each with its own seed (default: %(default)s)")
+    parser.add_argument("--repeats", type=int, default=3, help="turns of each side, and seeds (default: %(default)s)")
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER, help="where the workloads are kept")
     options, table = parser.parse_args(), list[list[object]]()
     for name in options.workloads or WORKLOADS.get(options.race, OTHER_WORKLOADS):

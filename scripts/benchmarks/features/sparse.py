@@ -73,11 +73,12 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=CASES, metavar="NAME:K[:ITERATIONS]")
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--limit", type=float, default=300, help="the seconds after which a call is stopped")
+    parser.add_argument("--repeats", type=int, default=1, help="turns of each contender")
     parser.add_argument("--folder", type=Path, default=DEFAULT_FOLDER)
     options = parser.parse_args()
     for case in options.cases:
         name, k, *iterations = case.split(":")
-        for contender in options.contenders:
+        for contender in list(options.contenders) * options.repeats:
             if contender.startswith("sparsekmeans") and not iterations:
                 continue
             ours, theirs = multiprocessing.Pipe()
