@@ -100,6 +100,8 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
     block = [line for line in above if line.number in over and line.last == main.number - 1 and not line.is_marked]
     block.append(main)
     for line in above[above.index(main) + 1 :]:
+        if line.cells[0][:1] == "#" and line.is_comment(len(line.cells) != len(main.cells), numeric):
+            continue  # its words could pass for units, and would name the index
         texts = list(filter(is_text, cells := over.get(line.number, [])))
         are_words = len(set(texts)) > 1 and texts == cells == list(filter(None, line.cells))
         are_words = are_words and not any(map(may_be_no_feature, texts))

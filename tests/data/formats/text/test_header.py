@@ -81,3 +81,8 @@ def test_a_lone_number_with_a_unit_is_no_line_of_units(tmp_path):
 def test_the_header_option_does_not_take_a_row_for_names_that_are_too_few(tmp_path):
     with pytest.raises(InputError, match="line 1: it has 3 names, but the rows have 4"):
         opened(saved(tmp_path / "t.csv", "a,b,c\n1.5,2,3,4\n5.5,6,7,8\n"), header=True)
+
+
+def test_a_comment_below_the_header_does_not_name_the_index(tmp_path):
+    table = opened(saved(tmp_path / "a.txt", '"" x y z\n# new day, new meter\n17 1.5 2 3\n4 2.5 1 0\n'))
+    assert table.columns.names == ["x", "y", "z"] and table.account().lines["comment"] == 1
