@@ -10,15 +10,13 @@ from pyarrow import compute
 from kmrt.data.arrow import text_buffers, to_arrow, to_arrow_text
 from kmrt.data.formats.text.parse import Parser
 from kmrt.data.formats.text.raw import written_cells
+from kmrt.data.results.formulas import harmless_cells
 
 NEEDS_QUOTES = re.compile(rb'[",\r\n]')
-# A spreadsheet runs what begins like this, unless it is a number.
-FORMULA = r"^(\s*[-=+@]|[\t\r])"
-NUMBER = r"^\s*[-+][$€£]?[\d.,]*([eE][-+]?\d+)?\s?[%€]?\s*$"
 SUSPECT_LINE = r"(^|,)([=+@ \t]|-[\d.]*[^,\n\d.])"
 MOST_PLAIN_COLUMNS = 256  # a line's commas are counted in one byte, which is fastest
 MAY_BEGIN_FORMULA = np.isin(np.arange(256), list(b"-=+@ \t\r\n"))
-NOTHING, COMMA, QUOTE, APOSTROPHE, LINE_END = to_arrow_text(["", ",", '"', "'", "\n"])
+NOTHING, COMMA, QUOTE, LINE_END = to_arrow_text(["", ",", '"', "\n"])
 
 
 def _changed(cells: Any, rows: Any, new: Any) -> Any:
@@ -35,10 +33,7 @@ def _harmless(cells: Any, ends: Any, text: Any, is_odd: Any) -> Any:
     if not suspects.any():
         return cells
     rows = to_arrow(suspects).cast(pa.bool_())
-    found = cells.filter(rows)
-    runs = compute.and_not(compute.match_substring_regex(found, FORMULA), compute.match_substring_regex(found, NUMBER))
-    marked = compute.binary_join_element_wise(APOSTROPHE, found, NOTHING)
-    return _changed(cells, rows, compute.if_else(runs, marked, found))
+    return _changed(cells, rows, harmless_cells(cells.filter(rows)))
 
 
 def _quoted(cells: Any) -> Any:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from kmrt.data.arrow import cast, to_arrow
 from kmrt.data.columns import RESULT_COLUMNS
 from kmrt.data.raw import TableColumns
+from kmrt.data.results.formulas import harmless_cells, harmless_name
 from kmrt.data.source import Columns
 from kmrt.data.table import Table
 from kmrt.executor import map_ahead
@@ -24,22 +25,16 @@ BATCH_BYTES = 8 << 20
 CSV_BATCH_BYTES, MOST_CSV_THREADS = 2 << 20, 4
 CSV_CELLS = 1 << 18
 OUTPUT_ROW_BYTES = 12  # a label and a distance
-# A spreadsheet runs a cell that begins with one of these as a formula. A plain negative number is left alone.
-FORMULA = r"^(\s*[=+@]|[\t\r]|\s*-.*[^0-9.]|\s*-$)"
 MAY_BE_FORMULA = re.compile(rb"[-=+@\t\r]")
 
 
 def _as_text(column: Any) -> Any:
-    """Put an apostrophe, the spreadsheets' mark of text, before what would be run."""
-    if not pa.types.is_string(column.type) or not MAY_BE_FORMULA.search(column.buffers()[2] or b""):
-        return column
-    from pyarrow.compute import replace_substring_regex
-
-    return replace_substring_regex(column, f"(?s){FORMULA}", r"'\1", max_replacements=1)
+    is_suspect = pa.types.is_string(column.type) and MAY_BE_FORMULA.search(column.buffers()[2] or b"")
+    return harmless_cells(column) if is_suspect else column
 
 
 def _csv_header(names: list[str]) -> bytes:
-    cells = (re.sub(f"(?s){FORMULA}", r"'\1", name) for name in names)
+    cells = map(harmless_name, names)
     quoted = ('"' + cell.replace('"', '""') + '"' if re.search(r'[",;\s]|^#|^$', cell) else cell for cell in cells)
     return ",".join(quoted).encode() + b"\n"
 
