@@ -88,6 +88,7 @@ def _eight_distances(points: Points, first: int, centroids: Array, labels: Array
         for lane in range(8):
             row, left = first + lane, columns - column
             prefetch(points.values, (row + ahead, column))
+            prefetch(centroids, (labels[min(lane + 8, len(labels) - 1)], column))
             values = to_float64(load_first(points.values, (row, column), left, 8))
             if len(points.norms):
                 values = values / points.norms[np.uint64(row)]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmrt.kernels.definition import Points, rows_ahead
-from kmrt.kernels.seeding.squares import LANES, four_squares, stage_row
+from kmrt.kernels.seeding.squares import INT16_LANES, four_squares, stage_row
 from kmrt.kernels.simd.arrays import aligned_zeros, readonly, round_up
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.vectors import (
@@ -28,6 +28,7 @@ from kmrt.kernels.simd.vectors import (
 )
 from kmrt.rows import Array
 
+_FAR_BYTES = 1 << 20  # of centres, from which each row's are fetched ahead
 _CACHED_BYTES, _LAST_LEVEL_BYTES = 1 << 18, 1 << 24  # of centres, that the CPU's second and last caches hold
 _NO_MASSES, _NO_RANKS = readonly(np.empty(0)), np.empty((0, 0), np.int32)
 _EVERY = np.empty(0, np.bool_)
@@ -69,7 +70,7 @@ def _scratch_for(centres: Array, width: int) -> _Scratch:
         infinity = np.full(1, np.inf, _square_type(centres))
         places = np.arange(width, dtype=f"i{infinity.itemsize}")
         limits = np.array([(1 << (width - 1).bit_length()) - 1, infinity.view(places.dtype)[0]], places.dtype)
-        row = aligned_zeros((round_up(centres.shape[1], LANES),), centres.dtype)
+        row = aligned_zeros((round_up(centres.shape[1], INT16_LANES),), centres.dtype)
         known[kind] = _Scratch(row, places, np.empty_like(places), limits)
     return known[kind]
 
@@ -112,7 +113,7 @@ def _search(
 ) -> None:
     (anchors, candidates, order), ahead = lists, min(rows_ahead(points), 8)
     mask, none, square_bits = scratch.limits[0], scratch.limits[1], found.squares.view(scratch.keys.dtype)
-    n_fetched = 4 * (centres.size * centres.itemsize > 4 * _CACHED_BYTES)
+    n_fetched = 4 * (centres.size * centres.itemsize > _FAR_BYTES)
     for place in range(len(order)):
         row, upcoming = order[place], order[np.uint64(min(place + ahead, len(order) - 1))]
         prefetch(candidates, (anchors[upcoming], 0))

@@ -16,6 +16,7 @@ from kmrt.kernels.simd.arrays import readonly
 from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.vectors import (
     I32,
+    I64,
     Lanes,
     Vector,
     float_bits,
@@ -31,7 +32,7 @@ from kmrt.kernels.simd.vectors import (
 )
 from kmrt.rows import Array
 
-LANES = 16
+LANES, INT16_LANES = 16, 32
 
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number, which is then in the low bits
 
@@ -64,6 +65,13 @@ def quantize(points: Points, scale: float, rows: Array | None = None) -> Array:
 
 
 @intrinsic
+def _lanes_of(_: Any, array: Any) -> Any:
+    """Return as a constant how many of the array's columns are taken at once."""
+    lanes = INT16_LANES if array.dtype == types.int16 else LANES
+    return types.IntegerLiteral(lanes)(array), lambda *_: I64(lanes)
+
+
+@intrinsic
 def _converted(_: Any, array: Any, vector: Any, wide: Any) -> Any:
     """Return a vector of int16 as it is, and otherwise round its float64 form `wide` to the array's type."""
     result = Vector(array.dtype, vector.lanes)
@@ -77,11 +85,11 @@ def _converted(_: Any, array: Any, vector: Any, wide: Any) -> Any:
 @inlined
 def stage_row(points: Points, row: np.uint32, upcoming: np.uint32, staged: Array) -> None:
     """Copy a point into `staged`, which has the centres' type and is padded to whole vectors."""
-    columns = points.values.shape[1]
+    columns, lanes = points.values.shape[1], _lanes_of(staged)
     factor = 1 / points.norms[row] if len(points.norms) else 1.0
-    for column in range(0, columns, LANES):
+    for column in range(0, columns, lanes):
         prefetch(points.values, (upcoming, column))
-        values = load_first(points.values, (row, column), columns - column, LANES)
+        values = load_first(points.values, (row, column), columns - column, lanes)
         if len(points.norms):
             store(staged, column, _converted(staged, values, to_float64(values) * factor))
         else:
@@ -101,11 +109,11 @@ def _squared_differences(_: Any, row: Any, centre: Any) -> Any:
         if not is_whole:
             differences = builder.fsub(*values)
             return builder.fmul(differences, differences)
-        differences = builder.sext(builder.sub(*values), ir.VectorType(I32, LANES))
+        differences = builder.sext(builder.sub(*values), ir.VectorType(I32, INT16_LANES))
         squares = builder.mul(differences, differences)
-        return builder.add(*(_pick(builder, squares, squares, list(range(side, LANES, 2))) for side in (0, 1)))
+        return builder.add(*(_pick(builder, squares, squares, list(range(side, INT16_LANES, 2))) for side in (0, 1)))
 
-    return (Vector(types.int32, LANES // 2) if is_whole else row)(row, centre), emit
+    return (Vector(types.int32, LANES) if is_whole else row)(row, centre), emit
 
 
 @intrinsic
@@ -115,15 +123,15 @@ def _four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         def halves(vector: Any) -> Any:
-            half = vector.type.count // 2
-            return builder.fadd(*(_pick(builder, vector, vector, list(range(at, at + half))) for at in (0, half)))
+            half, add = vector.type.count // 2, builder.add if vector.type.element == I32 else builder.fadd
+            return add(*(_pick(builder, vector, vector, list(range(at, at + half))) for at in (0, half)))
 
         def pairs(left: Any, right: Any) -> Any:
             evens = [0, 2, 8, 10, 4, 6, 12, 14]
             return builder.fadd(*(_pick(builder, left, right, [lane + side for lane in evens]) for side in (0, 1)))
 
         floats = ir.VectorType(ir.FloatType(), 8)
-        eights = [builder.sitofp(value, floats) if a.dtype == types.int32 else halves(value) for value in values]
+        eights = [builder.sitofp(halves(value), floats) if a.dtype == types.int32 else halves(value) for value in values]
         return halves(pairs(pairs(*eights[:2]), pairs(*eights[2:])))
 
     return result(a, b, c, d), emit
@@ -137,26 +145,27 @@ def four_squares(staged: Array, centres: Array, listed: Array, first: int, upcom
     """
     a, b = max(listed[np.uint64(first)], 0), max(listed[np.uint64(first + 1)], 0)
     c, d = max(listed[np.uint64(first + 2)], 0), max(listed[np.uint64(first + 3)], 0)
-    rest = centres.shape[1] % LANES
+    lanes = _lanes_of(centres)
+    rest = centres.shape[1] % lanes
     last = centres.shape[1] - rest
-    row = load(staged, last if rest else 0, LANES)
+    row = load(staged, last if rest else 0, lanes)
     to_a = to_b = to_c = to_d = _squared_differences(row, row)
     if rest:
-        to_a = _squared_differences(row, load_first(centres, (a, last), rest, LANES))
-        to_b = _squared_differences(row, load_first(centres, (b, last), rest, LANES))
-        to_c = _squared_differences(row, load_first(centres, (c, last), rest, LANES))
-        to_d = _squared_differences(row, load_first(centres, (d, last), rest, LANES))
+        to_a = _squared_differences(row, load_first(centres, (a, last), rest, lanes))
+        to_b = _squared_differences(row, load_first(centres, (b, last), rest, lanes))
+        to_c = _squared_differences(row, load_first(centres, (c, last), rest, lanes))
+        to_d = _squared_differences(row, load_first(centres, (d, last), rest, lanes))
     ahead = upcoming if len(upcoming) else listed
     e, f, g, h = ahead[0], ahead[1], ahead[2], ahead[3]
-    for column in range(0, last, LANES):
-        if len(upcoming) and not column * centres.itemsize % 64:
+    for column in range(0, last, lanes):
+        if len(upcoming):
             prefetch(centres, (e, column))
             prefetch(centres, (f, column))
             prefetch(centres, (g, column))
             prefetch(centres, (h, column))
-        row = load(staged, column, LANES)
-        to_a = to_a + _squared_differences(row, load(centres, (a, column), LANES))
-        to_b = to_b + _squared_differences(row, load(centres, (b, column), LANES))
-        to_c = to_c + _squared_differences(row, load(centres, (c, column), LANES))
-        to_d = to_d + _squared_differences(row, load(centres, (d, column), LANES))
+        row = load(staged, column, lanes)
+        to_a = to_a + _squared_differences(row, load(centres, (a, column), lanes))
+        to_b = to_b + _squared_differences(row, load(centres, (b, column), lanes))
+        to_c = to_c + _squared_differences(row, load(centres, (c, column), lanes))
+        to_d = to_d + _squared_differences(row, load(centres, (d, column), lanes))
     return _four_totals(to_a, to_b, to_c, to_d)
