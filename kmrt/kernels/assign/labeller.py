@@ -205,7 +205,8 @@ class Labeller:
             return self._scaled
         points, k = as_points(self._scaled), len(self._scaled)
         as_they_are = self._frame._replace(offset=np.zeros(self._scaled.shape[1], np.float32), scale=1.0)
-        return self._once("projected", lambda: project(points, as_they_are, basis, new_projected(k, basis)))
+        key = "projected", basis.width  # a thread may still hold a basis from before `_made` was cleared
+        return self._once(key, lambda: project(points, as_they_are, basis, new_projected(k, basis)))
 
     def _panels(self, groups: Groups, bits: int, rounding: Rounding, basis: Basis | None) -> Panels:
         columns, rounding = (basis.width, basis.widened(rounding)) if basis else (self._columns, rounding)

@@ -131,7 +131,9 @@ def _four_totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
             return builder.fadd(*(_pick(builder, left, right, [lane + side for lane in evens]) for side in (0, 1)))
 
         floats = ir.VectorType(ir.FloatType(), 8)
-        eights = [builder.sitofp(halves(value), floats) if a.dtype == types.int32 else halves(value) for value in values]
+        eights = [
+            builder.sitofp(halves(value), floats) if a.dtype == types.int32 else halves(value) for value in values
+        ]
         return halves(pairs(pairs(*eights[:2]), pairs(*eights[2:])))
 
     return result(a, b, c, d), emit

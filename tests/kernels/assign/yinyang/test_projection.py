@@ -46,7 +46,19 @@ def test_labels_equal_the_definition_in_any_subspace(monkeypatch, kind, only, co
     )
     projecting = Labeller(centroids, rows.dtype, cosine=cosine, n_rows=MANY_ROWS, only=only)
     np.testing.assert_array_equal(projecting.label(points).labels, defined_labels(exact[:131], centroids))
-    assert "projected" in projecting._made
+    assert ("projected", basis.width) in projecting._made
+
+
+def test_threads_may_hold_bases_of_different_widths(monkeypatch):
+    """That happens when the next labeller frees this one's basis, and another block's trial chooses anew."""
+    rng = np.random.default_rng(4)
+    rows, directions = rng.normal(size=(500, 96)).astype(np.float32), random_directions(rng, 96)
+    monkeypatch.setattr(strategy, "may_repay", lambda *_: True)
+    shared = Labeller(rows[100:], rows.dtype, only="int8")
+    for width in 2 * PANEL, PANEL:
+        shared._made["basis"] = new_basis(directions, width)
+        labels = shared.label(as_points(rows[:100])).labels
+        np.testing.assert_array_equal(labels, defined_labels(rows[:100], rows[100:]))
 
 
 @pytest.mark.parametrize("outside", [0, 1e-4, 1, 1e4])
@@ -71,7 +83,7 @@ def test_the_trial_projects_rows_near_a_subspace_and_not_noise():
         chosen = Labeller(rows[100:], rows.dtype, n_rows=MANY_ROWS, only="int8")
         labels = chosen.label(as_points(rows[:100])).labels
         np.testing.assert_array_equal(labels, defined_labels(rows[:100], rows[100:]))
-        assert ("projected" in chosen._made) == projects
+        assert (chosen._made["basis"] is not None) == projects
 
 
 def test_projections_are_given_up_when_later_rows_are_unlike_the_trials():
