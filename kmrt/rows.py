@@ -68,7 +68,9 @@ class Csr(msgspec.Struct, frozen=True, eq=False):
         from scipy.sparse import csr_array
 
         indptr = self.indptr.astype(np.int32) if len(self.data) < 2**31 else self.indptr  # or SciPy widens `indices`
-        return csr_array((self.data, self.indices, indptr), shape=self.shape)
+        matrix = csr_array(self.shape, dtype=self.dtype)  # given a small part of a larger array, it would copy that
+        matrix.data, matrix.indices, matrix.indptr = self.data, self.indices.astype(indptr.dtype, copy=False), indptr
+        return matrix
 
     def toarray(self, dtype: Any = None) -> Array:
         dense = np.zeros(self.shape, dtype or self.dtype)

@@ -16,7 +16,9 @@ from kmrt.clustering import tree_of
 from kmrt.errors import InputError
 from kmrt.estimator.base import BaseKMeans, in_memory
 from kmrt.estimator.parameters import Chance, check_algorithm
+from kmrt.nodes.protocol.fingerprint import shape_of
 from kmrt.rows import Array
+from kmrt.sources import open_source
 
 
 class BisectingKMeans(BaseKMeans):
@@ -106,7 +108,8 @@ class BisectingKMeans(BaseKMeans):
             return program
         from kmrt.estimator.splitting import split_in_turn
 
-        with self._advising_on_bad_rows():
+        with open_source(table, sample_weight, None) as (source, _), self._advising_on_bad_rows():
+            program.check(shape_of(source))
             splits = split_in_turn(program, self.init, in_memory(table), sample_weight, self.threads)
         return replace(program, splits=splits)
 

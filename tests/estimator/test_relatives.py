@@ -187,6 +187,8 @@ def test_bisecting_from_a_function_skips_rows_and_stops_at_equal_ones():
     rows = np.array([[0.0], [0], [np.nan], [7], [7], [9], [30]])
     with pytest.raises(ValueError, match="row 2"):
         BisectingKMeans(2, init=two_rows).fit(rows)
+    with pytest.raises(ValueError, match="k is 9"):
+        BisectingKMeans(9, init=pytest.fail).fit(rows)
     with pytest.warns(ConvergenceWarning):
         model = BisectingKMeans(5, init=two_rows, skip_invalid=True).fit(rows, sample_weight=[1, 1, 1, 1, 2, 1, 0])
     np.testing.assert_array_equal(model.cluster_centers_[model.labels_[[0, 3, 5, 6]], 0], [0, 7, 9, 9])

@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from scipy import sparse
 
+from kmrt import BisectingKMeans
 from kmrt.algorithms.bisecting import splits
 from kmrt.algorithms.bisecting.program import Bisect
-from kmrt.algorithms.bisecting.tree import PredictByTree
+from kmrt.algorithms.bisecting.tree import PredictByTree, Tree
 from kmrt.errors import InputError
 from tests.algorithms.running import run
 
@@ -68,3 +72,12 @@ def test_a_tree_that_loops_or_misses_a_cluster_is_refused():
         tree = replace(model.tree, children=np.array(children, np.int32))
         with pytest.raises(InputError, match="tree does not match"):
             run(PredictByTree(centroids=model.centroids, tree=tree), ROWS)
+
+
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_sparse_rows_take_the_nearer_centre_also_where_dot_products_cancel(offset):
+    rows = np.column_stack([ROWS * (ROWS > 3), np.full(len(ROWS), offset)])
+    model = BisectingKMeans(12).fit(sparse.csr_array(rows))
+    tree = Tree(*model._arrays().values())
+    fitted = SimpleNamespace(centroids=model.cluster_centers_, tree=tree)
+    np.testing.assert_array_equal(model.labels_, plain_descent(rows, fitted))
