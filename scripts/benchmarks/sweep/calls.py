@@ -149,7 +149,8 @@ def apply_model(contender: str, job: Job) -> Call:
         index = faiss.IndexFlatL2(case.d)
         index.add(job.start)
         return lambda: index.search(job.rows, SEARCHED if case.call == "search" else 1)
-    model = estimator_of(contender)(case.k, init=job.start, max_iter=1).fit(job.start)
+    twice = np.tile(job.start, (2, 1))  # intelex needs more rows than clusters
+    model = estimator_of(contender)(case.k, init=job.start, max_iter=1).fit(twice)
     return lambda: getattr(model, case.call)(job.rows, *[SEARCHED] * (case.call == "search"))
 
 
