@@ -24,6 +24,7 @@ from kmrt.rows import Array
 _TINY_JOB = 12_000_000  # n (d + 6) (k + 16), up to which an iteration in the kernel costs less than sending out a pass
 _FEW_CENTRES = 80_000  # k k (d + 2), up to which the search on a summary takes no longer than the passes of a growth
 _SUMMARY_CELLS = 4_000_000
+_AMPLE_CELLS = {True: 80_000, False: 160_000}  # quick or not; the former ends 0.7% higher on pixels, 5 ms sooner
 _LEAST_BUDGET = 40_000_000
 _MOST_BASE_CENTRES = 16
 _PILOT_ROWS = 64  # for each of those
@@ -55,11 +56,11 @@ def _is_tiny(n_points: int, columns: int, k: int) -> bool:
     return n_points * (columns + 6) * (k + 16) <= _TINY_JOB
 
 
-def summary_size(n_points: int, columns: int, k: int) -> int:
+def summary_size(n_points: int, columns: int, k: int, quick: bool = False) -> int:
     """Return about how many rows the summary has when the centres are not grown."""
     if _is_tiny(n_points, columns, k):
         return n_points
-    wanted = max(min(2048, 1_000_000 // columns), 96 * k, min(n_points // 8, 160_000 // (columns + 2)))
+    wanted = max(min(2048, 1_000_000 // columns), 96 * k, min(n_points // 8, _AMPLE_CELLS[quick] // (columns + 2)))
     return min(wanted, max(16 * k, _SUMMARY_CELLS // columns))
 
 
@@ -67,7 +68,7 @@ def _on_summary(
     rules: Rules, columns: int, k: int, key: tuple[int, int], quick: bool, state: SeedingState
 ) -> Steps[Array | None]:
     n_points, is_tiny = rules.n_points, _is_tiny(rules.n_points, columns, k)
-    summary = yield from summarise(rules, summary_size(n_points, columns, k), k, key, state)
+    summary = yield from summarise(rules, summary_size(n_points, columns, k, quick), k, key, state)
     if summary is None:
         return None
     # It allows some twenty iterations on the summary and, at normal effort, as much as one on all rows.

@@ -47,7 +47,7 @@ class Sample(Pass[Sampled], frozen=True):
             chances = labellers.distances(block, view, labeller.exact, labels)
             with np.errstate(over="ignore", invalid="ignore"):  # infinity is certainty, and NaN has no weight
                 chances *= self.guide.per_square
-                chances += self.guide.floors.take(labels)
+                chances += self.guide.floors[labels]
                 if len(weights):
                     chances *= weights
         rows = np.flatnonzero(uniform(self.key, indexes) < chances)
