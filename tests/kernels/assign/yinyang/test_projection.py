@@ -29,19 +29,19 @@ def near_a_subspace(rng, n, columns=96, rank=8):
 
 
 @pytest.mark.parametrize("cosine", [False, True])
-@pytest.mark.parametrize("only", ["int8", "int16", "float32"])
+@pytest.mark.parametrize(("only", "dtype"), [("int8", "f4"), ("int16", "f4"), ("float32", "f4"), ("int8", "f8")])
 @pytest.mark.parametrize("kind", KINDS)
-def test_labels_equal_the_definition_in_any_subspace(monkeypatch, kind, only, cosine):
+def test_labels_equal_the_definition_in_any_subspace(monkeypatch, kind, only, dtype, cosine):
     rng = np.random.default_rng(0)
     columns = 2 * PANEL + 5
     basis = new_basis(random_directions(rng, columns), 2 * PANEL)
     monkeypatch.setattr(strategy, "may_repay", lambda *_: True)
     monkeypatch.setattr(labeller, "choose_basis", lambda *_: basis)
-    rows = hard_rows(kind, rng, (800, columns), "float32")
+    rows = hard_rows(kind, rng, (800, columns), dtype)
     rows[lengths(rows) == 0] = 1
     exact = rows / lengths(rows)[:, None] if cosine else rows
     centroids, points = (
-        exact[100:].astype(np.float32),
+        exact[100:].astype(dtype),
         as_points(rows[:131], norms=lengths(rows[:131]) if cosine else None),
     )
     projecting = Labeller(centroids, rows.dtype, cosine=cosine, n_rows=MANY_ROWS, only=only)
