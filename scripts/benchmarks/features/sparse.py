@@ -8,14 +8,11 @@ import contextlib
 import io
 import multiprocessing
 import os
-import sys
 import time
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-
-sys.path.append(str(Path(__file__).parents[3]))  # for `scripts`, when this file is run by its path
 
 from scripts.benchmarks.workloads import DEFAULT_FOLDER, provide_tfidf
 
