@@ -8,11 +8,25 @@ from numpy.typing import DTypeLike
 from kmrt.kernels.assign.labeller import Labelled
 from kmrt.kernels.definition import Points, as_centroids
 from kmrt.kernels.simd.arrays import aligned_zeros, round_up
-from kmrt.kernels.simd.jit import kernel
+from kmrt.kernels.simd.jit import inlined, kernel
 from kmrt.kernels.simd.vectors import load, minimum, splat, store, to_float64, where
 from kmrt.rows import Array
 
 _LANES = 32  # rows, so many that no addition waits for the one before
+
+
+@inlined
+def load_strip(points: Points, first: int, count: int, strip: Array) -> None:
+    """Copy the coordinates of `count` points into a strip (d, lanes) of float64, one point in each lane."""
+    columns = np.uint64(points.values.shape[1])
+    for lane in range(count):
+        row = np.uint64(first + lane)
+        for column in range(columns):
+            strip[column, np.uint64(lane)] = to_float64(points.values[row, column])
+    if len(points.norms):
+        for lane in range(count):
+            for column in range(columns):
+                strip[column, np.uint64(lane)] /= points.norms[np.uint64(first + lane)]
 
 
 @kernel
@@ -20,14 +34,7 @@ def _label(points: Points, centroids: Array, strip: Array, labels: Array, square
     """Lane i adds the terms of `squared_distance` for row first + i, in the same order."""
     n_rows, columns = points.values.shape
     for first in range(0, n_rows, _LANES):
-        for lane in range(min(_LANES, n_rows - first)):
-            row = np.uint64(first + lane)
-            for column in range(np.uint64(columns)):
-                strip[column, np.uint64(lane)] = to_float64(points.values[row, column])
-        if len(points.norms):
-            for lane in range(min(_LANES, n_rows - first)):
-                for column in range(np.uint64(columns)):
-                    strip[column, np.uint64(lane)] /= points.norms[np.uint64(first + lane)]
+        load_strip(points, first, min(_LANES, n_rows - first), strip)
         label, least = splat(np.int32(0), _LANES), splat(np.inf, _LANES)
         for centroid in range(np.uint64(len(centroids))):
             totals = splat(0.0, _LANES)

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from kmrt.kernels.assign.error_bounds import FAR, INFINITY, ZERO, abs_error_of, for_sums_in_lanes
 from kmrt.kernels.assign.frame import Frame, choose_frame, load_scaled, scale_centroids, scale_factor
 from kmrt.kernels.assign.strategy import Filter, Yinyang
+from kmrt.kernels.assign.top.exhaustive import is_exhaustive_faster, search_exhaustively
 from kmrt.kernels.assign.top.selection import (
     Nearest,
     Scaled,
@@ -97,6 +98,7 @@ class TopSearcher:
 
     def __init__(self, centroids: Array, row_type: DTypeLike, cosine: bool, only: Filter | None = None) -> None:
         self._exact, (k, columns) = as_centroids(centroids, row_type), centroids.shape
+        self._only = only
         self._scaled = aligned_zeros((k, round_up(columns, 16)), np.float32)
         frame = choose_frame(self._exact, np.dtype(row_type), cosine, None)
         scale_centroids(self._exact, frame, self._scaled)
@@ -108,7 +110,11 @@ class TopSearcher:
     def nearest(self, points: Points, n: int) -> Nearest:
         """Return the n nearest centroids of each point, for n up to k."""
         k, columns = self._exact.shape
-        found, scratch = new_nearest(len(points.values), n), new_selection_scratch(k, columns, n, self._exact.dtype)
+        found = new_nearest(len(points.values), n)
+        if not self._only and is_exhaustive_faster(k, columns, n):
+            search_exhaustively(points, self._exact.astype(np.float64), found)
+            return found
+        scratch = new_selection_scratch(k, columns, n, self._exact.dtype)
         span = self._new_span(len(points.values), scores_width(k, scratch))
         _search(points, self._exact, self._scaled, self._panels, self._frame, found, span, scratch)
         return found

@@ -187,7 +187,7 @@ def select_nearest(
                 listed[min(taken + 2, last)],
                 listed[min(taken + 3, last)],
             )
-            estimates = ZERO, ZERO, ZERO, ZERO
+            estimates: tuple[np.float32, ...] = ZERO, ZERO, ZERO, ZERO
             if len(scaled.centroids):
                 estimates = estimate_four(scaled.point, scaled.centroids, four)
             for lane in range(4):

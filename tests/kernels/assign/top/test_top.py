@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 from kmrt.kernels.assign import TopSearcher, nearest_directly
+from kmrt.kernels.assign.top.exhaustive import search_exhaustively
+from kmrt.kernels.assign.top.selection import new_nearest
 from kmrt.kernels.definition import as_points, coordinates, lengths
 from tests.kernels.hard_rows import KINDS, defined_squares, hard_rows
 
@@ -22,7 +24,9 @@ def check_top(kind, dtype, seed, cosine=False):
         searches = [TopSearcher(centroids, dtype, cosine, only) for only in ("float32", "int16", "int8")]
         direct = nearest_directly(points, centroids, n)
         assert direct is not None or not 1e-30 < np.abs(both).max().item() + (not cosine) < 1e12
-        for found in filter(None, [direct, *(searcher.nearest(points, n) for searcher in searches)]):
+        exhaustive = new_nearest(60, n)
+        search_exhaustively(points, centroids.astype(np.float64), exhaustive)
+        for found in filter(None, [direct, exhaustive, *(searcher.nearest(points, n) for searcher in searches)]):
             np.testing.assert_array_equal(found.labels, labels)
             np.testing.assert_array_equal(found.squares, np.take_along_axis(squares, labels, axis=1))
 
