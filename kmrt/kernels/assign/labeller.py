@@ -115,6 +115,8 @@ class Labeller:
         """Label the points. `known`, an earlier labelling of the same points, is used up."""
         if known is not None and known.centroids is self.exact:
             return known
+        if known is not None and known.strategy is None:  # it has no bounds
+            known = None
         if isinstance(self._strategy, Yinyang):
             bounds, n_out_of_range = self._by_yinyang(points, known, self._strategy)
         elif isinstance(self._strategy, Hamerly):

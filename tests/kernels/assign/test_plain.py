@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 from kmrt.kernels.assign import Labeller, PlainLabeller, measure_all
 from kmrt.kernels.definition import as_centroids, as_points, lengths, squared_distances
+from tests.kernels.assign.walks import FILTERS
 from tests.kernels.hard_rows import KINDS, defined_labels, hard_rows
 
 
@@ -31,10 +34,11 @@ def test_labels_and_squares_equal_the_definition(dtype, kind, n, d, k, cosine, s
     np.testing.assert_array_equal(squares, squared_distances(points, centroids, labels))
 
 
-def test_plain_and_filtered_labellings_may_follow_each_other():
-    rows = np.random.default_rng(0).normal(size=(500, 5))
+@pytest.mark.parametrize("only", FILTERS)
+def test_plain_and_filtered_labellings_may_follow_each_other(only):
+    rows = np.random.default_rng(0).normal(size=(500, 5)).astype(np.float32)
     known = None
-    for step, make in enumerate([PlainLabeller, Labeller, PlainLabeller, Labeller]):
+    for step, make in enumerate([PlainLabeller, partial(Labeller, bytes_per_row=1000, only=only)] * 2):
         centroids = rows[step : step + 9]
         known = make(centroids, rows.dtype).label(as_points(rows), known)
         np.testing.assert_array_equal(known.labels, defined_labels(rows, centroids))
