@@ -51,6 +51,6 @@ def compiling_ahead(program: Program[Any], shape: Shape, placement: Placement) -
 
 def _start_helper(name: str, case: rehearsal.Case) -> "subprocess.Popen[bytes]":
     command = [sys.executable, "-P", "-m", rehearsal.__name__, name, json.dumps(case)]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
     nowhere = subprocess.DEVNULL
     return subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=environment)

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from kmrt import compiling
@@ -66,6 +68,7 @@ print(before > 0, loaded() - before)
     assert python("-c", script).stdout.split() == ["True", "0"]
 
 
-def test_a_helper_runs_its_rehearsal():
+def test_a_helper_runs_its_rehearsal(monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.path", [*sys.path, tmp_path])  # as notebooks add it, with no str()
     with compiling._start_helper("sums", rehearsal.Case("float64", "float64", 100, 8, 5)) as helper:
         assert helper.wait() == 0

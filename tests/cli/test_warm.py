@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from kmrt import KMeans
 from tests.kernels.interpreter import python
 
 
@@ -27,6 +29,18 @@ def test_nothing_that_a_warmed_model_labels_compiles(kmrt, blobs, tmp_path):
         python("-m", "kmrt", "predict", "model", "blobs.csv", *more, cwd=tmp_path, KMRT_CACHE_DIR="cache")
     assert warmed
     assert kernels_in(tmp_path / "cache") - warmed == set()
+
+
+@pytest.mark.long
+def test_a_large_codebook_is_warmed_for_many_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(60_000, 8)) @ rng.normal(size=(8, 256))).astype(np.float32)
+    np.save(tmp_path / "rows.npy", rows)
+    KMeans(4096, init=rows[:4096], max_iter=1).fit(rows[:8192]).save(tmp_path / "model")
+    python("-m", "kmrt", "warm", "model", cwd=tmp_path, KMRT_CACHE_DIR="cache")
+    warmed = kernels_in(tmp_path / "cache")
+    python("-m", "kmrt", "predict", "model", "rows.npy", "--out", "out", cwd=tmp_path, KMRT_CACHE_DIR="cache")
+    assert kernels_in(tmp_path / "cache") == warmed
 
 
 def test_warming_refuses_what_it_cannot_do(kmrt, monkeypatch):

@@ -14,7 +14,8 @@ import kmrt
 from kmrt.clustering import predict_program
 from kmrt.data.arrays import ArraySource
 from kmrt.data.model import load_model
-from kmrt.kernels.assign import PLAIN_MAX_WORK, plain_work
+from kmrt.kernels.assign import MAX_TOP, PLAIN_MAX_WORK, Labeller, may_repay, plain_work
+from kmrt.kernels.definition import as_centroids, as_points
 from kmrt.nodes.deploy.placement import Placement
 from kmrt.rows import ROW_TYPES
 from kmrt.runner import run_program
@@ -47,6 +48,12 @@ def _fit_and_label(row_type: str, count: int, columns: int, k: int) -> None:
             model.predict(some)
             model.search(some, 3)
         model.transform(rows[:100])
+
+
+def _project(row_type: str) -> None:
+    """Only a job of many rows scores their projections, so the labeller is told to expect that many."""
+    rows = _rows(row_type, 2048, 128)
+    Labeller(as_centroids(rows.astype(np.float32), row_type), row_type, n_rows=1 << 30).label(as_points(rows))
 
 
 def _fit_variants(row_type: str) -> None:
@@ -82,7 +89,7 @@ def _label_with(folder: Path, row_type: str) -> None:
     k, columns = model.centroids.shape
     count = min(max(3 * k, 500), 1 + (1 << 22) // columns)
     rows = _rows(row_type, max(count, 1 + PLAIN_MAX_WORK // plain_work(1, k, columns)), columns)
-    for some, top in (rows[:1], None), (rows, None), (rows[:count], min(k, 2)):
+    for some, top in (rows[:1], None), (rows, None), (rows[:count], min(k, 2)), (rows[:100], min(k, MAX_TOP)):
         options = {"metric": model.info.metric, "skip_invalid": True, "distances": True}
         program = predict_program(model.centroids, model.info.arrays, top, **options)
         run_program(program, ArraySource(as_table(some, None)[0]), Placement(threads=1))
@@ -101,11 +108,15 @@ def for_usual_jobs(kinds: list[str]) -> list[Exercise]:
     return [
         *(partial(_fit_and_label, row_type, *shape) for shape in _SHAPES for row_type in row_types),
         *(partial(_fit_variants, row_type) for row_type in row_types),
-        *(partial(exercise, row_type) for exercise in (_fit_sizes, _run_command) for row_type in dense),
+        *(partial(exercise, row_type) for exercise in (_fit_sizes, _run_command, _project) for row_type in dense),
     ]
 
 
 def for_model(folder: Path, kinds: list[str]) -> list[Exercise]:
     model = load_model(folder)
     own = f"{'sparse ' * model.info.sparse}{model.centroids.dtype}"
-    return [partial(_label_with, folder, row_type) for row_type in _row_types(kinds) or [own]]
+    row_types, may_project = _row_types(kinds) or [own], may_repay(1 << 40, *model.centroids.shape)
+    return [
+        *(partial(_label_with, folder, row_type) for row_type in row_types),
+        *(partial(_project, row_type) for row_type in row_types if may_project and row_type in ROW_TYPES),
+    ]

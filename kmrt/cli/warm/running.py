@@ -2,7 +2,9 @@
 
 import logging
 import multiprocessing
+import os
 import signal
+import threading
 import time
 import warnings
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -19,6 +21,18 @@ _MOST_PROCESSES = 8  # more would mostly wait for each other's kernels
 _PROCESS_BYTES = 1 << 30
 
 
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def _begin() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
 def _exercise(exercise: Exercise) -> None:
     logging.getLogger("kmrt.compile").disabled = True
     with warnings.catch_warnings(action="ignore"):  # the fits are cut short
@@ -32,9 +46,14 @@ def run_exercises(exercises: list[Exercise], processes: int | None) -> None:
     processes = processes or max(1, min(allowed_cpus(), _MOST_PROCESSES, default_memory_bytes() // _PROCESS_BYTES))
     context = multiprocessing.get_context("spawn")
     try:
-        with ProcessPoolExecutor(processes, context, signal.signal, (signal.SIGINT, signal.SIG_DFL)) as pool:
+        with ProcessPoolExecutor(processes, context, _begin) as pool:
             done, hidden = pool.map(_exercise, exercises), not console.is_terminal
-            list(track(done, "Compiling", len(exercises), console=console, transient=True, disable=hidden))
+            try:
+                list(track(done, "Compiling", len(exercises), console=console, transient=True, disable=hidden))
+            except KeyboardInterrupt:  # the pool would wait for the exercises under way
+                for process in multiprocessing.active_children():
+                    process.kill()
+                raise
     except BrokenExecutor as error:
         raise KmrtError("a compiling process was killed; if memory is short, give fewer --processes") from error
     print(f"Compiled {count_kernels() - before} kernels in {time.monotonic() - began_s:.0f} s, into {cache_folder()}.")

@@ -20,6 +20,7 @@ from kmrt.kernels.assign.top.direct import nearest_directly
 from kmrt.kernels.assign.top.prepared import TopSearcher, searching_bytes
 from kmrt.kernels.assign.top.selection import MAX_TOP, Nearest
 from kmrt.kernels.assign.tuning import PLAIN_MAX_WORK
+from kmrt.kernels.assign.yinyang.subspace import may_repay
 
 __all__ = [
     "FAR",
@@ -41,6 +42,7 @@ __all__ = [
     "distinct_indexes",
     "labeller_bytes",
     "lower_bound",
+    "may_repay",
     "measure_all",
     "nearest_directly",
     "plain_work",
