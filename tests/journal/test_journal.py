@@ -1,5 +1,4 @@
 import queue
-import resource
 import subprocess
 import sys
 import threading
@@ -147,6 +146,7 @@ def test_another_format_is_refused_and_left_alone(tmp_path, monkeypatch):
 
 def test_a_failed_write_is_reported_and_keeps_the_last_snapshot(tmp_path):
     errors = queue.Queue()
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     with closing(Journal(tmp_path, on_error=errors.put)) as opened:
         opened.save("job", 1, [b"small"], hurry=True)

@@ -22,8 +22,8 @@ def write_inputs():
     """Write the commands' inputs in the working folder, and return the rows of rows.csv."""
     rows = table()
     lines = ["id,x,y,z", *(",".join([f"r{number}", *map(str, row)]) for number, row in enumerate(rows.tolist()))]
-    Path("rows.csv").write_text("\n".join(lines) + "\n")
-    Path("few.csv").write_text("\n".join(lines[:201]) + "\n")
+    Path("rows.csv").write_text("\n".join(lines) + "\n", newline="\n")
+    Path("few.csv").write_text("\n".join(lines[:201]) + "\n", newline="\n")
     np.save("large.npy", table(200_000))  # two blocks
     np.save("start.npy", rows[:K])
     return rows

@@ -4,7 +4,6 @@ import csv
 import itertools
 import json
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -73,6 +72,7 @@ def test_clusters_hold_their_rows_in_order_with_few_files_open(tmp_path, out, me
     rows = draw.random((3000, 5)).astype(np.float16)
     labels = np.where(draw.random(3000) < 0.4, 700, draw.integers(0, 150, 3000) * 437)
     table = opened(saved(tmp_path / "a.npy", rows))
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (len(list(Path("/dev/fd").iterdir())) + 40, limits[1]))
     try:
@@ -129,6 +129,7 @@ def test_a_write_that_fails_leaves_the_earlier_result(tmp_path, table, out):
     write_result(out, table)
     before = contents(out)
     large = opened(saved(tmp_path / "b.csv", "x\n" + "1\n" * 1000))
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     for limit_bytes in (10, 2000, 9000):
         with pytest.raises(KmrtError, match=r"cannot write the result .* too large"):
@@ -160,6 +161,7 @@ def overwrite_and_die_at_each_step(source, earlier):
             return
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="each killed writer is a fork")
 def test_a_kill_at_any_step_leaves_one_whole_result(tmp_path, table, out):
     write_result(out, table, k=3, by_cluster=True)
     source = saved(tmp_path / "b.npy", np.ones((5, 2)))
