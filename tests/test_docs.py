@@ -42,7 +42,8 @@ def test_paths_and_names_exist(page):
     for path in re.findall(rf"(?<![\w/.-])(?:{'|'.join(FOLDERS)})/[\w/.-]*[\w/]", text(page)):
         assert (ROOT / path).exists()
     for module in re.findall(r"python -m (scripts(?:\.\w+)+)", text(page)):
-        assert (ROOT / f"{module.replace('.', '/')}.py").exists()
+        path = ROOT / module.replace(".", "/")
+        assert path.with_suffix(".py").exists() or (path / "__main__.py").exists()
     for ending, names in re.findall(r"`([\w/]+\.py)`((?:[:,] `\w+`)*)", prose(page)):
         sources = "".join(text(module) for module in MODULES if module.as_posix().endswith(f"/{ending}"))
         assert sources, ending

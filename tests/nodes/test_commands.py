@@ -61,7 +61,7 @@ def test_jobs_are_left_listed_and_fetched_also_once_the_workers_are_drained(kmrt
         assert "give --overwrite" in kmrt("wait", address, second, status=2)
         assert "give --overwrite" in kmrt("wait", address, first, "--out", "../b", status=2)
         with monkeypatch.context() as patch:
-            patch.setenv("LOGNAME", "somebody-else")
+            patch.setattr("psutil.Process.username", lambda _: "somebody-else")
             assert "of your own with --out" in kmrt("wait", address, first, status=2)
             patch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(original.read_bytes().replace(b"1", b"2"))))
             assert "is not what job" in kmrt("wait", address, first, "--input", "-", "--out", "../d", status=2)

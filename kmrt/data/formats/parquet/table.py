@@ -45,7 +45,7 @@ PIECE_BYTES = 96 << 10  # less than this at a time is not worth a call
 RUN_BYTES = 2 << 20  # of a panel, decoded in one call: with 128 KiB, waiting for the GIL made a load 1.7 times as long
 GROUPS_AHEAD = 8
 RAW_BATCH_ROWS = 1 << 16
-TEXT_BATCH_ROWS = 1 << 13  # the sizes in a footer say little of text that is in a dictionary
+TEXT_BATCH_ROWS = 1 << 12  # the sizes in a footer say little of text that is in a dictionary
 
 
 class _Opener:
