@@ -28,6 +28,7 @@ CASE_LIMIT_S = 30
 NAMES = ["height", "width", "lipid", "humid", "year", "größe", "mass (kg)", "Na", "uv_index", "x1", "paid", "a, b"]
 TITLES = ["Report", "Survey of the northern plots", "Exported on 2024-01-31", "Table 3: all of the sites, by size"]
 COMMENTS = ["# checked by hand", "# new day, new meter", "#", "# see page 12 of the log book for more"]
+ID_COLUMNS = [("name", "n{}"), ("name", "#{}"), ("Customer No", "9{}"), ("", "{}"), ("name", "Store {}")]
 NOTES = ["fine", "red, green", 'say "so"', '5" disk', "two\nlines", "a;b|c", "#tag", "", "café", "Total eclipse"]
 FOOTERS = ["(40 rows)", "Source: the census of the north", "Note: rounded", "\x1a"]
 STRAY_CELLS = ["", "n/a", "#####", "#DIV/0!", "pending", "about 3", "1.2.3.4", "?", "inf"]
@@ -79,7 +80,7 @@ def random_case(chance: random.Random) -> Case:
         columns.insert(at, [chance.choice(NOTES[:2] if row < 2 else NOTES) for row in range(n_rows)])
         numeric = [place + (place >= at) for place in numeric]
     if chance.random() < 0.5:
-        name, form = chance.choice([("name", "n{}"), ("name", "#{}"), ("Customer No", "9{}"), ("", "{}")])
+        name, form = chance.choice(ID_COLUMNS[: len(ID_COLUMNS) - is_aligned])
         form = form if has_header else "n{}"
         ids = [form.format(row) for row in chance.sample(range(5000), n_rows)]
         names, columns, numeric = [name, *names], [ids, *columns], [place + 1 for place in numeric]

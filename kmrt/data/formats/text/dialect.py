@@ -20,6 +20,7 @@ from kmrt.errors import InputError
 SAMPLE_CELLS = 10_000  # fewer lines of a wide table are looked at
 FEWEST_SAMPLE_LINES = 10
 NO_DELIMITER = "\x1f"  # for a table of one column
+NUMBERED_NAME = re.compile(r"^[^\W\d]+[\d.]+$")  # such as x12
 PADDED_PART = re.compile(r"0\d")
 THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}\b)")
 MERIT = attrgetter("merit")
@@ -76,7 +77,8 @@ def _read_as(delimiter: str, text: str) -> _Reading:
         return _Reading((0, 0, 0), delimiter, lines, body)  # `26 %` is one cell
     firsts = (body[0].number, numeric[0].number) if is_regular else ()  # the first row may be damaged
     heads = [line for line in lines if line.last + 1 in firsts and line.number < body[0].number]
-    heading = "".join(cell for line in heads if len(line.cells) == width and not line.is_marked for cell in line.cells)
+    names = [cell for line in heads if len(line.cells) == width and not line.is_marked for cell in line.cells]
+    heading = "".join(NUMBERED_NAME.sub("name", name) for name in names)
     is_named = sum(map(str.isalpha, heading)) > sum(map(str.isdigit, heading))
     cells = [cell for line in body for cell in line.cells if cell]
     n_numbers = len(cells) if are_plain(cells) else sum(map(is_number, cells))
@@ -86,6 +88,14 @@ def _read_as(delimiter: str, text: str) -> _Reading:
         n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ,;|]+", cell))) > 1)
     has_vectors = 2 * len(body) >= n_lines > 0 and all(max(map(vector_length, line.cells)) > 1 for line in body[:3])
     return _Reading((is_named + is_rare + 2 * has_vectors, n_numbers, -len(cells)), delimiter, lines, body)
+
+
+def _require_one_reading(aligned: _Reading, other: _Reading) -> None:
+    """Refuse rows such as `Store 1,5,7`, which may be a name and two numbers, or a word and a list of three."""
+    cut = (line for line in aligned.body for cell in line.cells if other.delimiter in cell and not is_number(cell))
+    if other.merit[1] and len(other.body) >= len(aligned.body) and (line := next(cut, None)):
+        advice = f"say which with --delimiter {other.delimiter!r} or --delimiter space"
+        raise BadLineError(line.number, f"its cells may end at {other.delimiter!r} or at spaces; {advice}")
 
 
 def split_table(text: str, options: ReadOptions) -> _Reading:
@@ -102,6 +112,8 @@ def split_table(text: str, options: ReadOptions) -> _Reading:
     n_lines = best.lines[-1].last if best.lines and not options.delimiter and ALIGNED in text else 0
     if n_lines and best.merit[:2] <= (1, len(first_lines(text, n_lines).split())):  # else it cannot do better
         aligned = _read_as(ALIGNED, text)
+        if candidates and not aligned.merit[0] and aligned.merit > best.merit:
+            _require_one_reading(aligned, best)
         best = max(best, aligned, key=MERIT) if candidates else aligned
     if options.delimiter or best.merit[0]:
         return best

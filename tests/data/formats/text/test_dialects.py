@@ -178,3 +178,31 @@ def test_both_parsers_agree_with_what_was_written(tmp_path, small_chunks, monkey
 def test_thousands_commas_do_not_split_aligned_rows_into_a_vector_and_a_number(tmp_path):
     table = opened(saved(tmp_path / "t.txt", "Report\n\n-9.5  4.25  -13,401.5\n1.5  2.5  91,355.75\n3.5  1.5  2,527.5"))
     assert values(table).tolist() == [[-9.5, 4.25, -13401.5], [1.5, 2.5, 91355.75], [3.5, 1.5, 2527.5]]
+
+
+def stores(header):
+    rows = np.random.default_rng(0).normal(size=(20, 30)).round(3)
+    return rows, header + "".join(f"Store {at},{','.join(map(str, row))}\n" for at, row in enumerate(rows))
+
+
+@pytest.mark.parametrize("name", ["c{}", "V{}.1"])
+def test_numbered_names_show_that_a_space_in_an_id_is_no_delimiter(tmp_path, name):
+    rows, text = stores(",".join(["name", *map(name.format, range(30))]) + "\n")
+    assert np.array_equal(values(opened(saved(tmp_path / "t.csv", text))), rows)
+
+
+def test_rows_that_split_at_commas_or_at_spaces_are_a_question(tmp_path):
+    rows, text = stores("")
+    with pytest.raises(InputError, match="line 1: its cells may end at ',' or at spaces; say which with --delimiter"):
+        opened(path := saved(tmp_path / "t.csv", text))
+    assert np.array_equal(values(opened(path, delimiter=",")), rows)
+
+
+@pytest.mark.parametrize("line", ["{name},{a}", "{a},{name},{b}", "{a},{b},{c},{name}"])
+def test_the_default_names_of_pandas_beside_a_column_of_text_are_a_question(tmp_path, line):
+    rows = np.random.default_rng(0).integers(1, 900, (20, 3))
+    lines = [line.format(name="Ann Lee", a=a, b=b, c=c) for a, b, c in rows]
+    path = saved(tmp_path / "t.csv", "\n".join([line.format(name="name", a=0, b=1, c=2), *lines]))
+    with pytest.raises(InputError, match="line 1: it may be a row or the header"):
+        opened(path)
+    assert np.array_equal(values(opened(path, header=True)), rows[:, : line.count(",")])
