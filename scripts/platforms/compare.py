@@ -16,8 +16,7 @@ from scripts.platforms.trial import TRIALS
 
 
 def answers(python: emulators.Python, trial: str) -> dict[str, str]:
-    # Wine gives Python no standard streams unless they are pipes or a terminal.
-    done = python.run("-m", "scripts.platforms.trial", trial, input="", capture_output=True, text=True)
+    done = python.run("-m", "scripts.platforms.trial", trial, **emulators.PIPES)
     if done.returncode:
         sys.exit(f"{done.stdout}{done.stderr}The trial of {trial} ended with status {done.returncode}.")
     return dict(map(json.loads, done.stdout.splitlines()))

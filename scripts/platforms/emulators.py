@@ -17,6 +17,7 @@ PYTHON = "3.11"
 PINS = (ROOT / "constraints.txt").read_text()
 TEST_TOOLS = ["hypothesis", "pytest", "pytest-asyncio", "pytest-timeout"]
 ARM_CPU = "neoverse-n1"  # it has NEON's dot product, and no SVE, like Apple silicon
+PIPES = {"input": "", "capture_output": True, "text": True}  # Wine gives Python no standard streams that are files
 WINE_TYPER = "typer==0.27.2"  # newer ones import pydantic, whose DLL needs a call that Wine 8 lacks
 
 
@@ -84,7 +85,8 @@ def _windows(folder: Path) -> Python:
     if not (venv / "Lib" / "site-packages" / "numba").exists():
         _install_python(prefix, "win-64")
         Python([wine, "winecfg"], environment).run("-v", "win10", check=True)
-        Python([wine, prefix / "python.exe"], environment).run("-m", "venv", "--without-pip", f"Z:{venv}", check=True)
+        base = Python([wine, prefix / "python.exe"], environment)
+        base.run("-m", "venv", "--without-pip", f"Z:{venv}", check=True, **PIPES)
         pins = re.sub(r"(?m)^typer==.*", WINE_TYPER, PINS)
         _install_wheels(venv / "Lib" / "site-packages", "x86_64-pc-windows-msvc", pins)
     return Python([wine, venv / "Scripts" / "python.exe"], environment)
