@@ -52,7 +52,7 @@ def _fit_and_label(row_type: str, count: int, columns: int, k: int) -> None:
 
 def _project(row_type: str) -> None:
     """Only a job of many rows scores their projections, so the labeller is told to expect that many."""
-    rows = _rows(row_type, 2048, 128)
+    rows = _rows(row_type, 4096, 256)
     Labeller(as_centroids(rows.astype(np.float32), row_type), row_type, n_rows=1 << 30).label(as_points(rows))
 
 
