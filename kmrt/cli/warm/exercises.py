@@ -48,6 +48,8 @@ def _fit_and_label(row_type: str, count: int, columns: int, k: int) -> None:
             model.predict(some)
             model.search(some, 3)
         model.transform(rows[:100])
+    if row_type in ROW_TYPES:  # the default start's centres are float64, and may meet any filter
+        Labeller(rows[:k].astype(np.float64), row_type, n_rows=count).label(as_points(rows))
 
 
 def _project(row_type: str) -> None:
