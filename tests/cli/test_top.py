@@ -27,7 +27,7 @@ def test_top_writes_what_search_returns_and_a_tree_still_decides_the_label(kmrt)
 def test_the_nearest_are_written_as_they_are_found(kmrt):
     KMeans(100).fit(ROWS).save("model")
     np.save("few.npy", ROWS)
-    kmrt("predict model few.npy --top 2 --no-tables --out few")  # it loads the kernels
+    kmrt("predict model few.npy --top 100 --no-tables --out few")  # it loads the kernels
     np.save("rows.npy", np.tile(ROWS, (12, 1)))  # 43 MB of results
     tracemalloc.start()
     try:
