@@ -7,11 +7,18 @@ from concurrent import futures
 from itertools import islice
 from typing import Any, TypeVar
 
-from kmrt.actors.threads import Threads
+from kmrt.actors.threads import WAKE_S, Threads
 
 Value = TypeVar("Value")
 
 CANCEL_WAIT_S = 1.0
+
+
+class _InterruptibleFuture(futures.Future[Value]):
+    def result(self, timeout: float | None = None) -> Value:
+        while timeout is None and not self.done():
+            futures.wait([self], WAKE_S)
+        return super().result(timeout)
 
 
 class DaemonExecutor(futures.Executor):
@@ -29,7 +36,7 @@ class DaemonExecutor(futures.Executor):
     def submit(self, work: Callable[..., Value], /, *args: Any, **kwargs: Any) -> futures.Future[Value]:
         if self._closed:
             raise RuntimeError("the executor has been shut down")
-        future: futures.Future[Value] = futures.Future()
+        future = _InterruptibleFuture[Value]()
         context = contextvars.copy_context()
 
         def run() -> None:

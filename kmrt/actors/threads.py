@@ -16,7 +16,7 @@ from kmrt.errors import KmrtError
 Work = Callable[[], object]
 Item = TypeVar("Item")
 
-WAKE_S = 0.2  # on Windows, Ctrl-C does not end a wait, and is raised only after it
+WAKE_S = 0.2  # on Windows, or once polars is imported, Ctrl-C does not end a wait, and is raised only after it
 
 
 class NoThreadError(KmrtError):

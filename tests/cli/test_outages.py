@@ -69,6 +69,8 @@ def test_a_fit_that_gives_up_exits_1_and_resumes(kmrt, undisturbed, monkeypatch)
 def test_ctrl_c_ends_the_wait(kmrt, undisturbed, monkeypatch, phase):
     before(monkeypatch, *PHASES[phase], lambda: INPUT.rename(AWAY))
     monkeypatch.setattr("kmrt.executor.CANCEL_WAIT_S", 0)
+    if hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(signal.SIGINT, False)  # as importing polars does: a wait with no timeout then goes on
     began_s, threads = time.monotonic(), set(threading.enumerate())
     with on_notice(lambda: os.kill(os.getpid(), signal.SIGINT)):
         kmrt(FIT, "out", status=130)
