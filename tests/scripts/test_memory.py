@@ -2,7 +2,7 @@ import pytest
 
 
 @pytest.mark.long
-def test_a_job_keeps_to_the_least_memory_that_it_accepts_and_needs_a_good_part_of_it(script):
+def test_a_job_keeps_to_the_least_memory_that_it_accepts_and_needs_most_of_it(script):
     row = script("benchmarks.memory", "--jobs", "small").splitlines()[-1]
     least, peak = (int(cell.replace(",", "")) for cell in row.strip("| ").split("|")[-2:])
-    assert least / 3 < peak <= least  # the peak is lower on a busy machine
+    assert least / 2 < peak <= least
