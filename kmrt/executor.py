@@ -36,7 +36,7 @@ class DaemonExecutor(futures.Executor):
     def submit(self, work: Callable[..., Value], /, *args: Any, **kwargs: Any) -> futures.Future[Value]:
         if self._closed:
             raise RuntimeError("the executor has been shut down")
-        future = _InterruptibleFuture[Value]()
+        future: futures.Future[Value] = _InterruptibleFuture()
         context = contextvars.copy_context()
 
         def run() -> None:

@@ -112,9 +112,12 @@ def split_table(text: str, options: ReadOptions) -> _Reading:
     n_lines = best.lines[-1].last if best.lines and not options.delimiter and ALIGNED in text else 0
     if n_lines and best.merit[:2] <= (1, len(first_lines(text, n_lines).split())):  # else it cannot do better
         aligned = _read_as(ALIGNED, text)
-        if candidates and not aligned.merit[0] and aligned.merit > best.merit:
-            _require_one_reading(aligned, best)
-        best = max(best, aligned, key=MERIT) if candidates else aligned
+        if not candidates:
+            best = aligned
+        elif aligned.merit > best.merit:
+            if not aligned.merit[0]:
+                _require_one_reading(aligned, best)
+            best = aligned
     if options.delimiter or best.merit[0]:
         return best
     if best.merit[1] <= len(best.lines):  # else a lone column cannot have as many numbers
