@@ -64,7 +64,7 @@ def _numbers_are_names(first: list[str], rest: list[list[str]], numeric: list[in
     is_scale = len(names) > 6 or (len(names) > 2 and len(set(steps[0])) == 1)
     is_odd = (has_label and is_neat and len(names) > 1) or (is_scale and in_order[0] and in_order[1:].mean() < 0.1)
     is_plain = places[1:].all(axis=1).mean() > 0.7 or (len(names) > 2 and high.min() > 2 * len(names))
-    is_default = names == list(map(str, range(len(names)))) and len(rows) > 9 and names not in rows  # of pandas
+    is_default = names == list(map(str, range(len(names)))) and len(rows) > 9 and first not in rest  # of pandas
     return None if is_odd or (is_default and (is_plain or any(map(is_text, first)))) else False
 
 

@@ -206,3 +206,9 @@ def test_the_default_names_of_pandas_beside_a_column_of_text_are_a_question(tmp_
     with pytest.raises(InputError, match="line 1: it may be a row or the header"):
         opened(path)
     assert np.array_equal(values(opened(path, header=True)), rows[:, : line.count(",")])
+
+
+def test_the_header_of_a_pandas_series_is_a_question_though_a_row_holds_0_too(tmp_path):
+    text = "city,0\n" + "".join(f"{letter}town,{at % 5}\n" for at, letter in enumerate("ABCDEFGHIJKL"))
+    with pytest.raises(InputError, match="line 1: it may be a row or the header"):
+        opened(saved(tmp_path / "t.csv", text))
