@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from operator import attrgetter
@@ -45,6 +46,36 @@ class _Reading(NamedTuple):
     lines: list[Line]
     body: list[Line]
 
+    @property
+    def extent(self) -> int:
+        """Return how many lines of the text its rows take up."""
+        return sum(line.last - line.number + 1 for line in self.body)
+
+
+def _is_usual(test: Callable[[Line], object], body: list[Line]) -> bool:
+    """Tell whether most of the first rows pass, so that no stray cell decides."""
+    return 2 * sum(bool(test(line)) for line in body[:FEWEST_SAMPLE_LINES]) > len(body[:FEWEST_SAMPLE_LINES])
+
+
+def _cuts_unit(line: Line) -> bool:
+    """Tell whether a line that was split at spaces has a cell such as `26 %`."""
+    row = " ".join(line.cells)
+    return split_unit(row)[0] == line.cells[0] or bool(re.search(r"\d [%€][,;|]\S", row))
+
+
+def _is_named(lines: list[Line], first: Line) -> bool:
+    """Tell whether a line of as many words is above the first row. Comments, units and damaged rows may lie between."""
+    below = first
+    for line in reversed(lines[: lines.index(first)]):
+        if line.last + 1 < below.number and not any(map(is_number, line.cells)):
+            break  # a title stands apart
+        heading = "".join(NUMBERED_NAME.sub("name", name) for name in line.cells)
+        is_wordy = sum(map(str.isalpha, heading)) > sum(map(str.isdigit, heading))
+        if is_wordy and len(line.cells) == len(first.cells) and not line.is_marked:
+            return True
+        below = line
+    return False
+
 
 def _cuts_thousands(line: Line) -> bool:
     """Tell whether a line that was split at commas is a row of numbers between spaces, such as `1 2 3,400.5`."""
@@ -72,14 +103,9 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     body = [line for line in numeric if len(line.cells) == width]
     is_regular = width > 1 and 3 * len(body) > 2 * widths.total() and 2 * len(body) >= n_lines
-    row = " ".join(body[0].cells) if is_regular and delimiter == ALIGNED else ""
-    if row and (split_unit(row)[0] == body[0].cells[0] or re.search(r"\d [%€][,;|]\S", row)):
-        return _Reading((0, 0, 0), delimiter, lines, body)  # `26 %` is one cell
-    firsts = (body[0].number, numeric[0].number) if is_regular else ()  # the first row may be damaged
-    heads = [line for line in lines if line.last + 1 in firsts and line.number < body[0].number]
-    names = [cell for line in heads if len(line.cells) == width and not line.is_marked for cell in line.cells]
-    heading = "".join(NUMBERED_NAME.sub("name", name) for name in names)
-    is_named = sum(map(str.isalpha, heading)) > sum(map(str.isdigit, heading))
+    if is_regular and delimiter == ALIGNED and _is_usual(_cuts_unit, body):
+        return _Reading((0, 0, 0), delimiter, lines, body)
+    is_named = is_regular and _is_named(lines, body[0])
     cells = [cell for line in body for cell in line.cells if cell]
     n_numbers = len(cells) if are_plain(cells) else sum(map(is_number, cells))
     is_rare = is_regular and n_numbers > 0 and delimiter in "\t;|" and not (delimiter == "\t" and widths[1])
@@ -88,6 +114,12 @@ def _read_as(delimiter: str, text: str) -> _Reading:
         n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ,;|]+", cell))) > 1)
     has_vectors = 2 * len(body) >= n_lines > 0 and all(max(map(vector_length, line.cells)) > 1 for line in body[:3])
     return _Reading((is_named + is_rare + 2 * has_vectors, n_numbers, -len(cells)), delimiter, lines, body)
+
+
+def _is_padded(other: _Reading, aligned: _Reading) -> bool:
+    """Tell whether the spaces only follow the other delimiter, as in `n7, 1.5`, and part no column of numbers."""
+    dangles = _is_usual(lambda line: any(cell.endswith(other.delimiter) for cell in line.cells[:-1]), aligned.body)
+    return dangles and other.merit[1] > max(0, aligned.merit[1] - len(aligned.body) / 2)
 
 
 def _require_one_reading(aligned: _Reading, other: _Reading) -> None:
@@ -108,13 +140,16 @@ def split_table(text: str, options: ReadOptions) -> _Reading:
     for at, line in enumerate(text.splitlines() if len(text) > MOST_COLUMNS else (), 1):
         if max(len(line.split(each)) for each in (*candidates, None)) > MOST_COLUMNS:
             raise BadLineError(at, f"it has over {MOST_COLUMNS:,} columns, the most that can be read")
-    best = max((_read_as(each, text) for each in candidates or NO_DELIMITER), key=MERIT)
+    readings = [_read_as(each, text) for each in candidates or NO_DELIMITER]
+    # A stray delimiter in one line must not turn the other rows into comments.
+    extent = max((each.extent for each in readings if each.merit[1]), default=0)
+    best = max((each for each in readings if 3 * each.extent >= extent), key=MERIT)
     n_lines = best.lines[-1].last if best.lines and not options.delimiter and ALIGNED in text else 0
     if n_lines and best.merit[:2] <= (1, len(first_lines(text, n_lines).split())):  # else it cannot do better
         aligned = _read_as(ALIGNED, text)
         if not candidates:
             best = aligned
-        elif aligned.merit > best.merit:
+        elif aligned.merit > best.merit and not _is_padded(best, aligned):
             if not aligned.merit[0]:
                 _require_one_reading(aligned, best)
             best = aligned

@@ -27,6 +27,7 @@ UNIT = re.compile(  # or a statistic, a type, or a rule under the names
 DIGITS = re.compile(r"\d+")
 NAME_WORDS = 3  # a cell of more words is prose
 QUESTION = "it may be a row or the header, which names the columns; say which with --no-header or --header"
+TITLE_QUESTION = "it may be a title, or a header with no name for row numbers; say which with --no-header or --header"
 
 
 class Top(NamedTuple):
@@ -82,6 +83,18 @@ def _as_names(line: Line, rows: list[Line], is_aligned: bool) -> list[str]:
     if len(names) < width or any(names[width:]) or line.cells[0].startswith("sep="):
         return []
     return [unicodedata.normalize("NFC", name) for name in names[:width]]
+
+
+def _may_be_title(line: Line, lines: list[Line], rows: list[Line], is_aligned: bool) -> bool:
+    """Tell whether R's header over numbered rows may be a title over a column of whole numbers, by its words' count."""
+    if len(line.cells) + 1 != len(rows[0].cells) or not all(row.cells[0].isdecimal() for row in rows):
+        return False
+    if not any(row.cells[-1] for row in rows):  # it only lacks the rows' last delimiter
+        return False
+    below = lines[lines.index(line) + 1]
+    are_rising = all(a < b for a, b in pairwise((len(row.cells[0]), row.cells[0]) for row in rows))
+    is_prose = is_aligned or len(line.cells) == 1
+    return line.is_bare and (below.number > line.last + 1 or (is_prose and not are_rising))
 
 
 def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) -> list[Line]:
@@ -177,6 +190,10 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
     names = {line.number: found for line in above if (found := _as_names(line, rows, delimiter == ALIGNED))}
     vectors = [at for at, cell in enumerate(plain.cells) if vector_length(cell) > 1]
     block = (by_pandas := _pandas_levels(lines, width)) or _header(above, names, numeric + vectors)
+    if block and not wanted and _may_be_title(block[0], lines, rows, delimiter == ALIGNED):
+        if wanted is None:
+            raise BadLineError(block[0].number, TITLE_QUESTION)
+        block = []
     first, stated = next(filter(is_like_row, above), plain), None
     counts = rf"\d+( {len(numeric)}| {width})?"
     if not block and len(first.cells) < width and re.fullmatch(counts, " ".join(first.cells)):

@@ -28,6 +28,7 @@ class Line(NamedTuple):
 
     is_marked: bool  # it begins like a comment
     written: Sequence[str] = ()  # the cells with the spaces around them
+    is_bare: bool = True  # it begins with neither a quotation mark nor a space
 
     def is_comment(self, is_ragged: bool, numeric: Sequence[int]) -> bool:
         """Tell whether the line begins like a comment and lacks a row's shape, which `#7,1.5` and `####,2` have."""
@@ -72,11 +73,11 @@ def split_lines(text: str, delimiter: str, width: int = 0) -> Iterator[Line]:
             if sum(len(row) == width and any(map(is_number, row)) for row in taken) > 1:
                 raise BadLineError(at + 1, SWALLOWS_ROWS)
         written = cells if span > 1 else [*cells[:-1], "".join(cells[-1:]).rstrip("\r\n")]
-        is_bare = " " not in line and '"' not in line and (delimiter == "\t" or "\t" not in line)
-        cells = written.copy() if is_bare else [cell.strip(" \t\r\n") for cell in cells]
+        is_tight = " " not in line and '"' not in line and (delimiter == "\t" or "\t" not in line)
+        cells = written.copy() if is_tight else [cell.strip(" \t\r\n") for cell in cells]
         if delimiter == "\t" and len(cells) > width == len(cells) - cells.count("") > 0:  # doubled tabs
             cells = written = list(filter(None, cells))
         if any(cells) or line.strip() == '""':  # pandas writes a lone column's gap so
             is_marked = cells[0].startswith(COMMENT_MARKS) or bool(NOTE.match(line))
-            yield Line(at + 1, at + span, cells, is_marked, written)
+            yield Line(at + 1, at + span, cells, is_marked, written, whole[0] not in '" \t')
         at += span

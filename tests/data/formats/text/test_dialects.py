@@ -212,3 +212,42 @@ def test_the_header_of_a_pandas_series_is_a_question_though_a_row_holds_0_too(tm
     text = "city,0\n" + "".join(f"{letter}town,{at % 5}\n" for at, letter in enumerate("ABCDEFGHIJKL"))
     with pytest.raises(InputError, match="line 1: it may be a row or the header"):
         opened(saved(tmp_path / "t.csv", text))
+
+
+@pytest.mark.parametrize("between", ["# see page 12 of the log\n", "-, -\n", "\n"])
+@pytest.mark.parametrize("name", ["n{}", "Store {}"])
+def test_a_space_after_a_comma_is_no_delimiter_whatever_lies_below_the_header(tmp_path, between, name):
+    names = [name.format(at) for at in (2038, 533, 3893, 2932)]
+    text = "name, lipid\n" + between + "".join(f"{each}, {at}.5\n" for at, each in enumerate(names))
+    table = opened(saved(tmp_path / "t.csv", text))
+    assert values(table)[-4:].tolist() == [[0.5], [1.5], [2.5], [3.5]] and ids(table)[-4:] == names
+
+
+@pytest.mark.parametrize(("header", "start"), [("share", ""), ("name, share", "#{}, ")])
+def test_a_stray_cell_does_not_part_percentages_from_their_sign(tmp_path, header, start):
+    cells = ["#DIV/0!", "about 3", *(f"{at}.5 %" for at in range(10))]
+    text = "\n".join([header, *(start.format(at + 70) + cell for at, cell in enumerate(cells))])
+    found = values(opened(saved(tmp_path / "t.csv", text)))
+    assert np.array_equal(found.ravel(), [np.nan, np.nan, *np.arange(10) + 0.5], equal_nan=True)
+
+
+def test_one_stray_tab_does_not_make_comments_of_rows_whose_ids_begin_with_a_hash(tmp_path):
+    lines = [f"#{at + 500}, {at}.5, {at}.25" for at in range(20)]
+    lines[7] = "507, 7.\t25"
+    with pytest.raises(InputError, match="line 9"):
+        opened(saved(tmp_path / "t.csv", "\n".join(["name, x, y", *lines]))).require_finite()
+
+
+@pytest.mark.parametrize("top", ["Report\n", "Report\n\n", "Report\n\n# checked by hand\n"])
+def test_a_title_that_may_be_a_header_over_row_numbers_is_a_question(tmp_path, top):
+    path = saved(tmp_path / "t.txt", top + "8  28.5\n10  36.5\n16  146.5\n5  98.5\n")
+    with pytest.raises(InputError, match="line 1: it may be a title, or a header with no name for row numbers"):
+        opened(path)
+    assert values(opened(path, header=False)).tolist() == [[8, 28.5], [10, 36.5], [16, 146.5], [5, 98.5]]
+    assert values(opened(path, header=True)).tolist() == [[28.5], [36.5], [146.5], [98.5]]
+
+
+@pytest.mark.parametrize("header", ['"mass"', "    mass"])
+def test_a_quoted_or_indented_header_over_shuffled_row_numbers_is_no_question(tmp_path, header):
+    table = opened(saved(tmp_path / "t.txt", header + "\n8  28.5\n10  36.5\n16  146.5\n5  98.5\n"))
+    assert values(table).tolist() == [[28.5], [36.5], [146.5], [98.5]]
