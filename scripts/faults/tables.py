@@ -68,13 +68,20 @@ def _column(chance: random.Random, n_rows: int, decimal: str, is_aligned: bool) 
 
 
 def random_case(chance: random.Random) -> Case:
-    n_rows, n_columns = chance.choice([4, 12, 40, 40, 260]), chance.randint(1, 6)
+    # Half of the tables are small and have many oddities at once, which leaves the least evidence.
+    is_odd = chance.random() < 0.5
+
+    def happens(share: float) -> bool:
+        return chance.random() < (max(share, 0.45) if is_odd else share)
+
+    n_rows = chance.choice([4, 6, 12, 40] if is_odd else [4, 12, 40, 40, 260])
+    n_columns = chance.randint(1, 3 if is_odd else 6)
     delimiter = chance.choice(",,;\t| ") if n_columns > 1 else ","  # a lone column of bare commas has two readings
     is_aligned, decimal = delimiter == " ", chance.choice(".,") if delimiter in ";\t" else "."
     has_header, quotes_all = chance.random() < 0.7, chance.random() < 0.15
     values, columns = map(list, zip(*(_column(chance, n_rows, decimal, is_aligned) for _ in range(n_columns))))  # noqa: B905
     names, numeric, ids = chance.sample(NAMES, n_columns), list(range(n_columns)), None
-    if chance.random() < 0.3 and not is_aligned:
+    if happens(0.3) and not is_aligned:
         at = chance.randint(1, n_columns)
         names.insert(at, "note")
         columns.insert(at, [chance.choice(NOTES[:2] if row < 2 else NOTES) for row in range(n_rows)])
@@ -84,7 +91,7 @@ def random_case(chance: random.Random) -> Case:
         form = form if has_header else "n{}"
         ids = [form.format(row) for row in chance.sample(range(5000), n_rows)]
         names, columns, numeric = [name, *names], [ids, *columns], [place + 1 for place in numeric]
-    separator = delimiter + " " * (delimiter in ",; " and chance.random() < 0.2)
+    separator = delimiter + " " * (delimiter in ",; " and happens(0.2))
     end = delimiter * (chance.random() < 0.1)
 
     def joined(cells: list[str]) -> str:
@@ -95,16 +102,19 @@ def random_case(chance: random.Random) -> Case:
         return separator.join(map(quoted, cells)) + end
 
     lines: list[str] = []
-    if chance.random() < 0.3:
-        lines += [chance.choice(TITLES), ""]
-    if chance.random() < 0.2:
+    if happens(0.3):
+        lines.append(title := chance.choice(TITLES))
+        # Right above the table, a title of as many fields is exactly how a level of the header looks.
+        is_like_level = len(names) == 1 or len(title.split(delimiter)) in (len(names), len(names) + bool(end))
+        lines += [""] * (is_like_level or chance.random() < 0.6)
+    if happens(0.2):
         lines.append(chance.choice(COMMENTS))
     if has_header:
         lines.append(joined(names))
-        if chance.random() < 0.15:
+        if happens(0.15):
             lines.append(joined(["cm" if at in numeric else "" for at in range(len(names))]))
     rows, row_lines, is_spoiled = np.array(values).T, [], False
-    is_rough = chance.random() < 0.25  # at the top, where a damaged row may pass for a title or a header
+    is_rough = happens(0.25)  # at the top, where a damaged row may pass for a title or a header
     spoilable = range(not has_header, 3 if is_rough else n_rows)
     spoiled = set(chance.sample(spoilable, chance.choice([0, 0, 1, 2]) * (n_rows > 4)))
     for row, cells in enumerate(map(list, zip(*columns, strict=True))):
@@ -124,7 +134,7 @@ def random_case(chance: random.Random) -> Case:
         sums = iter(f"{total:.2f}".replace(".", decimal) for total in rows.sum(axis=0))
         if not any(re.search("%", column[0]) for column in columns):
             lines.append(joined(["Total", *(next(sums) if at in numeric else "" for at in range(1, len(names)))]))
-    if chance.random() < 0.1:
+    if happens(0.1):
         lines.append(chance.choice(FOOTERS))
     line_end = chance.choice(["\n", "\n", "\r\n", "\r"])
     text = line_end.join(lines) + line_end * (chance.random() < 0.8)

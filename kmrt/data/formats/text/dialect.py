@@ -67,7 +67,8 @@ def _is_named(lines: list[Line], first: Line) -> bool:
     """Tell whether a line of as many words is above the first row. Comments, units and damaged rows may lie between."""
     below = first
     for line in reversed(lines[: lines.index(first)]):
-        if line.last + 1 < below.number and not any(map(is_number, line.cells)):
+        is_apart = line.last + 1 < below.number or not "".join(below.cells).strip(",;|")
+        if is_apart and not any(map(is_number, line.cells)):
             break  # a title stands apart
         heading = "".join(NUMBERED_NAME.sub("name", name) for name in line.cells)
         is_wordy = sum(map(str.isalpha, heading)) > sum(map(str.isdigit, heading))
@@ -102,7 +103,7 @@ def _read_as(delimiter: str, text: str) -> _Reading:
         widths = Counter({len(numeric[0].cells): len(numeric)})
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     body = [line for line in numeric if len(line.cells) == width]
-    is_regular = width > 1 and 3 * len(body) > 2 * widths.total() and 2 * len(body) >= n_lines
+    is_regular = width > 1 and 3 * len(body) >= 2 * widths.total() and 2 * len(body) >= n_lines
     if is_regular and delimiter == ALIGNED and _is_usual(_cuts_unit, body):
         return _Reading((0, 0, 0), delimiter, lines, body)
     is_named = is_regular and _is_named(lines, body[0])
@@ -116,18 +117,23 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     return _Reading((is_named + is_rare + 2 * has_vectors, n_numbers, -len(cells)), delimiter, lines, body)
 
 
-def _is_padded(other: _Reading, aligned: _Reading) -> bool:
-    """Tell whether the spaces only follow the other delimiter, as in `n7, 1.5`, and part no column of numbers."""
-    dangles = _is_usual(lambda line: any(cell.endswith(other.delimiter) for cell in line.cells[:-1]), aligned.body)
-    return dangles and other.merit[1] > max(0, aligned.merit[1] - len(aligned.body) / 2)
-
-
-def _require_one_reading(aligned: _Reading, other: _Reading) -> None:
-    """Refuse rows such as `Store 1,5,7`, which may be a name and two numbers, or a word and a list of three."""
-    cut = (line for line in aligned.body for cell in line.cells if other.delimiter in cell and not is_number(cell))
-    if other.merit[1] and len(other.body) >= len(aligned.body) and (line := next(cut, None)):
-        advice = f"say which with --delimiter {other.delimiter!r} or --delimiter space"
-        raise BadLineError(line.number, f"its cells may end at {other.delimiter!r} or at spaces; {advice}")
+def _either(aligned: _Reading, other: _Reading) -> _Reading:
+    """Choose between spaces and another delimiter, or refuse rows that make a table with both."""
+    mark, gains_column = other.delimiter, 2 * (aligned.merit[1] - other.merit[1]) >= len(aligned.body)
+    cut = [line for line in aligned.body if any(mark in cell and not is_number(cell) for cell in line.cells)]
+    if aligned.merit > other.merit:
+        is_padded = _is_usual(lambda line: any(cell.endswith(mark) for cell in line.cells[:-1]), aligned.body)
+        if is_padded and other.merit[1] and not gains_column:  # as in `n7, 1.5`
+            return other
+        # `Store 1,5,7` may be a name and two numbers, or a word and a list of three.
+        best, doubts = aligned, cut * (not aligned.merit[0] and len(other.body) >= len(aligned.body))
+    else:
+        # Over `1,500 2.5 3.5`, what seems a header of two names may be a title with a comma.
+        best, doubts = other, aligned.body * (mark == "," and gains_column and not cut)
+    if doubts and other.merit[1]:
+        advice = f"say which with --delimiter {mark!r} or --delimiter space"
+        raise BadLineError(doubts[0].number, f"its cells may end at {mark!r} or at spaces; {advice}")
+    return best
 
 
 def split_table(text: str, options: ReadOptions) -> _Reading:
@@ -147,12 +153,7 @@ def split_table(text: str, options: ReadOptions) -> _Reading:
     n_lines = best.lines[-1].last if best.lines and not options.delimiter and ALIGNED in text else 0
     if n_lines and best.merit[:2] <= (1, len(first_lines(text, n_lines).split())):  # else it cannot do better
         aligned = _read_as(ALIGNED, text)
-        if not candidates:
-            best = aligned
-        elif aligned.merit > best.merit and not _is_padded(best, aligned):
-            if not aligned.merit[0]:
-                _require_one_reading(aligned, best)
-            best = aligned
+        best = _either(aligned, best) if candidates else aligned
     if options.delimiter or best.merit[0]:
         return best
     if best.merit[1] <= len(best.lines):  # else a lone column cannot have as many numbers

@@ -107,10 +107,14 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
         return []
     wordy = (line.number for line in full if len(numeric) < 2 or not all(map(UNIT.fullmatch, over[line.number])))
     last = max(wordy, default=0)
+    # A title may be one field short, as R's header is. R writes no line of names below its own.
+    n_fields = max((len(line.cells) for line in full if line.number == last), default=0)
+    full = [line for line in full if not line.is_bare or len(line.cells) + 1 != n_fields or names[line.number][0]]
     last_gap = max((b.number for a, b in pairwise(above) if a.last + 1 < b.number <= last), default=0)
     main = max(full, key=lambda line: (line.number >= last_gap, len(set(over[line.number]) - {""})))
     is_partial = len(set(over[main.number][1:]) - {""} | set(over[main.number][:1])) < len(over[main.number])
     block = [line for line in above if line.number in over and line.last == main.number - 1 and not line.is_marked]
+    block = [line for line in block if len(line.cells) + 1 != len(main.cells) or names[line.number][0]]
     block.append(main)
     for line in above[above.index(main) + 1 :]:
         if line.cells[0][:1] == "#" and line.is_comment(len(line.cells) != len(main.cells), numeric):
@@ -121,6 +125,7 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
         are_dashes = cells.count("-") == len(numeric) > 1 and set(line.cells) <= {"-", ""}
         completes = texts and is_partial and block[-1] is main
         are_units = any(map(UNIT.fullmatch, texts)) and not (len(cells) == 1 and looks_numeric(cells[0]))
+        are_units = are_units and all(UNIT.fullmatch(text) or not may_be_no_feature(text) for text in texts)
         if not (are_units or completes or are_words or are_dashes):
             break
         block.append(line)
@@ -213,8 +218,10 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
                 problem = f"it has {len(line.cells)} names, but the rows have {width} fields"
                 raise BadLineError(line.number, problem + "; if it is a title, give --no-header" * (wanted is None))
     elif not by_pandas and len(set(names[block[-1].number])) < width - 1 and not plain.cells[0] and rows[-1].cells[0]:
-        is_named = any(len(set(names[line.number]) - {""}) == width for line in block)
-        if not (is_named and 0 in numeric):  # else only the units repeat, and this is a row with a gap
+        is_named = any(len({names[line.number][at] for at in numeric} - {""}) == len(numeric) for line in block)
+        rest = [line.cells for line in rows if line.number > plain.number]
+        # If the columns have names and only their units repeat, this may be a row with a gap.
+        if not is_named or (0 not in numeric and _numbers_are_names(plain.cells, rest, numeric) is not False):
             block, names[plain.number] = [*block, plain], plain.cells  # a level of numbers, under names that repeat
     n_lines = block[-1].last if block else first.number - 1
     top = [line for line in lines if line.number <= n_lines]

@@ -251,3 +251,13 @@ def test_a_title_that_may_be_a_header_over_row_numbers_is_a_question(tmp_path, t
 def test_a_quoted_or_indented_header_over_shuffled_row_numbers_is_no_question(tmp_path, header):
     table = opened(saved(tmp_path / "t.txt", header + "\n8  28.5\n10  36.5\n16  146.5\n5  98.5\n"))
     assert values(table).tolist() == [[28.5], [36.5], [146.5], [98.5]]
+
+
+def test_a_title_with_a_comma_over_thousands_between_spaces_is_a_question(tmp_path):
+    path = saved(
+        tmp_path / "t.txt",
+        "All the sites, by size\n24,073.5 1.5 True\n4,108.5 2.5 False\n865.5 3.5 True\n1,871.5 4 True\n",
+    )
+    with pytest.raises(InputError, match="line 2: its cells may end at ',' or at spaces"):
+        opened(path)
+    assert values(opened(path, delimiter="space"))[:, 0].tolist() == [24073.5, 4108.5, 865.5, 1871.5]

@@ -86,3 +86,25 @@ def test_the_header_option_does_not_take_a_row_for_names_that_are_too_few(tmp_pa
 def test_a_comment_below_the_header_does_not_name_the_index(tmp_path):
     table = opened(saved(tmp_path / "a.txt", '"" x y z\n# new day, new meter\n17 1.5 2 3\n4 2.5 1 0\n'))
     assert table.columns.names == ["x", "y", "z"] and table.account().lines["comment"] == 1
+
+
+@pytest.mark.parametrize("top", ["Report\n", "Survey of the northern plots\n# checked by hand\n"])
+def test_a_title_right_above_the_header_is_not_the_header_of_r(tmp_path, top):
+    table = opened(saved(tmp_path / "t.csv", top + "city,mass\nOslo,1.5\nBern,2.5\nRome,3.5\n"))
+    assert values(table).tolist() == [[1.5], [2.5], [3.5]]
+    assert (table.account().used, table.account().lines["title"]) == (["mass"], 1)
+
+
+def test_a_name_like_an_id_shows_that_a_line_is_not_one_of_units(tmp_path):
+    table = opened(saved(tmp_path / "t.csv", "Sites, by size\nCustomer No,year\n92436,2001\n92744,2004\n93135,2002\n"))
+    with pytest.raises(InputError, match="line 2"):
+        table.require_finite()
+
+
+@pytest.mark.parametrize(("names", "units", "start"), [("w", "cm", "{}"), ("name", "", "n{}")])
+@pytest.mark.parametrize("end", ["", "|"])
+def test_a_first_row_with_a_gap_under_units_that_repeat_is_a_row(tmp_path, names, units, start, end):
+    lines = [f"{names}|x|y|z", f"{units}|cm|cm|cm", "|9.5|1.5|4.5"]
+    lines += [f"{start.format(at * 7 % 11)}|{at}.5|{9 - at}.5|{at % 3}.5" for at in range(8)]
+    table = opened(saved(tmp_path / "t.csv", "".join(f"{line}{end}\n" for line in lines)))
+    assert table.n_rows == 9 and values(table)[0, -3:].tolist() == [9.5, 1.5, 4.5]
