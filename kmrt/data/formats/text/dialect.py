@@ -45,6 +45,7 @@ class _Reading(NamedTuple):
     delimiter: str
     lines: list[Line]
     body: list[Line]
+    names: Line | None = None  # the nearest line above the rows that may be their header
 
     @property
     def extent(self) -> int:
@@ -63,8 +64,8 @@ def _cuts_unit(line: Line) -> bool:
     return split_unit(row)[0] == line.cells[0] or bool(re.search(r"\d [%€][,;|]\S", row))
 
 
-def _is_named(lines: list[Line], first: Line) -> bool:
-    """Tell whether a line of as many words is above the first row. Comments, units and damaged rows may lie between."""
+def _names_above(lines: list[Line], first: Line, delimiter: str) -> Line | None:
+    """Return a line of as many words above the first row. Comments, units and damaged rows may lie between."""
     below = first
     for line in reversed(lines[: lines.index(first)]):
         is_apart = line.last + 1 < below.number or not "".join(below.cells).strip(",;|")
@@ -72,10 +73,11 @@ def _is_named(lines: list[Line], first: Line) -> bool:
             break  # a title stands apart
         heading = "".join(NUMBERED_NAME.sub("name", name) for name in line.cells)
         is_wordy = sum(map(str.isalpha, heading)) > sum(map(str.isdigit, heading))
-        if is_wordy and len(line.cells) == len(first.cells) and not line.is_marked:
-            return True
+        is_remark = line.is_marked and (delimiter == ALIGNED or line.is_spaced)  # unlike `# x,y`
+        if is_wordy and len(line.cells) == len(first.cells) and not is_remark:
+            return line
         below = line
-    return False
+    return None
 
 
 def _cuts_thousands(line: Line) -> bool:
@@ -106,7 +108,7 @@ def _read_as(delimiter: str, text: str) -> _Reading:
     is_regular = width > 1 and 3 * len(body) >= 2 * widths.total() and 2 * len(body) >= n_lines
     if is_regular and delimiter == ALIGNED and _is_usual(_cuts_unit, body):
         return _Reading((0, 0, 0), delimiter, lines, body)
-    is_named = is_regular and _is_named(lines, body[0])
+    names = _names_above(lines, body[0], delimiter) if is_regular else None
     cells = [cell for line in body for cell in line.cells if cell]
     n_numbers = len(cells) if are_plain(cells) else sum(map(is_number, cells))
     is_rare = is_regular and n_numbers > 0 and delimiter in "\t;|" and not (delimiter == "\t" and widths[1])
@@ -114,26 +116,55 @@ def _read_as(delimiter: str, text: str) -> _Reading:
         # A vector in a cell shows numbers too.
         n_numbers += sum(n for cell in filter(VECTOR.fullmatch, cells) if (n := len(re.findall("[ ,;|]+", cell))) > 1)
     has_vectors = 2 * len(body) >= n_lines > 0 and all(max(map(vector_length, line.cells)) > 1 for line in body[:3])
-    return _Reading((is_named + is_rare + 2 * has_vectors, n_numbers, -len(cells)), delimiter, lines, body)
+    return _Reading((bool(names) + is_rare + 2 * has_vectors, n_numbers, -len(cells)), delimiter, lines, body, names)
+
+
+def _has_label_and_number(line: Line) -> bool:
+    """Tell whether a row has a number, and a cell such as `Store 3`, in which spaces would find another."""
+    parts = (set(map(is_number, cell.split())) for cell in line.cells if not is_number(cell))
+    return any(map(is_number, line.cells)) and {True, False} in parts
+
+
+def _over_spaces(aligned: _Reading, other: _Reading) -> _Reading | None:
+    """Choose where spaces have the greater merit. Return None if the rows make a table either way."""
+    mark = other.delimiter
+    if aligned.names and other.names and aligned.names.last < other.names.number and aligned.merit[0] < 2:
+        return other  # the upper one is a title
+    n_marks = max(1, len(other.body[0].cells) - 1)
+    is_padded = _is_usual(lambda line: sum(cell.endswith(mark) for cell in line.cells) >= n_marks, aligned.body)
+    if is_padded and 2 * (aligned.merit[1] - other.merit[1]) < len(aligned.body):  # as in `n7, 1.5`
+        return other
+    if aligned.merit[0] > 1 or len(other.body) < len(aligned.body):
+        return aligned
+    has_labels = _is_usual(_has_label_and_number, other.body)
+    if not aligned.names:  # `Store 1,5,7` may be a name and two numbers, or a word and a list of three
+        return None if has_labels or any(_is_cut(line, mark) for line in aligned.body) else aligned
+    # The names may be a title of as many words, unless the marks are decimal commas or part thousands.
+    are_numerals = _is_usual(lambda line: any(mark in cell and is_number(cell) for cell in line.cells), aligned.body)
+    is_joined = _is_usual(lambda line: any(mark in c[:-1] and not is_number(c) for c in line.cells), aligned.body)
+    return None if is_joined or (has_labels and not are_numerals) else aligned
+
+
+def _is_cut(line: Line, mark: str) -> bool:
+    return any(mark in cell and not is_number(cell) for cell in line.cells)
 
 
 def _either(aligned: _Reading, other: _Reading) -> _Reading:
     """Choose between spaces and another delimiter, or refuse rows that make a table with both."""
-    mark, gains_column = other.delimiter, 2 * (aligned.merit[1] - other.merit[1]) >= len(aligned.body)
-    cut = [line for line in aligned.body if any(mark in cell and not is_number(cell) for cell in line.cells)]
+    mark = other.delimiter
+    if not other.merit[1]:
+        return max(other, aligned, key=MERIT)
     if aligned.merit > other.merit:
-        is_padded = _is_usual(lambda line: any(cell.endswith(mark) for cell in line.cells[:-1]), aligned.body)
-        if is_padded and other.merit[1] and not gains_column:  # as in `n7, 1.5`
-            return other
-        # `Store 1,5,7` may be a name and two numbers, or a word and a list of three.
-        best, doubts = aligned, cut * (not aligned.merit[0] and len(other.body) >= len(aligned.body))
+        if best := _over_spaces(aligned, other):
+            return best
     else:
-        # Over `1,500 2.5 3.5`, what seems a header of two names may be a title with a comma.
-        best, doubts = other, aligned.body * (mark == "," and gains_column and not cut)
-    if doubts and other.merit[1]:
-        advice = f"say which with --delimiter {mark!r} or --delimiter space"
-        raise BadLineError(doubts[0].number, f"its cells may end at {mark!r} or at spaces; {advice}")
-    return best
+        # Over `Oslo 51,16` or `1,500 2.5 3.5`, what seems a header of two names may be a title with a comma.
+        may_be_title = (other.names and other.names.is_spaced) or all(map(_cuts_thousands, other.body))
+        is_rival = mark == "," and may_be_title and aligned.merit[1] >= other.merit[1]
+        if not is_rival or any(_is_cut(line, mark) for line in aligned.body):
+            return other
+    advice = f"say which with --delimiter {mark!r} or --delimiter space".replace(repr("\t"), "tab")
+    raise BadLineError(aligned.body[0].number, f"its cells may end at {mark!r} or at spaces; {advice}")
 
 
 def split_table(text: str, options: ReadOptions) -> _Reading:
@@ -203,7 +234,7 @@ def find_dialect(text: str, options: ReadOptions, name: str, earlier: Dialect | 
     """Look at the start of a file, and return None if it has no rows. An `earlier` shard settles what is in doubt."""
     if options.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes . or , and not {options.decimal!r}")
-    _, delimiter, lines, body = split_table(text, options)
+    _, delimiter, lines, body, _ = split_table(text, options)
     delimiters = [delimiter] if options.delimiter else [*(each for each in "\t;|," if each in text), NO_DELIMITER]
     if options.categorical and (words := find_words(text, delimiters, options)):
         delimiter, top, rows = words

@@ -92,12 +92,12 @@ def _may_be_title(line: Line, lines: list[Line], rows: list[Line], is_aligned: b
     if not any(row.cells[-1] for row in rows):  # it only lacks the rows' last delimiter
         return False
     below = lines[lines.index(line) + 1]
-    are_rising = all(a < b for a, b in pairwise((len(row.cells[0]), row.cells[0]) for row in rows))
-    is_prose = is_aligned or len(line.cells) == 1
-    return line.is_bare and (below.number > line.last + 1 or (is_prose and not are_rising))
+    are_counted = all(row.cells[0] == str(count) for count, row in enumerate(rows, 1))
+    is_prose = is_aligned or line.is_spaced or len(line.cells) == 1
+    return line.is_bare and (below.number > line.last + 1 or (is_prose and not are_counted))
 
 
-def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) -> list[Line]:
+def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int], is_aligned: bool) -> list[Line]:
     """Return the fullest line of names, with the levels that are plainly part of it. Other text below it is a row."""
     over = {at: [found[column] for column in numeric] or found for at, found in names.items()}
     over = {at: cells for at, cells in over.items() if cells and not any(map(is_number, cells))}
@@ -108,8 +108,11 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
     wordy = (line.number for line in full if len(numeric) < 2 or not all(map(UNIT.fullmatch, over[line.number])))
     last = max(wordy, default=0)
     # A title may be one field short, as R's header is. R writes no line of names below its own.
-    n_fields = max((len(line.cells) for line in full if line.number == last), default=0)
-    full = [line for line in full if not line.is_bare or len(line.cells) + 1 != n_fields or names[line.number][0]]
+    lowest = next((line.cells for line in full if line.number == last), [])
+    n_fields = len(lowest) * (len(set(filter(None, lowest))) == sum(map(bool, lowest)))  # `n.d.` twice is a row
+    short = [line for line in full if line.is_bare and len(line.cells) + 1 == n_fields and not names[line.number][0]]
+    titles = [line for line in short if is_aligned or line.is_spaced or not any(line.cells[1:])]
+    full = [line for line in full if line not in titles]
     last_gap = max((b.number for a, b in pairwise(above) if a.last + 1 < b.number <= last), default=0)
     main = max(full, key=lambda line: (line.number >= last_gap, len(set(over[line.number]) - {""})))
     is_partial = len(set(over[main.number][1:]) - {""} | set(over[main.number][:1])) < len(over[main.number])
@@ -125,7 +128,8 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int]) 
         are_dashes = cells.count("-") == len(numeric) > 1 and set(line.cells) <= {"-", ""}
         completes = texts and is_partial and block[-1] is main
         are_units = any(map(UNIT.fullmatch, texts)) and not (len(cells) == 1 and looks_numeric(cells[0]))
-        are_units = are_units and all(UNIT.fullmatch(text) or not may_be_no_feature(text) for text in texts)
+        if are_units and may_be_no_feature(line.cells[0]) and not UNIT.fullmatch(line.cells[0]):
+            are_units = sum(bool(UNIT.fullmatch(text)) for text in texts) > 1  # `Customer No,year` are names
         if not (are_units or completes or are_words or are_dashes):
             break
         block.append(line)
@@ -139,6 +143,24 @@ def _pandas_levels(lines: list[Line], width: int) -> list[Line]:
     names = list(filter(None, lines[at].cells))
     is_index = len(lines[at].cells) == width and names == lines[at].cells[: len(names)] and all(map(is_text, names))
     return lines[: at + 1] if is_spanned and is_index else []
+
+
+def _is_level(first: Line, levels: list[list[str]], rows: list[Line], numeric: list[int]) -> bool:
+    """Tell whether a first row with no label is a level of the header: years, or numbers under names that repeat."""
+    if first.cells[0] or not rows[-1].cells[0]:
+        return False
+    rest = [line.cells for line in rows if line.number > first.number]
+    are_years = [all(YEAR.fullmatch(cells[at]) for at in numeric or [0]) for cells in (first.cells, *rest)]
+    if are_years[0] and not any(are_years[1:]):
+        return True
+    if len(set(levels[-1])) >= len(first.cells) - 1:
+        return False
+    if not any(len({level[at] for at in numeric} - {""}) == len(numeric) for level in levels):
+        return True
+    # The columns have names and only their units repeat, so this may be a row with a gap.
+    if 0 not in numeric and _numbers_are_names(first.cells, rest, numeric) is not False:
+        raise BadLineError(first.number, "it may be a row with no label, or part of the header; label it or delete it")
+    return False
 
 
 def _joined(levels: list[list[str]]) -> list[str]:
@@ -194,7 +216,9 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
     above = lines[: lines.index(plain)]
     names = {line.number: found for line in above if (found := _as_names(line, rows, delimiter == ALIGNED))}
     vectors = [at for at, cell in enumerate(plain.cells) if vector_length(cell) > 1]
-    block = (by_pandas := _pandas_levels(lines, width)) or _header(above, names, numeric + vectors)
+    block = (by_pandas := _pandas_levels(lines, width)) or _header(
+        above, names, numeric + vectors, delimiter == ALIGNED
+    )
     if block and not wanted and _may_be_title(block[0], lines, rows, delimiter == ALIGNED):
         if wanted is None:
             raise BadLineError(block[0].number, TITLE_QUESTION)
@@ -217,12 +241,8 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
             if not names.get(line.number) and (line in block or n_words > 2):
                 problem = f"it has {len(line.cells)} names, but the rows have {width} fields"
                 raise BadLineError(line.number, problem + "; if it is a title, give --no-header" * (wanted is None))
-    elif not by_pandas and len(set(names[block[-1].number])) < width - 1 and not plain.cells[0] and rows[-1].cells[0]:
-        is_named = any(len({names[line.number][at] for at in numeric} - {""}) == len(numeric) for line in block)
-        rest = [line.cells for line in rows if line.number > plain.number]
-        # If the columns have names and only their units repeat, this may be a row with a gap.
-        if not is_named or (0 not in numeric and _numbers_are_names(plain.cells, rest, numeric) is not False):
-            block, names[plain.number] = [*block, plain], plain.cells  # a level of numbers, under names that repeat
+    elif not by_pandas and _is_level(plain, [names[line.number] for line in block], rows, numeric):
+        block, names[plain.number] = [*block, plain], plain.cells
     n_lines = block[-1].last if block else first.number - 1
     top = [line for line in lines if line.number <= n_lines]
     _require_no_row([line for line in top if line not in block], block, rows, numeric, wanted is None)

@@ -30,19 +30,24 @@ class Line(NamedTuple):
     written: Sequence[str] = ()  # the cells with the spaces around them
     is_bare: bool = True  # it begins with neither a quotation mark nor a space
 
+    @property
+    def is_spaced(self) -> bool:
+        """Tell whether a space follows a delimiter, as one follows a comma in prose."""
+        return any(cell.startswith(" ") for cell in self.written[1:])
+
     def is_comment(self, is_ragged: bool, numeric: Sequence[int]) -> bool:
         """Tell whether the line begins like a comment and lacks a row's shape, which `#7,1.5` and `####,2` have."""
         if not self.is_marked or (not is_ragged and any(map(vector_length, self.cells[1:]))):
             return False
         if not self.cells[0].startswith(COMMENT_MARKS):
             return not any(map(is_number, self.cells[1:]))
-        is_spaced = (first := self.cells[0])[1:2] in ("", " ") or first == "```"
+        is_apart = (first := self.cells[0])[1:2] in ("", " ") or first == "```"
         if is_ragged or GAP.fullmatch(first):
-            return is_ragged and (is_spaced or not any(map(is_number, self.cells[1:])))
+            return is_ragged and (is_apart or not any(map(is_number, self.cells[1:])))
         others = [self.cells[at] for at in numeric if 0 < at < len(self.cells)]
         if any(map(is_number, [first[1:], *others])):
-            return is_spaced and any(map(is_text, others))
-        return is_spaced or 0 in numeric
+            return is_apart and any(map(is_text, others))
+        return is_apart or 0 in numeric
 
 
 def first_lines(text: str, count: int) -> str:

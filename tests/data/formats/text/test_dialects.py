@@ -261,3 +261,33 @@ def test_a_title_with_a_comma_over_thousands_between_spaces_is_a_question(tmp_pa
     with pytest.raises(InputError, match="line 2: its cells may end at ',' or at spaces"):
         opened(path)
     assert values(opened(path, delimiter="space"))[:, 0].tolist() == [24073.5, 4108.5, 865.5, 1871.5]
+
+
+@pytest.mark.parametrize(
+    ("top", "rows", "expected"),
+    [
+        ("Last First Salary", ["Smith, John  $52,300.50", "Jones, Mary  $61,750.00"], [[52300.5], [61750]]),
+        ("Name Vorname Gewicht", ["Meier, Hans  71,5", "Koch, Eva  58,2"], [[71.5], [58.2]]),
+        ("Sales by store region\n# price,address", ["5.5,Unit 8 Block 400", "9.5,Unit 5 Block 405"], [[5.5], [9.5]]),
+        ("date,sales", ["1 Jan 2024,10", "2 Jan 2024,17"], [[10], [17]]),
+        ("model,price", ["iPhone 13 128,699.99", "Pixel 7 256,549.99"], [[699.99], [549.99]]),
+        ("Monthly sales report\n# date,sales", ["1 Jan 2024,21", "2 Jan 2024,17"], [[21], [17]]),
+    ],
+)
+def test_the_header_chooses_between_commas_and_spaces(tmp_path, top, rows, expected):
+    assert values(opened(saved(tmp_path / "t.csv", "\n".join([top, *rows * 2])))).tolist() == expected * 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sales by store region\n51.16\t1 Jan 2024\n93.97\t2 Jan 2024\n",
+        "Sales by store region\n31 Main St, 21\n9 Main St, 17\n",
+        "1 Jan 2024,21\n2 Jan 2024,17\n",
+        "Sales by store region\n51.16,Unit 8 Block 400\n93.97,Unit 5 Block 405\n",
+        "Messung, Montag\n# Ort Gewicht\nOslo 51,16\nBern 93,97\nRome 82,11\n",
+    ],
+)
+def test_without_a_header_spaces_may_be_the_delimiter_or_part_of_a_label(tmp_path, text):
+    with pytest.raises(InputError, match=r"--delimiter (','|tab) or --delimiter space"):
+        opened(saved(tmp_path / "t.csv", text))

@@ -108,3 +108,34 @@ def test_a_first_row_with_a_gap_under_units_that_repeat_is_a_row(tmp_path, names
     lines += [f"{start.format(at * 7 % 11)}|{at}.5|{9 - at}.5|{at % 3}.5" for at in range(8)]
     table = opened(saved(tmp_path / "t.csv", "".join(f"{line}{end}\n" for line in lines)))
     assert table.n_rows == 9 and values(table)[0, -3:].tolist() == [9.5, 1.5, 4.5]
+
+
+@pytest.mark.parametrize("first", ["Wien\tn.d.\tn.d.", "Wien\tBDL\tfailed", "Wien n.d. n.d."])
+def test_a_first_row_of_words_does_not_make_a_title_of_a_header_over_row_names(tmp_path, first):
+    text = f"s1\ts2\n{first}\nOslo\t1.5\t2.5\nBern\t3.5\t1.2\nRome\t2.1\t4.4\n".replace("\t", first[4])
+    with pytest.raises(InputError, match="line 2"):
+        opened(saved(tmp_path / "t.csv", text)).require_finite()
+
+
+@pytest.mark.parametrize("units", [",°C,m/s,index", "No.,°C,m/s,-", ",time,number,%"])
+def test_a_unit_may_be_named_like_an_id(tmp_path, units):
+    table = opened(saved(tmp_path / "t.csv", f"Site,Temp,Wind,UV\n{units}\nOslo,5.1,3.2,1.5\nBern,6.1,2.2,2.5\n"))
+    assert values(table).tolist() == [[5.1, 3.2, 1.5], [6.1, 2.2, 2.5]]
+
+
+def test_a_rising_first_column_under_a_title_is_not_dropped_as_row_numbers(tmp_path):
+    path = saved(tmp_path / "t.csv", "Spectrum\n400,0.12\n405,0.19\n410,0.15\n")
+    with pytest.raises(InputError, match="line 1: it may be a title"):
+        opened(path)
+    assert values(opened(path, header=False)).tolist() == [[400, 0.12], [405, 0.19], [410, 0.15]]
+
+
+def test_years_with_no_label_under_the_names_are_a_level(tmp_path):
+    table = opened(saved(tmp_path / "t.csv", ",mass,height\n,2020,2020\nOslo,1.5,2.5\nBern,3.5,1.2\n"))
+    assert table.columns.names == ["mass", "height"] and values(table).tolist() == [[1.5, 2.5], [3.5, 1.2]]
+
+
+def test_round_numbers_with_no_label_under_units_are_a_question(tmp_path):
+    rows = "Oslo,1.5,2.5,3.1\nBern,3.5,1.2,2.2\nRome,2.1,4.4,0.3\n"
+    with pytest.raises(InputError, match="line 3: it may be a row with no label"):
+        opened(saved(tmp_path / "t.csv", f"name,x,y,z\n,cm,cm,cm\n,10,20,30\n{rows}"))
