@@ -39,6 +39,8 @@ def check_any_text(seed: int, folder: Path) -> str:
         with written(folder / "any.csv", content, chance.choice([1 << 8, 1 << 20])) as inputs:
             table = open_inputs(inputs)
             table.settle_id(1 << 20)
+            if table.format == "JSON":  # a mutation may leave nothing but `[1,2]`
+                return "read as JSON"
             assert table.account().lines["row"] == table.n_rows and min(table.lines.values()) > 0, table.lines
             assert "line" in table.locate(chance.randrange(table.n_rows), chance.randrange(table.n_columns))
     except InputError:

@@ -47,10 +47,11 @@ class _Reading(NamedTuple):
     body: list[Line]
     names: Line | None = None  # the nearest line above the rows that may be their header
 
-    @property
-    def extent(self) -> int:
-        """Return how many lines of the text its rows take up."""
-        return sum(line.last - line.number + 1 for line in self.body)
+    def is_stray(self, rival: "_Reading") -> bool:
+        """Tell whether a stray delimiter in a line or two would turn the rival's rows into comments."""
+        are_few = len(self.body) < 2 or all(line.is_marked for line in self.body)
+        n_lines = sum(line.last - line.number + 1 for line in self.body)
+        return are_few and rival.merit[1] > 0 and 3 * n_lines < len(rival.body)
 
 
 def _is_usual(test: Callable[[Line], object], body: list[Line]) -> bool:
@@ -154,6 +155,8 @@ def _either(aligned: _Reading, other: _Reading) -> _Reading:
     mark = other.delimiter
     if not other.merit[1]:
         return max(other, aligned, key=MERIT)
+    if other.is_stray(aligned):
+        return aligned
     if aligned.merit > other.merit:
         if best := _over_spaces(aligned, other):
             return best
@@ -178,9 +181,7 @@ def split_table(text: str, options: ReadOptions) -> _Reading:
         if max(len(line.split(each)) for each in (*candidates, None)) > MOST_COLUMNS:
             raise BadLineError(at, f"it has over {MOST_COLUMNS:,} columns, the most that can be read")
     readings = [_read_as(each, text) for each in candidates or NO_DELIMITER]
-    # A stray delimiter in one line must not turn the other rows into comments.
-    extent = max((each.extent for each in readings if each.merit[1]), default=0)
-    best = max((each for each in readings if 3 * each.extent >= extent), key=MERIT)
+    best = max((each for each in readings if not any(map(each.is_stray, readings))), key=MERIT)
     n_lines = best.lines[-1].last if best.lines and not options.delimiter and ALIGNED in text else 0
     if n_lines and best.merit[:2] <= (1, len(first_lines(text, n_lines).split())):  # else it cannot do better
         aligned = _read_as(ALIGNED, text)

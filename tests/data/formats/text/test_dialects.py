@@ -291,3 +291,13 @@ def test_the_header_chooses_between_commas_and_spaces(tmp_path, top, rows, expec
 def test_without_a_header_spaces_may_be_the_delimiter_or_part_of_a_label(tmp_path, text):
     with pytest.raises(InputError, match=r"--delimiter (','|tab) or --delimiter space"):
         opened(saved(tmp_path / "t.csv", text))
+
+
+def test_a_stray_tab_does_not_make_comments_of_rows_between_spaces(tmp_path):
+    rows = [f"#{at} {at}.5{chr(9) if at == 5 else ' '}2.5" for at in range(8)]
+    assert values(opened(saved(tmp_path / "t.txt", "\n".join(rows)))).tolist() == [[at + 0.5, 2.5] for at in range(8)]
+
+
+def test_many_settings_in_comments_do_not_outweigh_a_short_table(tmp_path):
+    text = "".join(f"#gain{at}\t1.5\n" for at in range(10)) + "x,y\n1,2\n3,4\n5,6\n"
+    assert values(opened(saved(tmp_path / "t.csv", text))).tolist() == [[1, 2], [3, 4], [5, 6]]
