@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 
 from kmrt import BisectingKMeans, KMeans
+from kmrt.nodes.master import backpressure
 
 ROWS = np.random.default_rng(0).random((3000, 3))
 
@@ -24,7 +25,8 @@ def test_top_writes_what_search_returns_and_a_tree_still_decides_the_label(kmrt)
     assert "model's 20 clusters, not 21" in kmrt("predict model rows.npy --top 21 --out other", status=2).err
 
 
-def test_the_nearest_are_written_as_they_are_found(kmrt):
+def test_the_nearest_are_written_as_they_are_found(kmrt, monkeypatch):
+    monkeypatch.setattr(backpressure, "HELD_BYTES", 1 << 20)  # else all the results may wait for a slow writer
     KMeans(100).fit(ROWS).save("model")
     np.save("few.npy", ROWS)
     kmrt("predict model few.npy --top 100 --no-tables --out few")  # it loads the kernels
