@@ -93,7 +93,8 @@ def test_a_job_outlives_a_stale_worker_and_a_leader_whose_name_is_slow_to_fail(t
 
     dead, cluster = tmp_path / "dead", LocalCluster(tmp_path, masters=2, workers=0)
     cluster.program = lambda name: [sys.executable, "-c", NODE, name, dead]
-    add_stale_worker, refusals = at_iteration(1, lambda _: cluster.add_worker()), []
+    # A snapshot reaches the worker with the next iteration's task, and the standby must find one to resume from.
+    add_stale_worker, refusals = at_iteration(3, lambda _: cluster.add_worker()), []
     on_cluster = functools.partial(Placement, masters=cluster.addresses, key_file=cluster.key_file)
     with cluster:
         while "Listening" not in cluster.masters[0].log.read_text():  # or the worker would go to the standby
