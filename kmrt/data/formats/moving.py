@@ -9,7 +9,8 @@ from kmrt.data.fields import SAMPLE_ROWS
 from kmrt.data.formats import text
 from kmrt.data.formats.catalog import list_inputs, recognise
 from kmrt.data.formats.format import Request
-from kmrt.data.formats.text.dialect import Dialect, split_table
+from kmrt.data.formats.text.delimiter import split_table
+from kmrt.data.formats.text.dialect import Dialect
 from kmrt.data.formats.text.header import Top
 from kmrt.data.formats.text.lines import BadLineError, Line, first_lines, split_lines
 from kmrt.data.formats.text.table import TextTable

@@ -1,7 +1,7 @@
 """CSV, TSV and aligned text. Start at `table`.
 
-`dialect` and `header` find the table in a file's first lines. `chunks` cuts the rest in pieces, which `parse` turns
-into numbers. `lines` and `totals` tell what else a line may be.
+`dialect` finds the table in a file's first lines, with `delimiter` and `header`. `chunks` cuts the rest in pieces,
+which `parse` turns into numbers. `lines` and `totals` tell what else a line may be.
 """
 
 from kmrt.data.formats.format import Format, Request

@@ -99,6 +99,11 @@ def _may_be_title(line: Line, lines: list[Line], rows: list[Line], is_aligned: b
 
 def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int], is_aligned: bool) -> list[Line]:
     """Return the fullest line of names, with the levels that are plainly part of it. Other text below it is a row."""
+
+    def is_one_short(line: Line, cells: list[str]) -> bool:
+        """Tell whether the line fits only as R's header does, with no name for the first column."""
+        return len(line.cells) + 1 == len(cells) and not names[line.number][0]
+
     over = {at: [found[column] for column in numeric] or found for at, found in names.items()}
     over = {at: cells for at, cells in over.items() if cells and not any(map(is_number, cells))}
     full = [line for line in above if (cells := over.get(line.number)) and 2 * sum(map(bool, cells)) >= len(cells)]
@@ -109,15 +114,14 @@ def _header(above: list[Line], names: dict[int, list[str]], numeric: list[int], 
     last = max(wordy, default=0)
     # A title may be one field short, as R's header is. R writes no line of names below its own.
     lowest = next((line.cells for line in full if line.number == last), [])
-    n_fields = len(lowest) * (len(set(filter(None, lowest))) == sum(map(bool, lowest)))  # `n.d.` twice is a row
-    short = [line for line in full if line.is_bare and len(line.cells) + 1 == n_fields and not names[line.number][0]]
-    titles = [line for line in short if is_aligned or line.is_spaced or not any(line.cells[1:])]
-    full = [line for line in full if line not in titles]
+    if len(set(lowest) - {""}) == sum(map(bool, lowest)):  # `n.d.` twice is a row
+        prose = [line for line in full if line.is_bare and (is_aligned or line.is_spaced or not any(line.cells[1:]))]
+        full = [line for line in full if not (line in prose and is_one_short(line, lowest))]
     last_gap = max((b.number for a, b in pairwise(above) if a.last + 1 < b.number <= last), default=0)
     main = max(full, key=lambda line: (line.number >= last_gap, len(set(over[line.number]) - {""})))
     is_partial = len(set(over[main.number][1:]) - {""} | set(over[main.number][:1])) < len(over[main.number])
     block = [line for line in above if line.number in over and line.last == main.number - 1 and not line.is_marked]
-    block = [line for line in block if len(line.cells) + 1 != len(main.cells) or names[line.number][0]]
+    block = [line for line in block if not is_one_short(line, main.cells)]
     block.append(main)
     for line in above[above.index(main) + 1 :]:
         if line.cells[0][:1] == "#" and line.is_comment(len(line.cells) != len(main.cells), numeric):
@@ -150,8 +154,8 @@ def _is_level(first: Line, levels: list[list[str]], rows: list[Line], numeric: l
     if first.cells[0] or not rows[-1].cells[0]:
         return False
     rest = [line.cells for line in rows if line.number > first.number]
-    are_years = [all(YEAR.fullmatch(cells[at]) for at in numeric or [0]) for cells in (first.cells, *rest)]
-    if are_years[0] and not any(are_years[1:]):
+    are_years = [all(YEAR.fullmatch(cells[at]) for at in numeric) for cells in (first.cells, *rest)]
+    if numeric and are_years[0] and not any(are_years[1:]):
         return True
     if len(set(levels[-1])) >= len(first.cells) - 1:
         return False
@@ -203,7 +207,7 @@ def _require_no_row(titles: list[Line], header: list[Line], rows: list[Line], nu
 
 def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter: str, wanted: bool | None) -> Top:
     """`body` has the lines with a number and the table's width, and `wanted` is --header or --no-header."""
-    width = len(body[0].cells)
+    width, is_aligned = len(body[0].cells), delimiter == ALIGNED
 
     def is_like_row(line: Line) -> bool:
         """A damaged row must not pass for a title."""
@@ -214,12 +218,10 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
     rows = [line for line in body if not line.is_comment(False, numeric)] or body
     plain = next((line for line in rows if not any(is_text(line.cells[at]) for at in numeric)), rows[0])
     above = lines[: lines.index(plain)]
-    names = {line.number: found for line in above if (found := _as_names(line, rows, delimiter == ALIGNED))}
+    names = {line.number: found for line in above if (found := _as_names(line, rows, is_aligned))}
     vectors = [at for at, cell in enumerate(plain.cells) if vector_length(cell) > 1]
-    block = (by_pandas := _pandas_levels(lines, width)) or _header(
-        above, names, numeric + vectors, delimiter == ALIGNED
-    )
-    if block and not wanted and _may_be_title(block[0], lines, rows, delimiter == ALIGNED):
+    block = (by_pandas := _pandas_levels(lines, width)) or _header(above, names, numeric + vectors, is_aligned)
+    if block and not wanted and _may_be_title(block[0], lines, rows, is_aligned):
         if wanted is None:
             raise BadLineError(block[0].number, TITLE_QUESTION)
         block = []
@@ -235,7 +237,7 @@ def find_top(lines: list[Line], body: list[Line], numeric: list[int], delimiter:
         if (is_header := wanted or (found and _numbers_are_names(found, rest, numeric))) is None:
             raise BadLineError(first.number, QUESTION)
         block = [first] if is_header else []
-        may_be_header = above[-1:] if delimiter != ALIGNED and first is plain and (wanted or not block) else []
+        may_be_header = above[-1:] if not is_aligned and first is plain and (wanted or not block) else []
         for line in block + may_be_header:
             n_words = sum(is_text(cell) and " " not in cell for cell in line.cells) * (not line.is_marked)
             if not names.get(line.number) and (line in block or n_words > 2):

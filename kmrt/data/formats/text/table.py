@@ -17,7 +17,8 @@ from kmrt.data.files import InputFile
 from kmrt.data.formats.format import Request
 from kmrt.data.formats.parsed import ParsedTable
 from kmrt.data.formats.text.chunks import TextFile
-from kmrt.data.formats.text.dialect import SAMPLE_CELLS, Dialect, find_dialect
+from kmrt.data.formats.text.delimiter import SAMPLE_CELLS
+from kmrt.data.formats.text.dialect import Dialect, find_dialect
 from kmrt.data.formats.text.header import QUESTION, Top
 from kmrt.data.formats.text.lines import BadLineError, Line
 from kmrt.data.formats.text.parse import Parsed, Parser
