@@ -110,9 +110,21 @@ def _has_label_and_number(line: Line) -> bool:
     return any(map(is_number, line.cells)) and {True, False} in parts
 
 
+def _joins_numbers(line: Line) -> bool:
+    """Tell whether a row has a cell such as `16 3`, which commas cut out of `51,16 3,2`."""
+    return any(len(parts) > 1 and all(map(is_number, parts)) for parts in map(str.split, line.cells))
+
+
 def _cut_cells(line: Line, mark: str) -> list[str]:
     """Return the cells that have another delimiter in them, and not as part of a number."""
     return [cell for cell in line.cells if mark in cell and not is_number(cell)]
+
+
+def _shows_spaces(aligned: _Reading, other: _Reading, names: Line) -> bool:
+    """Tell whether the text has a sign of cells between spaces that a title over `Store 3,21` lacks."""
+    are_names_spread = any(line.number == names.number and "  " in line.cells[0].strip() for line in other.lines)
+    has_prose = _is_usual(lambda line: any(cell.endswith(other.delimiter) for cell in line.cells), aligned.body)
+    return are_names_spread or has_prose or _is_usual(_joins_numbers, other.body)
 
 
 def _where_spaces_lead(aligned: _Reading, other: _Reading) -> _Reading | None:
@@ -129,10 +141,11 @@ def _where_spaces_lead(aligned: _Reading, other: _Reading) -> _Reading | None:
     has_labels = _is_usual(_has_label_and_number, other.body)
     if not aligned.names:  # `Store 1,5,7` may be a name and two numbers, or a word and a list of three
         return None if has_labels or any(_cut_cells(line, mark) for line in aligned.body) else aligned
-    # The names may be a title of as many words, unless the marks are decimal commas or part thousands.
+    # The names may be a title of as many words, unless the marks are within numbers and more speaks for spaces.
     are_numerals = _is_usual(lambda line: any(mark in cell and is_number(cell) for cell in line.cells), aligned.body)
     is_joined = _is_usual(lambda line: any(mark in cell[:-1] for cell in _cut_cells(line, mark)), aligned.body)
-    return None if is_joined or (has_labels and not are_numerals) else aligned
+    is_settled = are_numerals and _shows_spaces(aligned, other, aligned.names)
+    return None if is_joined or (has_labels and not is_settled) else aligned
 
 
 def _where_other_leads(aligned: _Reading, other: _Reading) -> _Reading | None:

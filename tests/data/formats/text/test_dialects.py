@@ -268,6 +268,8 @@ def test_a_title_with_a_comma_over_thousands_between_spaces_is_a_question(tmp_pa
     [
         ("Last First Salary", ["Smith, John  $52,300.50", "Jones, Mary  $61,750.00"], [[52300.5], [61750]]),
         ("Name Vorname Gewicht", ["Meier, Hans  71,5", "Koch, Eva  58,2"], [[71.5], [58.2]]),
+        ("Ort   Gewicht", ["Oslo    51,16", "Bergen   9,25"], [[51.16], [9.25]]),
+        ("Ort Gewicht Preis", ["Oslo 51,16 3,5", "Bern 93,97 4,25"], [[51.16, 3.5], [93.97, 4.25]]),
         ("Sales by store region\n# price,address", ["5.5,Unit 8 Block 400", "9.5,Unit 5 Block 405"], [[5.5], [9.5]]),
         ("date,sales", ["1 Jan 2024,10", "2 Jan 2024,17"], [[10], [17]]),
         ("model,price", ["iPhone 13 128,699.99", "Pixel 7 256,549.99"], [[699.99], [549.99]]),
@@ -291,6 +293,22 @@ def test_the_header_chooses_between_commas_and_spaces(tmp_path, top, rows, expec
 def test_without_a_header_spaces_may_be_the_delimiter_or_part_of_a_label(tmp_path, text):
     with pytest.raises(InputError, match=r"--delimiter (','|tab) or --delimiter space"):
         opened(saved(tmp_path / "t.csv", text))
+
+
+@pytest.mark.parametrize(
+    ("text", "by_commas", "by_spaces"),
+    [
+        ("Monthly report\nStore 3,21\nStore 4,17\n", [21, 17], [3.21, 4.17]),
+        ("Monthly report\nStore 3,220.75\nStore 4,861.5\n", [220.75, 861.5], [3220.75, 4861.5]),
+        ("Monthly sales report\n27,21 Main St\n82,13 Main St\n", [27, 82], [27.21, 82.13]),
+    ],
+)
+def test_a_title_of_as_many_words_as_the_rows_does_not_choose_spaces(tmp_path, text, by_commas, by_spaces):
+    path = saved(tmp_path / "t.csv", text)
+    with pytest.raises(InputError, match="line 2: its cells may end at ',' or at spaces"):
+        opened(path)
+    assert values(opened(path, delimiter=",")).ravel().tolist() == by_commas
+    assert values(opened(path, delimiter="space")).ravel().tolist() == by_spaces
 
 
 def test_a_stray_tab_does_not_make_comments_of_rows_between_spaces(tmp_path):
