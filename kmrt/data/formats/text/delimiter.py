@@ -120,11 +120,10 @@ def _cut_cells(line: Line, mark: str) -> list[str]:
     return [cell for cell in line.cells if mark in cell and not is_number(cell)]
 
 
-def _shows_spaces(aligned: _Reading, other: _Reading, names: Line) -> bool:
+def _shows_spaces(other: _Reading, names: Line) -> bool:
     """Tell whether the text has a sign of cells between spaces that a title over `Store 3,21` lacks."""
     are_names_spread = any(line.number == names.number and "  " in line.cells[0].strip() for line in other.lines)
-    has_prose = _is_usual(lambda line: any(cell.endswith(other.delimiter) for cell in line.cells), aligned.body)
-    return are_names_spread or has_prose or _is_usual(_joins_numbers, other.body)
+    return are_names_spread or _is_usual(lambda line: line.is_spaced or _joins_numbers(line), other.body)
 
 
 def _where_spaces_lead(aligned: _Reading, other: _Reading) -> _Reading | None:
@@ -144,7 +143,7 @@ def _where_spaces_lead(aligned: _Reading, other: _Reading) -> _Reading | None:
     # The names may be a title of as many words, unless the marks are within numbers and more speaks for spaces.
     are_numerals = _is_usual(lambda line: any(mark in cell and is_number(cell) for cell in line.cells), aligned.body)
     is_joined = _is_usual(lambda line: any(mark in cell[:-1] for cell in _cut_cells(line, mark)), aligned.body)
-    is_settled = are_numerals and _shows_spaces(aligned, other, aligned.names)
+    is_settled = are_numerals and _shows_spaces(other, aligned.names)
     return None if is_joined or (has_labels and not is_settled) else aligned
 
 

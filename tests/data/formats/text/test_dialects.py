@@ -287,6 +287,7 @@ def test_the_header_chooses_between_commas_and_spaces(tmp_path, top, rows, expec
         "Sales by store region\n31 Main St, 21\n9 Main St, 17\n",
         "1 Jan 2024,21\n2 Jan 2024,17\n",
         "Sales by store region\n51.16,Unit 8 Block 400\n93.97,Unit 5 Block 405\n",
+        "Monthly sales report\n27,21 Main St,\n82,13 Main St,\n",
         "Messung, Montag\n# Ort Gewicht\nOslo 51,16\nBern 93,97\nRome 82,11\n",
     ],
 )
